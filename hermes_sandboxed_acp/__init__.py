@@ -1,0 +1,3 @@
+"""ACP coding agents in a locked container. The command, the config and the JSON are public; no Python name is."""
+
+__all__: list[str] = []

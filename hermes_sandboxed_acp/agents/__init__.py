@@ -1,0 +1,1 @@
+"""Agent profiles, their images and their logins."""

@@ -1,0 +1,1 @@
+"""Who answers an agent's permission request: a setting, rules, Jev or a person."""

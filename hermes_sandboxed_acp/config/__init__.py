@@ -1,0 +1,1 @@
+"""One schema, read in layers."""

@@ -1,0 +1,15 @@
+"""The keys that only the Hermes provider reads."""
+
+from dataclasses import dataclass
+
+from .values import additive, choice, list_of, positive, scalar, text
+
+
+@dataclass(frozen=True)
+class HermesSettings:
+    sandbox: str = scalar(choice("docker", "podman", "kubernetes", "off"), "off")
+    role: str = scalar(choice("agent", "model"), "agent")
+    aliases: tuple[str, ...] = additive(text)  # provider names that `sandbox` takes over
+    forwarded_tools: tuple[str, ...] = scalar(list_of(text), ())
+    secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
+    idle_timeout: float = scalar(positive, 600.0)

@@ -1,0 +1,84 @@
+"""What the sandbox asks of a container engine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from ..channel.wire import Wire
+from ..config.schema import Limits
+
+LABEL = "acp-sandbox"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: str
+    read_only: bool
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """An empty folder in memory, executable and owned by the container's user."""
+
+    target: str
+    size: int
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class Volume:
+    """An empty folder on the engine's own disk, writable by the container's user and removed with the container."""
+
+    target: str
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    """All that varies. The hardening does not, and is each engine's duty."""
+
+    run_id: str
+    image: str
+    command: Sequence[str]
+    owner: tuple[int, int]  # the host's uid and gid that files written through a mount must have
+    home: str
+    limits: Limits
+    required_limits: frozenset[str] = frozenset()  # those that the user set: an engine that drops one must fail
+    mounts: Sequence[Mount | Scratch | Volume] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    state: str
+    labels: Mapping[str, str]
+
+
+class Container(Wire, Protocol):
+    """A running container whose wire is the stdio of `ContainerSpec.command`."""
+
+    image_id: str
+    warnings: Sequence[str]
+
+    async def remove(self) -> None:
+        """End it by force and wait, for a bounded time, until it is gone. Never raises."""
+
+
+class Engine(Protocol):
+    async def sockets(self) -> Sequence[Path]:
+        """Host files that give control of the engine, which no workspace may hold."""
+
+    async def shares_files(self, image: str, folder: Path) -> bool:
+        """Whether a mount of `folder` would be the user's own folder. If not, `start` takes no `Mount`."""
+
+    async def start(self, spec: ContainerSpec) -> Container:
+        """Raises StartError and leaves nothing behind, also when cancelled."""
+
+    async def containers(self) -> list[Listing]: ...
+
+    async def sweep(self) -> list[str]:
+        """Remove our containers whose owner is gone, and name them."""
+
+    async def close(self) -> None: ...

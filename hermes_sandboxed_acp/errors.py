@@ -1,0 +1,37 @@
+"""Errors by culprit. Each carries a stable code, the cause and a remedy."""
+
+
+class SandboxError(Exception):
+    """A failure that the user is shown as one message, never as a traceback."""
+
+    exit_status = 1
+
+    def __init__(self, code: str, message: str, remedy: str = "") -> None:
+        super().__init__(f"{message}\n{remedy}" if remedy else message)
+        self.code = code
+        self.message = message
+        self.remedy = remedy
+
+
+class UsageError(SandboxError):
+    """Bad usage or config."""
+
+    exit_status = 2
+
+
+class StartError(SandboxError):
+    """The sandbox could not start, and trying again would not help."""
+
+    exit_status = 3
+
+
+class TransientStartError(StartError):
+    """The sandbox could not start this time."""
+
+
+class AgentError(SandboxError):
+    """The agent failed, broke a limit or was cut short."""
+
+
+class TurnTimeout(SandboxError):
+    exit_status = 124

@@ -1,0 +1,1 @@
+"""The Hermes Agent provider. The only package that imports Hermes."""

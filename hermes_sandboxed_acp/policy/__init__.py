@@ -1,0 +1,1 @@
+"""Pure decisions, each with its rule and reason. Nothing here does I/O."""

@@ -1,0 +1,1 @@
+"""ACP: framing, the guard that every message passes, and our own client."""
