@@ -48,6 +48,7 @@ class Limits:
     memory: int = scalar(_memory, 4 << 30)
     cpus: float = scalar(positive, 2.0)
     pids: int = scalar(count, 1024)
+    lease: float = scalar(positive, 600.0)  # seconds for which a container outlasts a silent owner
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ class Settings(HermesSettings):
     brave: bool | None = scalar(boolean)
     brave_option: str | None = scalar(text)  # the session config option that `brave` sets
     replies: dict[str, Any] = mapping(text, anything)  # fixed results for the agent's extension requests
+    missing_files_read_empty: bool = scalar(boolean, False)
     briefing: bool = scalar(boolean, True)  # tell the agent about the fence, with its first prompt
     trailing_text: float = scalar(number, 0.0)  # seconds of silence to wait for after the prompt response
     start_timeout: float = scalar(positive, 90.0)

@@ -1,0 +1,32 @@
+"""Files in the container's HOME, carried over the channel so that no host folder is mounted for them."""
+
+import base64
+from collections.abc import Mapping, Sequence
+
+from ..errors import AgentError
+from .host import Channel, source_of
+
+MAX_FILES = 10_000
+
+
+def is_below(name: str, paths: Sequence[str]) -> bool:
+    plain = "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+    return plain and any(name == path or name.startswith(f"{path}/") for path in paths)
+
+
+async def put_files(channel: Channel, files: Mapping[str, bytes]) -> None:
+    if files:
+        encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
+        await channel.call(source_of(__package__, "inside_home.py"), {"put": encoded})
+
+
+async def collect_files(channel: Channel, paths: Sequence[str], *, limit: int = 1 << 20) -> dict[str, bytes]:
+    """The regular files at or below `paths`, by their names relative to HOME."""
+    source = source_of(__package__, "inside_home.py")
+    answer = await channel.call(source, {"collect": list(paths)}, limit=limit * 4 // 3 + 4096)
+    try:
+        if len(answer) > MAX_FILES or not all(is_below(name, paths) for name in answer):
+            raise ValueError
+        return {name: base64.b64decode(content) for name, content in answer.items()}
+    except (ValueError, TypeError, AttributeError):
+        raise AgentError("helper_failed", "The container returned files that were not asked for.") from None

@@ -1,0 +1,51 @@
+"""Copies files into and out of the container's HOME."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import stat
+import sys
+from collections.abc import Iterator
+
+
+def regular_files(path: str) -> Iterator[str]:
+    try:
+        status = os.lstat(path)
+        names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
+    except OSError:
+        return
+    if stat.S_ISREG(status.st_mode):
+        yield path
+    for name in names:
+        yield from regular_files(f"{path}/{name}")
+
+
+def collect(paths: list[str]) -> dict[str, str]:
+    found = {}
+    for top in paths:
+        for path in regular_files(top):
+            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+                found[path] = base64.b64encode(file.read()).decode()
+    return found
+
+
+def put(files: dict[str, str]) -> None:
+    os.umask(0o077)
+    for path, content in files.items():
+        os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        with open(path + ".draft", "wb") as file:
+            file.write(base64.b64decode(content))
+        os.replace(path + ".draft", path)
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    os.chdir(os.environ["HOME"])
+    put(request.get("put", {}))
+    json.dump(collect(request.get("collect", [])), sys.stdout)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,149 @@
+"""The host's end of one stream, and of one process."""
+
+import asyncio
+import contextlib
+import signal
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from .frames import MAX_PAYLOAD, NUMBER, PAIR, WINDOW_IN, WINDOW_OUT, FrameError, Kind
+from .wire import Duplex
+
+Send = Callable[[Kind, int, bytes | memoryview], None]
+
+
+class Stream:
+    def __init__(self, number: int, send: Send, drain: Callable[[], Awaitable[None]], forget: Callable[[], object]):
+        self.number = number
+        self._send, self._drain, self._forget = send, drain, forget
+        self._received = bytearray()
+        self._unacknowledged = 0
+        self._credit = WINDOW_IN
+        self._readable, self._writable = asyncio.Event(), asyncio.Event()
+        self._writing = asyncio.Lock()
+        self._at_end = self._sent_eof = self._broken = False
+
+    async def read(self) -> bytes:
+        while not self._received and not self._at_end:
+            self._readable.clear()
+            await self._readable.wait()
+        data = bytes(self._received)
+        self._received.clear()
+        self._unacknowledged += len(data)
+        if self._unacknowledged >= WINDOW_OUT // 4 and not self._at_end:
+            self._send(Kind.CREDIT, self.number, NUMBER.pack(self._unacknowledged))
+            self._unacknowledged = 0
+        return data
+
+    async def write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        async with self._writing:
+            while rest:
+                while not self._credit and not self._broken:
+                    self._writable.clear()
+                    await self._writable.wait()
+                if self._broken or self._sent_eof:
+                    raise ConnectionResetError("the stream is closed")
+                size = min(len(rest), self._credit, MAX_PAYLOAD)
+                self._credit -= size
+                self._send(Kind.DATA, self.number, rest[:size])
+                rest = rest[size:]
+                await self._drain()
+
+    def write_eof(self) -> None:
+        if not (self._sent_eof or self._broken):
+            self._sent_eof = True
+            self._send(Kind.EOF, self.number, b"")
+
+    def close(self) -> None:
+        if not self._broken:
+            self._send(Kind.CLOSE, self.number, b"")
+            self.hang_up()
+
+    def hang_up(self) -> None:
+        """The far end is gone. What it sent before can still be read."""
+        self._at_end = self._broken = True
+        self._readable.set()
+        self._writable.set()
+        self._forget()
+
+    def receive(self, data: bytes) -> None:
+        if self._at_end or len(self._received) + self._unacknowledged + len(data) > WINDOW_OUT:
+            raise FrameError("data beyond the stream's window")
+        self._received += data
+        self._readable.set()
+
+    def receive_eof(self) -> None:
+        self._at_end = True
+        self._readable.set()
+
+    def receive_credit(self, amount: int) -> None:
+        self._credit += amount
+        if self._credit > WINDOW_IN:
+            raise FrameError("credit for data that was never sent")
+        self._writable.set()
+
+
+@dataclass(frozen=True)
+class Exit:
+    status: int  # as a shell gives it: 128 + N for signal N
+    out_of_memory: bool = False
+
+
+class Process:
+    def __init__(self, stdio: Stream, stderr: Stream, send: Send) -> None:
+        self.stdio, self.stderr = stdio, stderr
+        self._send = send
+        self.outcome: Exit | Exception | None = None
+        self._ended = asyncio.Event()
+
+    def end(self, outcome: Exit | Exception) -> None:
+        self.outcome = outcome
+        self._ended.set()
+
+    async def wait(self) -> Exit:
+        """Raises AgentError if the container went first."""
+        await self._ended.wait()
+        if isinstance(self.outcome, Exception):
+            raise self.outcome
+        assert self.outcome
+        return self.outcome
+
+    def signal(self, number: int) -> None:
+        """Signal its whole process group."""
+        if self.outcome is None:
+            self._send(Kind.SIGNAL, self.stdio.number, NUMBER.pack(number))
+
+    def resize(self, rows: int, columns: int) -> None:
+        self._send(Kind.RESIZE, self.stdio.number, PAIR.pack(rows, columns))
+
+    def close(self) -> None:
+        self.signal(signal.SIGKILL)
+        self.stdio.close()
+        self.stderr.close()
+
+
+class Tail:
+    """The last bytes of one or more streams."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self.data = bytearray()
+        self.cut = False
+
+    async def follow(self, stream: Duplex) -> None:
+        while data := await stream.read():
+            self.data += data
+            if len(self.data) > self._limit:
+                del self.data[: len(self.data) - self._limit]
+                self.cut = True
+
+    def text(self) -> str:
+        return self.data.decode(errors="replace")
+
+
+async def feed(stream: Duplex, data: bytes) -> None:
+    """Give a process its whole input. One that leaves early explains itself by its exit status."""
+    with contextlib.suppress(ConnectionError):
+        await stream.write(data)
+    stream.write_eof()

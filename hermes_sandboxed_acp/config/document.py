@@ -1,0 +1,51 @@
+"""Reads one YAML file, refusing what could silently drop a policy."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from ..errors import UsageError
+
+MAX_BYTES = 1 << 20
+
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+                if key.value in seen:
+                    problem = f"the key `{key.value}` appears twice, and the second would replace the first"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+# Scalars stay as typed, since each key knows its own type: YAML 1.1 would make False of `off`, 1.1 of `1.10`,
+# and a number in base 60 of `10:22`.
+for _tag in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+
+
+def read_document(path: Path) -> dict[Any, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise UsageError("bad_config", f"{path} is larger than 1 MiB.", "Check that it is the config file.")
+        document = yaml.load(content, _Loader)
+    except OSError as error:
+        raise UsageError("bad_config", f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        remedy = "Correct the YAML. Indent with spaces, and put quotes around a value that starts with `*`."
+        raise UsageError("bad_config", f"{path}{line}: {error.problem}.", remedy) from None
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError("bad_config", f"{path} is not YAML text: {cause}.", "Save it as UTF-8.") from None
+    if not isinstance(document, dict | None):
+        raise UsageError("bad_config", f"{path} holds no `key: value` pairs.", "Start it with `acp_sandbox:`.")
+    return document or {}

@@ -1,0 +1,121 @@
+"""Finds the one config file and stacks its layers."""
+
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from ..errors import UsageError
+from ..state import hermes_home
+from .document import read_document
+from .layers import Layer, home_of, merge, near_miss, nested
+from .schema import ENGINES, Settings
+
+BLOCK = "acp_sandbox"
+VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
+
+_PROFILES = Path(__file__).parent.parent / "agents"
+_HOST_PATHS = ("network.ca_bundle", "workspace.path")
+
+
+def _shipped_names() -> list[str]:
+    return sorted(path.stem for path in _PROFILES.glob("*.yaml"))
+
+
+@functools.cache
+def _shipped_profile(name: str) -> Layer:
+    return Layer(f"profile {name}", "", read_document(_PROFILES / f"{name}.yaml"))
+
+
+class _File:
+    """The user's config file, with every block of ours checked whichever agent is chosen."""
+
+    def __init__(self, named: Path | None, hermes: bool) -> None:
+        usual = hermes_home() if hermes else platformdirs.user_config_path("acp-sandbox")
+        self.path = (named or usual / "config.yaml").absolute()
+        self.exists = named is not None or os.path.lexists(self.path)
+        self.document = read_document(self.path) if self.exists else {}
+        self._check_top_level(must_have_a_block=named is not None)
+        self._check_no_twin()
+        block = self.document.get(BLOCK)
+        agents = None
+        if isinstance(block, dict):
+            agents, block = block.get("agents"), {key: value for key, value in block.items() if key != "agents"}
+        if not isinstance(agents, dict | None):
+            raise self._error(f"{BLOCK}.agents: expected one block for each agent's name", "See docs/agents.md.")
+        self.common = self.layer(f"{BLOCK}.", block)
+        self.agents = {str(name): self.layer(f"{BLOCK}.agents.{name}.", keys) for name, keys in (agents or {}).items()}
+        self.vendors = {name: self.vendor_layer(name) for name in VENDOR_BLOCKS}
+
+    def layer(self, prefix: str, block: Any, tolerant: bool = False) -> Layer:
+        layer = Layer(str(self.path), prefix, block, tolerant)
+        for key in _HOST_PATHS:
+            if key in layer.values:
+                layer.values[key] = str(self.path.parent / os.path.expanduser(layer.values[key]))
+        return layer
+
+    def vendor_layer(self, name: str) -> Layer:
+        layer = self.layer(f"{name}.", self.document.get(name), tolerant=True)
+        if layer.values.get("sandbox") in ENGINES:
+            layer.values["engine"] = layer.values["sandbox"]
+        return layer
+
+    def _error(self, cause: str, remedy: str) -> UsageError:
+        return UsageError("bad_config", f"{self.path}: {cause}.", remedy)
+
+    def _check_top_level(self, must_have_a_block: bool) -> None:
+        ours = (BLOCK, *VENDOR_BLOCKS)
+        for key in self.document.keys() - set(ours):
+            if meant := near_miss(str(key).partition(".")[0], ours):
+                raise self._error(f"{key}: unknown key", f"Did you mean `{meant}:`, with its keys indented below it?")
+        strays = [key for key in self.document if key not in ours]
+        if self.path.parent == platformdirs.user_config_path("acp-sandbox") and strays:
+            remedy = f"Indent `{home_of(strays[0]) or strays[0]}` under `{BLOCK}:`."
+            raise self._error(f"{strays[0]}: unknown key at the top level", remedy)
+        if must_have_a_block and len(strays) == len(self.document):
+            raise self._error(f"it has none of the blocks {', '.join(ours)}", f"Put the keys under `{BLOCK}:`.")
+
+    def _check_no_twin(self) -> None:
+        if not self.exists and (twin := self.path.with_suffix(".yml")).exists():
+            raise UsageError("bad_config", f"{twin} is not read.", f"Rename it to {self.path.name}.")
+
+
+def profile_names(*, file: Path | None = None, hermes: bool = False) -> list[str]:
+    return sorted({*_shipped_names(), *_File(file, hermes).agents})
+
+
+def load(
+    *,
+    file: Path | None = None,
+    hermes: bool = False,
+    agent: str | None = None,
+    flags: Mapping[str, Any] | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Settings:
+    """Later layers win: shipped profile, `acp_sandbox`, `agents.NAME`, the vendor's block, the environment, flags."""
+    config = _File(file, hermes)
+    command_line = Layer("the command line", "", nested(flags or {}))
+    layers = [config.common]
+    if agent is None and not {"image", "command"} <= command_line.values.keys():
+        agent = config.common.values.get("agent")
+    if agent is not None:
+        names = sorted({*_shipped_names(), *config.agents})
+        if agent not in names:
+            meant = near_miss(agent, names, 0.6)
+            remedy = f"Did you mean `{meant}`?" if meant else f"Choose one of: {', '.join(names)}."
+            raise UsageError("unknown_agent", f"There is no agent named {agent!r}.", remedy)
+        if agent in _shipped_names():
+            layers.insert(0, _shipped_profile(agent))
+        if agent in config.agents:
+            layers.append(config.agents[agent])
+    so_far = merge(layers)
+    if so_far.vendor_block:
+        layers.append(config.vendors.get(so_far.vendor_block) or config.vendor_layer(so_far.vendor_block))
+    # Reversed, so that the variable that a profile lists first wins.
+    for variable, key in reversed(so_far.overrides.items()):
+        if value := environ.get(variable, "").strip():
+            layers.append(Layer(f"${variable}", "", nested({key: value})))
+    return merge([*layers, command_line], agent=agent, config_file=str(config.path) if config.exists else None)
