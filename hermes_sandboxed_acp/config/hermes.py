@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .values import additive, choice, list_of, positive, scalar, text
+from .values import additive, choice, count, list_of, positive, scalar, text
 
 
 @dataclass(frozen=True)
@@ -13,3 +13,5 @@ class HermesSettings:
     forwarded_tools: tuple[str, ...] = scalar(list_of(text), ())
     secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
     idle_timeout: float = scalar(positive, 600.0)
+    model_workspace: str | None = scalar(text)  # what role `model` sees, read-only, in place of an empty folder
+    context_length: int = scalar(count, 200_000)  # tokens; Hermes compresses the history as it nears this

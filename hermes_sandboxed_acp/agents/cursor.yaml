@@ -1,0 +1,42 @@
+description: Cursor
+build: {dockerfile: Dockerfile.cursor}
+command: [cursor-agent]
+args: [acp]
+
+network:
+  allow: [api2.cursor.sh, api.cursor.com, api5.cursor.sh, "*.api5.cursor.sh"]
+env: {NODE_USE_ENV_PROXY: "1"}
+credentials:
+  # Cursor trades its key for tokens, so a broker would keep nothing from the container.
+  - {env: CURSOR_API_KEY, hosts: [api2.cursor.sh], mode: direct, required: true}
+  - {env: CURSOR_AUTH_TOKEN, hosts: [api2.cursor.sh], mode: direct, required: true}
+login:
+  command: [cursor-agent, login]
+  hosts: [cursor.com]
+  files: [.config/cursor/auth.json]
+
+home_files:
+  # Its default, a two-way HTTP/2 stream, hangs behind proxies.
+  .cursor/cli-config.json: |
+    {"version": 1, "network": {"useHttp1ForAgent": true}}
+empty_workspace_files:
+  .cursor/cli.json: |
+    {"permissions": {"allow": [], "deny": [
+      "Read(**)", "Read(/**)", "Write(**)", "Write(/**)", "Shell(*)", "WebFetch(*)", "Mcp(*:*)"]}}
+session_mode: agent
+# Cursor waits for each of these, and reads a flat outcome or an error as a cancellation.
+replies:
+  cursor/ask_question: {outcome: {outcome: skipped}}
+  cursor/create_plan: {outcome: {outcome: accepted}}
+  cursor/update_todos: {outcome: {outcome: accepted}}
+  cursor/task: {outcome: {outcome: completed}}
+  cursor/generate_image: {outcome: {outcome: rejected}}
+
+role: model
+vendor_block: cursor_acp
+aliases: [cursor-acp, cursor]
+overrides:
+  HERMES_CURSOR_ACP_COMMAND: command
+  HERMES_CURSOR_ACP_ARGS: args
+  HERMES_CURSOR_ACP_MODE: session_mode
+  HERMES_CURSOR_ACP_CWD: model_workspace

@@ -1,0 +1,37 @@
+description: JetBrains Junie
+build: {dockerfile: Dockerfile.junie}
+command: [junie]
+args: [--acp=true, --skip-update-check]
+
+network:
+  allow:
+    - ingrazzio-cloud-prod.labs.jb.gg  # the model gateway; it also searches and fetches the web for the agent
+    - junie.jetbrains.com
+    - api.jetbrains.ai
+    - resources.jetbrains.com
+credentials:
+  # `mode: broker` should work, since the key travels unchanged as a bearer token, but it has not been tried.
+  - env: JUNIE_API_KEY
+    hosts: [ingrazzio-cloud-prod.labs.jb.gg, junie.jetbrains.com, api.jetbrains.ai]
+    mode: direct
+    flag: --auth
+    required: true
+login:
+  command: [junie, --skip-update-check]
+  hosts: [account.jetbrains.com, oauth.account.jetbrains.com]
+  files: [.junie/secure_credentials.json]
+
+# Over ACP Junie trusts the project's .junie/config.json, which can define hooks and turn on Brave Mode.
+untrusted_project:
+  env: {JUNIE_CONFIG_DEFAULT_LOCATIONS: "false"}
+brave_option: brave_mode
+trailing_text: 2.5
+missing_files_read_empty: true
+
+role: agent
+vendor_block: junie_acp
+aliases: [junie-acp, junie, jetbrains-junie-acp, junie-acp-agent]
+overrides:
+  HERMES_JUNIE_ACP_COMMAND: command
+  JUNIE_CLI_PATH: command
+  HERMES_JUNIE_ACP_ARGS: args
