@@ -9,6 +9,8 @@ from ..channel.wire import Wire
 from ..config.schema import Limits
 
 LABEL = "acp-sandbox"
+HOSTNAME = "sandbox"
+NOBODY = (65534, 65534)  # the container's user where no file of the host is mounted, because images have a name for it
 
 
 @dataclass(frozen=True)

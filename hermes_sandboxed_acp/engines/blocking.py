@@ -1,0 +1,38 @@
+"""Blocking calls to an engine, which may never return."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
+
+CALL_SECONDS = 60.0
+FIRST_CONTACT_SECONDS = 20.0
+REMOVAL_SECONDS = 10.0
+
+
+def in_background(call: Callable[[], T]) -> "concurrent.futures.Future[T]":
+    """Runs on a daemon thread: the interpreter joins an executor's threads at exit, so a frozen engine would hang it."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="acp-sandbox-engine", daemon=True).start()
+    return future
+
+
+async def outcome(future: "concurrent.futures.Future[T]", seconds: float = CALL_SECONDS) -> T:
+    """Raises TimeoutError. The call goes on either way, and can be waited for again."""
+    async with asyncio.timeout(seconds):
+        return await asyncio.wrap_future(future)
+
+
+async def bounded(call: Callable[[], T], seconds: float = CALL_SECONDS) -> T:
+    return await outcome(in_background(call), seconds)

@@ -1,0 +1,34 @@
+"""The engine that the settings name."""
+
+from typing import TYPE_CHECKING
+
+from ..config.schema import Settings
+from ..errors import UsageError
+from .base import Engine
+
+if TYPE_CHECKING:
+    from docker import DockerClient
+
+
+def open_engine(settings: Settings) -> Engine:
+    """Connects to nothing yet."""
+    if settings.engine == "kubernetes":
+        from .kubernetes.engine import KubernetesEngine
+
+        return KubernetesEngine(settings.kubernetes, settings.runtime)
+    from .docker.engine import DockerEngine
+
+    return DockerEngine(settings.engine, settings.runtime)
+
+
+def docker_client(settings: Settings) -> "DockerClient":
+    """The SDK's client for work on images, connected. Blocks; the caller closes it."""
+    if settings.engine == "kubernetes":
+        raise UsageError(
+            "no_image_store",
+            "Kubernetes builds and keeps no images.",
+            "Build with `engine: docker`, push the image to a registry that the cluster can reach, and set `image`.",
+        )
+    from .docker.daemon import connect
+
+    return connect(settings.engine).client

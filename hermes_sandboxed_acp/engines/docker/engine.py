@@ -1,0 +1,184 @@
+"""The life of a container on Docker or Podman."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import io
+import os
+import re
+import tarfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from docker.errors import APIError, DockerException, NotFound
+
+from ...errors import StartError
+from ...state import state_folder
+from ..base import Container, ContainerSpec, Listing, Volume
+from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, bounded, in_background, outcome
+from ..owner import OWNER_LABEL, is_leftover, new_name
+from .address import find_address, usual_sockets
+from .attach import Attachment, attach
+from .daemon import Daemon, connect, explained, unreachable
+from .request import check_created, container_user, creation_request
+from .sharing import sees
+
+
+class DockerContainer(Attachment):
+    def __init__(self, daemon: Daemon, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.image_id = ""
+        self.warnings: Sequence[str] = ()
+        self.creation: concurrent.futures.Future[Any] | None = None
+        self._daemon = daemon
+        self._removal: concurrent.futures.Future[bool] | None = None
+
+    async def remove(self) -> None:
+        self.hang_up()
+        self._removal = self._removal or in_background(self._remove_once_created)
+        with contextlib.suppress(TimeoutError):
+            await outcome(self._removal, REMOVAL_SECONDS)
+
+    def _remove_once_created(self) -> bool:
+        if self.creation:
+            concurrent.futures.wait([self.creation])
+        return _remove(self._daemon, self.name)
+
+
+class DockerEngine:
+    def __init__(self, kind: str, runtime: str | None) -> None:
+        self._kind, self._runtime = kind, runtime
+        self._contact: concurrent.futures.Future[Daemon] | None = None
+        self._shared: dict[Path, bool] = {}
+
+    async def sockets(self) -> Sequence[Path]:
+        own = find_address(self._kind).socket
+        return [*([own] if own else []), *filter(os.path.exists, usual_sockets())]
+
+    async def shares_files(self, image: str, folder: Path) -> bool:
+        if folder not in self._shared:
+            daemon = await self._daemon()
+            # Masks and the container's /etc/passwd are mounted from our state.
+            folders = list({folder, state_folder("etc")})
+            with explained(daemon), _refusals_explained(image, self._runtime):
+                self._shared[folder] = await bounded(lambda: sees(daemon, image, folders))
+        return self._shared[folder]
+
+    async def start(self, spec: ContainerSpec) -> Container:
+        daemon = await self._daemon()
+        if not self._shared:
+            await self.shares_files(spec.image, state_folder("etc"))
+        shared = any(self._shared.values())
+        api, request = daemon.client.api, creation_request(spec, daemon, self._runtime, shared)
+        container = DockerContainer(daemon, name := new_name(spec.run_id))
+        try:
+            with explained(daemon), _refusals_explained(spec.image, self._runtime):
+                container.creation = in_background(lambda: api.create_container_from_config(request, name))
+                await outcome(container.creation)
+                inspection = in_background(lambda: api.inspect_container(name))
+                async with asyncio.timeout(CALL_SECONDS):
+                    await attach(container, daemon.address, api.api_version, name)
+                inspected = await outcome(inspection)
+                container.image_id = inspected["Image"]
+                container.warnings = check_created(inspected, spec, daemon, self._runtime)
+                await bounded(lambda: _start(daemon, name, spec, container_user(spec, daemon, shared)))
+        except BaseException:
+            await container.remove()
+            raise
+        return container
+
+    async def containers(self) -> list[Listing]:
+        return [Listing(_name(row), row["State"], row["Labels"]) for row in await self._rows()]
+
+    async def sweep(self) -> list[str]:
+        daemon = await self._daemon()
+        names = [
+            _name(row)
+            for row in await self._rows()
+            if is_leftover(
+                row["Labels"], running=row["State"] in ("running", "paused"), age=time.time() - row["Created"]
+            )
+        ]
+        with explained(daemon):
+            return await bounded(lambda: [name for name in names if _remove(daemon, name)])
+
+    async def close(self) -> None:
+        contact, self._contact = self._contact, None
+        if contact and contact.done() and not contact.exception():
+            contact.result().client.close()
+
+    async def _rows(self) -> list[dict[str, Any]]:
+        """By the owner's label: a container that the user made from one of our images inherits the plain one."""
+        daemon = await self._daemon()
+        with explained(daemon):
+            return await bounded(lambda: daemon.client.api.containers(all=True, filters={"label": OWNER_LABEL}))
+
+    async def _daemon(self) -> Daemon:
+        if not self._contact or (self._contact.done() and self._contact.exception()):
+            self._contact = in_background(lambda: connect(self._kind))
+        try:
+            return await outcome(self._contact)
+        except TimeoutError as error:
+            raise unreachable(self._kind, find_address(self._kind), error) from None
+
+
+def _name(row: dict[str, Any]) -> str:
+    return str((row.get("Names") or [row["Id"]])[0]).removeprefix("/")
+
+
+def _start(daemon: Daemon, name: str, spec: ContainerSpec, user: tuple[int, int]) -> None:
+    for mount in spec.mounts:
+        # Podman gives a new volume to the container's user. Docker leaves it to root, unless an archive says otherwise.
+        if isinstance(mount, Volume) and not daemon.podman:
+            daemon.client.api.put_archive(name, mount.target, _archive_of_folder_owned_by(user))
+    daemon.client.api.start(name)
+
+
+def _archive_of_folder_owned_by(user: tuple[int, int]) -> bytes:
+    entry = tarfile.TarInfo("/")
+    entry.type, entry.mode, (entry.uid, entry.gid) = tarfile.DIRTYPE, 0o755, user
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
+        writer.addfile(entry)
+    return archive.getvalue()
+
+
+def _remove(daemon: Daemon, name: str) -> bool:
+    """Whether it is gone. The engine reports a conflict for as long as it is removing the container itself."""
+    deadline = time.monotonic() + REMOVAL_SECONDS
+    pause = 0.005
+    while time.monotonic() < deadline:
+        try:
+            daemon.client.api.remove_container(name, v=True, force=True)
+            return True
+        except NotFound:
+            return True
+        except APIError:
+            time.sleep(pause)
+            pause = min(pause * 1.5, 0.25)
+        except (OSError, DockerException):
+            break
+    return False
+
+
+@contextlib.contextmanager
+def _refusals_explained(image: str, runtime: str | None) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        said = str(error.explanation)
+        if re.search("no such image|image not known", said, re.IGNORECASE):
+            remedy = f"Build it with `acp-sandbox build AGENT`, or pull it: `docker pull {image}`."
+            raise StartError("image_missing", f"The image {image} is not on this engine.", remedy) from None
+        if re.search(r"python3\W.*(not found|no such file)|(executable|failed to load).*python3", said):
+            remedy = "Add python3 (3.9 or later) to the image, on its PATH."
+            raise StartError("python_missing", f"The image {image} has no python3.", remedy) from None
+        if runtime and re.search("unknown.* runtime", said, re.IGNORECASE):
+            remedy = "Install it and list it under `runtimes` in the engine's daemon.json, or unset `runtime`."
+            raise StartError("runtime_missing", f"The engine has no runtime named {runtime}.", remedy) from None
+        if re.search("mounts denied|bind source path does not exist", said, re.IGNORECASE):
+            remedy = "Share the folder with the engine's virtual machine, or use --mode review."
+            raise StartError("mount_refused", f"The engine cannot mount a folder: {said}", remedy) from None
+        raise

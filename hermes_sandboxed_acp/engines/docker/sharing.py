@@ -1,0 +1,83 @@
+"""Whether a path means the same to the engine as to us."""
+
+import contextlib
+import os
+import re
+import secrets
+import socket
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+from docker.errors import APIError, ImageNotFound
+
+from ..base import LABEL
+from ..owner import OWNER_LABEL, new_name, this_process
+from .daemon import Daemon
+
+
+def sees(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
+    # Under userns-remap no container can have the user's uid, so a mount would be of no use.
+    if not daemon.address.socket or daemon.has("userns"):
+        return False
+    return _has_our_mounts(daemon, folders) or _finds_markers(daemon, image, folders)
+
+
+def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
+    """The ordinary case, at no cost: the engine is a process of this machine, with the same mounts at these paths."""
+    machine = os.uname()
+    theirs = ("Linux", daemon.info.get("Name"), daemon.info.get("KernelVersion"))
+    if (machine.sysname, machine.nodename, machine.release) != theirs:
+        return False
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(5)
+            connection.connect(str(daemon.address.socket))
+            pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+        # A forwarder's mounts say nothing about the engine's. Under socket activation the listener is systemd.
+        program = Path(f"/proc/{pid}/comm").read_text().strip()
+        return program in ("dockerd", "podman", "systemd") and _mounts(pid, folders) == _mounts(os.getpid(), folders)
+    except OSError:
+        return False
+
+
+def _mounts(pid: int, folders: Sequence[Path]) -> list[tuple[bytes, ...]]:
+    """The device, root and mount point of every mount above one of the folders."""
+    above = {os.fsencode(path) for folder in folders for path in (folder, *folder.parents)}
+    rows = (line.split(b" ")[2:5] for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines())
+    return sorted(tuple(row) for row in rows if _unescape(row[2]) in above)
+
+
+def _unescape(path: bytes) -> bytes:
+    return re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), path)
+
+
+def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
+    """An engine refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
+    api, markers = daemon.client.api, [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
+    if daemon.podman and any(sign in str(marker) for marker in markers for sign in ',"=\n'):
+        return False
+    mounts = [{"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True} for path in markers]
+    request = {
+        "Image": image,
+        "Entrypoint": ["true"],
+        "Labels": {LABEL: "probe", OWNER_LABEL: this_process()},
+        "HostConfig": {"NetworkMode": "none", "Mounts": mounts},
+    }
+    with contextlib.ExitStack() as cleanup:
+        try:
+            for marker in markers:
+                marker.touch(exist_ok=False)
+                cleanup.callback(marker.unlink, missing_ok=True)
+        except OSError:
+            return False
+        try:
+            created = api.create_container_from_config(request, new_name("probe"))
+        except ImageNotFound:
+            raise
+        except APIError as error:
+            if ".acp-sandbox-probe-" in str(error.explanation):
+                return False
+            raise
+    api.remove_container(created["Id"], v=True, force=True)
+    return True

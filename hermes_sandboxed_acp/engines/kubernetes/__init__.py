@@ -1,0 +1,1 @@
+"""Kubernetes: one pod a sandbox."""
