@@ -1,0 +1,112 @@
+"""Has the engine build recipes, on whatever network and behind whatever proxy the host is."""
+
+import collections
+import contextlib
+import io
+import os
+import re
+import ssl
+import tarfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import certifi
+from docker import APIClient
+from docker.errors import APIError, DockerException
+from urllib3.exceptions import HTTPError
+
+from ..config.schema import Settings
+from ..engines.choice import docker_client
+from ..errors import StartError, UsageError
+from .images import Progress, Recipe
+
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_BOOKKEEPING = re.compile(r" *(--+>|Removing intermediate|Successfully (built|tagged))")
+_STEP = re.compile(r"step \d+/\d+ ?: (.*)", re.IGNORECASE)
+_LINES_IN_AN_ERROR = 8
+
+
+def build(steps: Sequence[Recipe], settings: Settings, progress: Progress, also_as: Sequence[str], fresh: bool) -> None:
+    roots = _trusted_roots(settings.network.ca_bundle)
+    with contextlib.closing(docker_client(settings)) as client:
+        try:
+            options = {"network_mode": settings.build.network or _network(client.api), "nocache": fresh}
+            for recipe in steps:
+                progress(f"Building {recipe.tag}")
+                _build(client.api, recipe, roots, options, progress)
+            for name in also_as:
+                client.api.tag(steps[-1].tag, *name.rsplit(":", 1))
+        except (OSError, DockerException, HTTPError) as error:
+            cause = error.explanation if isinstance(error, APIError) else error
+            remedy = "Check the names that you gave, that the engine runs, and that its disk has room."
+            raise StartError("build_failed", f"The engine gave up the build: {cause}", remedy) from None
+
+
+def _network(api: APIClient) -> str | None:
+    """The engine's default, unless it has no bridge and a build would have no network at all."""
+    return None if any(network["Name"] in ("bridge", "podman") for network in api.networks()) else "host"
+
+
+def _trusted_roots(ca_bundle: str | None) -> bytes:
+    """By way of OpenSSL, so that a private key in the same file is left behind."""
+    context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    if ca_bundle:
+        try:
+            context.load_verify_locations(ca_bundle)
+        except OSError as error:
+            cause = f"network.ca_bundle: cannot use {ca_bundle} for a build: {error.strerror}."
+            raise UsageError("bad_config", cause, "Set it to a readable PEM file with your CA's certificate.") from None
+    return "".join(map(ssl.DER_cert_to_PEM_cert, sorted(context.get_ca_certs(binary_form=True)))).encode()
+
+
+def _archive(files: Mapping[str, bytes]) -> io.BytesIO:
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            writer.addfile(entry, io.BytesIO(content))
+    archive.seek(0)
+    return archive
+
+
+def _build(api: APIClient, recipe: Recipe, roots: bytes, options: dict[str, Any], progress: Progress) -> None:
+    proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
+    events = api.build(
+        fileobj=_archive({**recipe.files(), "roots.pem": roots}),
+        custom_context=True,
+        dockerfile=recipe.dockerfile,
+        tag=recipe.tag,
+        buildargs=proxies | recipe.args,
+        rm=True,
+        forcerm=True,
+        decode=True,
+        **options,
+    )
+    step = ""
+    output: collections.deque[str] = collections.deque(maxlen=_LINES_IN_AN_ERROR)
+    for event in events:
+        if "error" in event:
+            raise _failure(recipe, step, "\n".join(output), event["error"])
+        # A pull reports each layer many times a second; only the events without a bar are news.
+        news = event.get("stream") or ("" if event.get("progress") else event.get("status", ""))
+        for line in _COLOUR.sub("", news).splitlines():
+            if started := _STEP.search(line):
+                step = started[1]
+                output.clear()
+                progress(" ".join(line.split())[:100])
+            elif line.strip() and not _BOOKKEEPING.match(line):
+                output.append(line)
+                progress(f"  {line}")
+
+
+def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
+    if step.startswith("FROM"):
+        cause = f"an image that it starts from is not on this engine and cannot be pulled: {error}"
+        remedy = "Check the name, or name one that you have: --base IMAGE"
+        remedy += ", and for Node --build-arg NODE_IMAGE=IMAGE." if "NODE_IMAGE" in recipe.declared_args() else "."
+    else:
+        cause = f"a step failed.\n{output}" if output else error
+        remedy = "Mend that and build again. Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."
+    return StartError("build_failed", f"Cannot build {recipe.tag}: {cause}", remedy)

@@ -1,0 +1,80 @@
+"""An agent's image: its recipe, the tag that derives from that, and the build."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..config.build import BASE_DOCKERFILE
+from ..config.schema import Settings
+from ..errors import UsageError
+from ..state import shipped
+
+Progress = Callable[[str], None]
+
+_COPIED_FILE = re.compile(rb"^COPY (images/\S+)", re.MULTILINE)
+_ARGUMENT = re.compile(rb"^ARG (\w+)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    dockerfile: str
+    args: dict[str, str]
+
+    def files(self) -> dict[str, bytes]:
+        """The Dockerfile and what it copies."""
+        source = shipped(self.dockerfile).read_bytes()
+        copied = [name.decode() for name in _COPIED_FILE.findall(source)]
+        return {self.dockerfile: source, **{name: shipped(name).read_bytes() for name in copied}}
+
+    def declared_args(self) -> set[str]:
+        return {name.decode() for name in _ARGUMENT.findall(self.files()[self.dockerfile])}
+
+    @property
+    def tag(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.args, sort_keys=True).encode())
+        for content in self.files().values():
+            digest.update(content)
+        return f"acp-sandbox/{self.name}:{digest.hexdigest()[:12]}"
+
+
+def recipes(settings: Settings) -> list[Recipe]:
+    """In the order of building. The last is the agent's."""
+    build = settings.build
+    if not build.dockerfile:
+        raise UsageError(
+            "no_image",
+            f"The agent {settings.agent} has no recipe for an image." if settings.agent else "No agent is chosen.",
+            "Choose one with --agent, or name an image that has it with --image or the key `image`.",
+        )
+    args = {**build.args, **({"VERSION": build.version} if build.version else {})}
+    parent = build.base or args.get("BASE_IMAGE")
+    base = Recipe("shell", BASE_DOCKERFILE, {"BASE_IMAGE": parent} if parent else {})
+    if build.dockerfile == BASE_DOCKERFILE:
+        return [Recipe(base.name, base.dockerfile, args | base.args)]
+    name = "-".join(re.findall("[a-z0-9]+", (settings.agent or "").lower())) or "agent"
+    return [base, Recipe(name, build.dockerfile, args | {"BASE_IMAGE": base.tag})]
+
+
+def image_name(settings: Settings) -> str:
+    return settings.image or recipes(settings)[-1].tag
+
+
+def can_build(settings: Settings) -> bool:
+    """Whether `build_image` makes the image that `image_name` names."""
+    return bool(settings.build.dockerfile) and not settings.image
+
+
+def build_image(settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False) -> str:
+    """Builds the recipe and returns its tag. Blocks. `fresh` uses none of the engine's cached layers."""
+    from .building import build
+
+    steps = recipes(settings)
+    declared = steps[-1].declared_args()
+    if unknown := sorted(steps[-1].args.keys() - declared):
+        cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
+        raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
+    build(steps, settings, progress, also_as, fresh)
+    return steps[-1].tag
