@@ -1,0 +1,34 @@
+description: Codex
+build:
+  dockerfile: images/Dockerfile.npm
+  version: 2.13.0
+  args: {PACKAGE: "@agentclientprotocol/codex-acp", COMMAND: codex-acp}
+command: [codex-acp]
+
+network:
+  allow: [api.openai.com]
+credentials:
+  - {env: OPENAI_API_KEY, hosts: [api.openai.com], header: Authorization, required: true}
+
+env:
+  NO_BROWSER: "1"
+  # Codex's own sandbox cannot start inside ours. In this mode it asks for no permissions.
+  INITIAL_AGENT_MODE: agent-full-access
+home_files:
+  .codex/config.toml: |
+    model_provider = "openai-api"
+    check_for_update_on_startup = false
+    analytics.enabled = false
+    feedback.enabled = false
+    features.plugins = false
+
+    # Unlike the built-in provider, it takes the key from the environment without a sign-in.
+    [model_providers.openai-api]
+    name = "OpenAI"
+    base_url = "https://api.openai.com/v1"
+    env_key = "OPENAI_API_KEY"
+    wire_api = "responses"
+session_files: [.codex/sessions]
+bundled_files: {.acp-sandbox/codex: inside_codex.py}
+untrusted_project:
+  env: {CODEX_PATH: ~/.acp-sandbox/codex}

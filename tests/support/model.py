@@ -1,0 +1,160 @@
+"""A scripted model for the real Gemini, Codex and Claude CLIs, behind TLS under the vendors' own host names.
+
+    with ScriptedModel(rig.folder) as model:
+        rig.configure(network=model.network)
+        rig.run("--agent", "gemini", script(write(path, "text"), shell("ls"), say="Done."), env=model.env)
+
+The prompt carries the script and the history says how far it has got, so the server keeps no state.
+"""
+
+import json
+import re
+import secrets
+
+from support.tls import PrivateCA, Server, own_address
+
+HOSTS = {"gemini": "generativelanguage.googleapis.com", "codex": "api.openai.com", "claude": "api.anthropic.com"}
+KEY_VARIABLES = {"gemini": "GEMINI_API_KEY", "codex": "OPENAI_API_KEY", "claude": "ANTHROPIC_API_KEY"}
+UNSCRIPTED_REPLY = "Hello from the scripted model."
+
+_SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
+
+
+def write(path, content):
+    """A step that uses the agent's own tool for editing. `path` is absolute, and `content` ends in a newline."""
+    return {"path": str(path), "content": content}
+
+
+def shell(command):
+    return {"command": command}
+
+
+def tool(name, **arguments):
+    """A step that calls any tool by the name that this agent gives it."""
+    return {"tool": name, "arguments": arguments}
+
+
+def script(*steps, say="Done."):
+    """A prompt. In hexadecimal, which no agent or client quotes, expands or masks."""
+    return "SCRIPT:" + json.dumps({"steps": steps, "say": say}).encode().hex()
+
+
+class ScriptedModel(Server):
+    """Refuses any key but `.key`. Has `.requests`, and `.results`: what the agent reported of its tool calls.
+
+    With `tls=False` it serves plain HTTP at `.url`, for an agent that is given a base URL.
+    """
+
+    def __init__(self, folder, *, tls=True):
+        self.ca = PrivateCA(folder)
+        context = self.ca.server_context(*HOSTS.values()) if tls else None
+        super().__init__(self._respond, tls=context, address=own_address(), port=443 if tls else 0)
+        self.key = "dummy-" + secrets.token_hex(16)
+        self.env = dict.fromkeys(KEY_VARIABLES.values(), self.key)
+        self.network = {"hosts": dict.fromkeys(HOSTS.values(), self.address), "ca_bundle": str(self.ca.path)}
+        self.url = f"http://{self.address}:{self.port}"
+        self.results = []
+
+    def _respond(self, exchange):
+        if exchange.command != "POST":
+            return exchange.reply("{}", 404)
+        if key_in(exchange.headers) != self.key:
+            return exchange.reply('{"error": {"code": 401, "message": "Wrong key."}}', 401)
+        request, path = json.loads(exchange.body), exchange.path.partition("?")[0]
+        if path.endswith(":streamGenerateContent"):
+            events = _gemini(self._next(request["contents"], '"functionResponse"'))
+        elif path.endswith("/responses"):
+            events = _codex(self._next(request["input"], '_call_output"'))
+        elif path.endswith("/messages") and request.get("stream"):
+            events = _claude(self._next(request["messages"] if request.get("tools") else [], '"tool_result"'))
+        else:
+            return exchange.reply(json.dumps(_side_answer(path)), headers={"Content-Type": "application/json"})
+        exchange.stream(map(_server_sent, events), {"Content-Type": "text/event-stream"})
+
+    def _next(self, history, result_marker):
+        """The step that is due, or the closing text."""
+        plan, results = {"steps": [], "say": UNSCRIPTED_REPLY}, []
+        for item in map(json.dumps, history):
+            if result_marker in item:
+                results.append(item)
+            if found := _SCRIPT.findall(item):
+                plan, results = json.loads(bytes.fromhex(found[-1])), []
+        self.results += results[-1:]
+        return [*plan["steps"][len(results) :], plan["say"]][0]
+
+
+def key_in(headers):
+    bearer = headers.get("Authorization", "").removeprefix("Bearer ")
+    return headers.get("x-goog-api-key") or headers.get("x-api-key") or bearer
+
+
+def _server_sent(event):
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
+
+
+def _side_answer(path):
+    """For the calls by which an agent counts tokens or chooses a model."""
+    if not path.endswith(":generateContent"):
+        return {"totalTokens": 10, "input_tokens": 10}
+    verdict = {"complexity_reasoning": "", "complexity_score": 1, "reasoning": "", "model_choice": "flash"}
+    return _gemini(json.dumps(verdict | {"next_speaker": "user"}))[0]
+
+
+def _call(step, write_tool, shell_tool):
+    if "path" in step:
+        return write_tool, {"file_path": step["path"], "content": step["content"]}
+    return (shell_tool, step) if "command" in step else (step["tool"], step["arguments"])
+
+
+def _gemini(step):
+    if isinstance(step, str):
+        part = {"text": step}
+    else:
+        name, arguments = _call(step, "write_file", "run_shell_command")
+        part = {"functionCall": {"name": name, "args": arguments}}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP", "index": 0}
+    return [{"candidates": [candidate], "usageMetadata": usage}]
+
+
+def _codex(step):
+    name = secrets.token_hex(8)
+    events = [{"type": "response.created", "response": {"id": f"resp_{name}"}}]
+    if isinstance(step, str):
+        item = {"type": "message", "id": f"msg_{name}", "role": "assistant", "content": []}
+        events.append({"type": "response.output_item.added", "item": item})
+        events.append({"type": "response.output_text.delta", "delta": step})
+        item = item | {"content": [{"type": "output_text", "text": step}]}
+    elif "path" in step:
+        lines = "".join(f"+{line}\n" for line in step["content"].splitlines())
+        patch = f"*** Begin Patch\n*** Add File: {step['path']}\n{lines}*** End Patch\n"
+        item = {"type": "custom_tool_call", "call_id": f"call_{name}", "name": "apply_patch", "input": patch}
+    else:
+        if "command" in step:
+            step = tool("exec_command", cmd=step["command"], yield_time_ms=30000)
+        arguments = json.dumps(step["arguments"])
+        item = {"type": "function_call", "call_id": f"call_{name}", "name": step["tool"], "arguments": arguments}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    events.append({"type": "response.output_item.done", "item": item})
+    return [*events, {"type": "response.completed", "response": {"id": f"resp_{name}", "usage": usage}}]
+
+
+def _claude(step):
+    name = secrets.token_hex(8)
+    if isinstance(step, str):
+        block, delta, reason = {"type": "text", "text": ""}, {"type": "text_delta", "text": step}, "end_turn"
+    else:
+        called, arguments = _call(step, "Write", "Bash")
+        block = {"type": "tool_use", "id": f"toolu_{name}", "name": called, "input": {}}
+        delta, reason = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}, "tool_use"
+    usage = {"input_tokens": 10, "output_tokens": 5}
+    message = {"id": f"msg_{name}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
+    return [
+        {"type": "message_start", "message": message | {"usage": usage}},
+        {"type": "content_block_start", "index": 0, "content_block": block},
+        {"type": "content_block_delta", "index": 0, "delta": delta},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage},
+        {"type": "message_stop"},
+    ]
