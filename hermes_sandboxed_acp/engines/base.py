@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ..channel.wire import Wire
 from ..config.schema import Limits
+from ..errors import StartError
 
 LABEL = "acp-sandbox"
 HOSTNAME = "sandbox"
@@ -49,6 +50,14 @@ class ContainerSpec:
     required_limits: frozenset[str] = frozenset()  # those that the user set: an engine that drops one must fail
     mounts: Sequence[Mount | Scratch | Volume] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+
+
+def refuse_mounts(spec: ContainerSpec) -> None:
+    """For an engine that does not share our files, where a path of the same name would be someone else's."""
+    for mount in spec.mounts:
+        if isinstance(mount, Mount):
+            message = f"The engine cannot see {mount.source} on this machine."
+            raise StartError("mount_refused", message, "Use an engine that runs here, or --mode review.")
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ REMOVAL_SECONDS = 10.0
 
 
 def in_background(call: Callable[[], T]) -> "concurrent.futures.Future[T]":
-    """Runs on a daemon thread: the interpreter joins an executor's threads at exit, so a frozen engine would hang it."""
+    """On a daemon thread: an executor's threads are joined at exit, which a frozen engine would hang."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
     future.set_running_or_notify_cancel()
 

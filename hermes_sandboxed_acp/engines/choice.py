@@ -15,7 +15,7 @@ def open_engine(settings: Settings) -> Engine:
     if settings.engine == "kubernetes":
         from .kubernetes.engine import KubernetesEngine
 
-        return KubernetesEngine(settings.kubernetes, settings.runtime)
+        return KubernetesEngine(settings.kubernetes, settings.runtime, settings.start_timeout)
     from .docker.engine import DockerEngine
 
     return DockerEngine(settings.engine, settings.runtime)

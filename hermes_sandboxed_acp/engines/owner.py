@@ -28,7 +28,7 @@ def labels_for(spec: ContainerSpec) -> dict[str, str]:
 
 
 def this_process() -> str:
-    return f"{_process_table()}-{os.getpid()}-{_birth(os.getpid())}"
+    return f"{process_table()}-{os.getpid()}-{_birth(os.getpid())}"
 
 
 def is_leftover(labels: Mapping[str, str], *, running: bool, age: float) -> bool:
@@ -37,13 +37,13 @@ def is_leftover(labels: Mapping[str, str], *, running: bool, age: float) -> bool
     pid, _, birth = process.partition("-")
     if not pid.isdecimal():
         return False
-    if table == _process_table():
+    if table == process_table():
         return not _lives(int(pid), birth)
     return not running and age > ABANDONED_SECONDS
 
 
 @functools.cache
-def _process_table() -> str:
+def process_table() -> str:
     """The same for two processes only if a pid means the same to both."""
     try:
         identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")

@@ -1,18 +1,24 @@
-"""What the engines' attached streams have in common: bounded buffers in both directions."""
+"""A container's attached stdio, with bounded buffers in both directions."""
 
 import asyncio
+import struct
 from typing import cast
+
+FRAME = struct.Struct("!BxxxI")  # stream, length
+STDOUT, STDERR = 1, 2
 
 _HIGH_WATER = 1 << 20
 _STDERR_TAIL = 4096
 
 
-class BufferedWire(asyncio.Protocol):
-    """A subclass takes the engine's framing off in `data_received`, and hands on what was inside."""
+class FramedWire(asyncio.Protocol):
+    """Input is raw. Output comes in Docker's frames."""
 
     def __init__(self) -> None:
         self._transport: asyncio.Transport | None = None
-        self._stdout: list[bytes | memoryview] = []
+        self._stdout: list[memoryview] = []
+        self._partial_header = b""
+        self._stream = self._left = 0
         self._buffered = 0
         self._stderr = b""
         self._ended = False
@@ -44,17 +50,26 @@ class BufferedWire(asyncio.Protocol):
         if self._transport:
             self._transport.abort()
 
-    def _stdout_received(self, data: bytes | memoryview) -> None:
-        if not data:
-            return
-        self._stdout.append(data)
-        self._buffered += len(data) + 256  # a flood of tiny pieces costs more than its bytes
-        self._readable.set()
-        if self._buffered >= _HIGH_WATER and self._transport:
-            self._transport.pause_reading()
-
-    def _stderr_received(self, data: bytes | memoryview) -> None:
-        self._stderr = (self._stderr + data[-_STDERR_TAIL:])[-_STDERR_TAIL:]
+    def data_received(self, data: bytes) -> None:
+        view, self._partial_header = memoryview(self._partial_header + data), b""
+        while view:
+            if self._left:
+                piece, view = view[: self._left], view[self._left :]
+                self._left -= len(piece)
+                if self._stream == STDOUT:
+                    self._stdout.append(piece)
+                else:
+                    self._stderr = (self._stderr + piece[-_STDERR_TAIL:])[-_STDERR_TAIL:]
+            elif len(view) >= FRAME.size:
+                (self._stream, self._left), view = FRAME.unpack_from(view), view[FRAME.size :]
+            else:
+                self._partial_header = bytes(view)
+                break
+        if self._stdout:
+            self._buffered += len(data)  # all of it: a piece keeps the whole alive
+            self._readable.set()
+            if self._buffered >= _HIGH_WATER and self._transport:
+                self._transport.pause_reading()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)

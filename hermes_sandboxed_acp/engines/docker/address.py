@@ -26,6 +26,10 @@ class Address:
         return Path("/", path) if scheme in ("unix", "http+unix") else None
 
     @property
+    def over_ssh(self) -> bool:
+        return self.url.startswith("ssh://")
+
+    @property
     def endpoint(self) -> str:
         """With the default port filled in, and http or https for tcp."""
         return str(parse_host(self.url, tls=bool(self.tls)))

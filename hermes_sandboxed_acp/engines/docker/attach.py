@@ -7,51 +7,33 @@ something that asyncio cannot use. So this one request is made here.
 import asyncio
 import socket
 import ssl
-import struct
-import subprocess
-import threading
 from urllib.parse import urlsplit
 
 from docker.tls import TLSConfig
 
-from ..wire import BufferedWire
+from ..wire import FramedWire
+from . import ssh
 from .address import Address
 
-_FRAME = struct.Struct("!BxxxI")  # stream, length
-_STDOUT = 1
 _MAX_HEAD = 16 << 10
 
 
-class Attachment(BufferedWire):
+class Attachment(FramedWire):
     def __init__(self) -> None:
         super().__init__()
         self.status_line = b""
         self.answered = asyncio.Event()
-        self._partial = b""
-        self._stream = self._left = 0
+        self._head = b""
 
     def data_received(self, data: bytes) -> None:
-        data, self._partial = self._partial + data, b""
         if not self.answered.is_set():
-            head, complete, rest = data.partition(b"\r\n\r\n")
-            if not complete and len(data) < _MAX_HEAD:
-                self._partial = data
+            self._head += data
+            head, complete, data = self._head.partition(b"\r\n\r\n")
+            if not complete and len(head) < _MAX_HEAD:
                 return
-            self.status_line, data = head.partition(b"\r\n")[0], rest
+            self.status_line = head.partition(b"\r\n")[0]
             self.answered.set()
-        view, at = memoryview(data), 0
-        while at < len(data):
-            if self._left:
-                piece = view[at : at + self._left]
-                (self._stdout_received if self._stream == _STDOUT else self._stderr_received)(piece)
-                self._left -= len(piece)
-                at += len(piece)
-            elif len(data) - at >= _FRAME.size:
-                self._stream, self._left = _FRAME.unpack_from(data, at)
-                at += _FRAME.size
-            else:
-                self._partial = data[at:]
-                return
+        super().data_received(data)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -63,8 +45,8 @@ async def attach(wire: Attachment, address: Address, api_version: str, container
     loop, url = asyncio.get_running_loop(), urlsplit(address.endpoint)
     if address.socket:
         await loop.create_unix_connection(lambda: wire, sock=await _dial(str(address.socket)))
-    elif url.scheme == "ssh":
-        await loop.create_unix_connection(lambda: wire, sock=_through_ssh(address.endpoint))
+    elif address.over_ssh:
+        await loop.create_unix_connection(lambda: wire, sock=ssh.dial(address.url))
     else:
         context = _tls_context(address.tls) if url.scheme == "https" else None
         await loop.create_connection(lambda: wire, url.hostname or "", url.port or 0, ssl=context)
@@ -92,16 +74,6 @@ async def _dial(path: str) -> socket.socket:
             await asyncio.sleep(0.02)
         else:
             return connection
-
-
-def _through_ssh(destination: str) -> socket.socket:
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = ["ssh", "-T", "--", destination, "docker system dial-stdio"]
-        # In a process group of its own, so that Ctrl-C reaches us alone and the turn can be cancelled in order.
-        process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), process_group=0)
-    threading.Thread(target=process.wait, daemon=True).start()
-    return ours
 
 
 def _tls_context(tls: TLSConfig | None) -> ssl.SSLContext:

@@ -12,6 +12,7 @@ from docker.errors import APIError, DockerException
 from ...errors import StartError, TransientStartError
 from ..blocking import CALL_SECONDS, FIRST_CONTACT_SECONDS
 from .address import Address, find_address
+from .ssh import SshAdapter
 
 _OLDEST_API = "1.40"
 _HOW_TO_START = {
@@ -30,6 +31,14 @@ class Daemon:
     @property
     def name(self) -> str:
         return "Podman" if self.podman else "Docker"
+
+    @property
+    def rootless(self) -> bool:
+        return self.has("rootless") or bool(self.info.get("Rootless"))
+
+    def create(self, request: dict[str, Any], name: str) -> None:
+        """From a plain request, because the SDK's own builder refuses fields that we need."""
+        self.client.api.create_container_from_config(request, name)  # type: ignore[no-untyped-call]
 
     def has(self, security_option: str) -> bool:
         return any(f"name={security_option}" in entry.split(",") for entry in self.info.get("SecurityOptions") or ())
@@ -50,6 +59,9 @@ def connect(engine: str) -> Daemon:
 
 def unreachable(engine: str, address: Address, error: BaseException) -> StartError:
     cause = root_cause(error)
+    if address.over_ssh:
+        remedy = f"`ssh {address.url} docker version` must work without a question: use ssh-agent and a known host key."
+        return StartError("engine_unreachable", f"Cannot reach {engine.title()} at {address.url}.", remedy)
     if isinstance(cause, PermissionError):
         return StartError(
             "engine_permission",
@@ -91,8 +103,9 @@ def explained(daemon: Daemon) -> Iterator[None]:
 
 
 def _client(address: Address, version: str) -> docker.DockerClient:
-    client = docker.DockerClient(
-        address.url, version=version, timeout=int(CALL_SECONDS), tls=address.tls or False, use_ssh_client=True
-    )
+    url = "unix://ssh" if address.over_ssh else address.url
+    client = docker.DockerClient(url, version=version, timeout=int(CALL_SECONDS), tls=address.tls or False)
+    if address.over_ssh:
+        client.api.mount("http+docker://", SshAdapter(address.url))
     client.api.trust_env = False  # or REQUESTS_CA_BUNDLE would replace the engine's own CA
     return client

@@ -16,7 +16,7 @@ from docker.errors import APIError, DockerException, NotFound
 
 from ...errors import StartError
 from ...state import state_folder
-from ..base import Container, ContainerSpec, Listing, Volume
+from ..base import Container, ContainerSpec, Listing, Volume, refuse_mounts
 from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, bounded, in_background, outcome
 from ..owner import OWNER_LABEL, is_leftover, new_name
 from .address import find_address, usual_sockets
@@ -72,11 +72,13 @@ class DockerEngine:
         if not self._shared:
             await self.shares_files(spec.image, state_folder("etc"))
         shared = any(self._shared.values())
+        if not shared:
+            refuse_mounts(spec)
         api, request = daemon.client.api, creation_request(spec, daemon, self._runtime, shared)
         container = DockerContainer(daemon, name := new_name(spec.run_id))
         try:
             with explained(daemon), _refusals_explained(spec.image, self._runtime):
-                container.creation = in_background(lambda: api.create_container_from_config(request, name))
+                container.creation = in_background(lambda: daemon.create(request, name))
                 await outcome(container.creation)
                 inspection = in_background(lambda: api.inspect_container(name))
                 async with asyncio.timeout(CALL_SECONDS):
@@ -114,7 +116,7 @@ class DockerEngine:
         """By the owner's label: a container that the user made from one of our images inherits the plain one."""
         daemon = await self._daemon()
         with explained(daemon):
-            return await bounded(lambda: daemon.client.api.containers(all=True, filters={"label": OWNER_LABEL}))
+            return list(await bounded(lambda: daemon.client.api.containers(all=True, filters={"label": OWNER_LABEL})))
 
     async def _daemon(self) -> Daemon:
         if not self._contact or (self._contact.done() and self._contact.exception()):

@@ -17,7 +17,7 @@ def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> t
     if not shares_files:
         return NOBODY
     # Rootless Docker has no way to keep an id: the user is its root.
-    return (0, 0) if daemon.has("rootless") and not daemon.podman else spec.owner
+    return (0, 0) if daemon.rootless and not daemon.podman else spec.owner
 
 
 def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, shares_files: bool) -> Json:
@@ -34,7 +34,6 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         "Memory": spec.limits.memory,
         "MemorySwap": spec.limits.memory,
         "PidsLimit": spec.limits.pids,
-        "Ulimits": [{"Name": "core", "Soft": 0, "Hard": 0}],  # the host's kernel would pipe a dump to a host program
         "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},
         "ExtraHosts": [f"{HOSTNAME}:127.0.0.1"],
         "Mounts": [],
@@ -47,10 +46,10 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         host["Runtime"] = runtime
     if not daemon.podman:
         host |= {"Dns": ["127.0.0.1"], "DnsSearch": ["."], "DnsOptions": ["ndots:1"]}
-    elif shares_files and daemon.has("rootless"):
+    elif shares_files and daemon.rootless:
         host["UsernsMode"] = "keep-id"
     elif daemon.address.socket:
-        host["Ulimits"] += _reachable_ulimits()
+        host["Ulimits"] = _reachable_ulimits()
     for mount in [*(_system_files(user, spec.home, daemon) if shares_files else ()), *spec.mounts]:
         _add_mount(host, mount, user, daemon)
     return {
@@ -95,7 +94,7 @@ def _add_mount(host: Json, mount: Mount | Scratch | Volume, user: tuple[int, int
     if isinstance(mount, Scratch):
         _refuse(":" if daemon.podman else "", mount.target, daemon)
         # Podman would fill a tmpfs with what it covers, which is what it is there to hide.
-        owner = "notmpcopyup,mode=1777" if daemon.podman else "uid={},gid={},mode=755".format(*user)
+        owner = "notmpcopyup,U,mode=755" if daemon.podman else "uid={},gid={},mode=755".format(*user)
         access = "ro" if mount.read_only else "rw"
         host["Tmpfs"][mount.target] = f"{access},exec,nosuid,nodev,size={max(mount.size, 4096)},{owner}"
     elif isinstance(mount, Volume):

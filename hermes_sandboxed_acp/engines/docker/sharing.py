@@ -54,7 +54,7 @@ def _unescape(path: bytes) -> bytes:
 
 def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
     """An engine refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
-    api, markers = daemon.client.api, [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
+    markers = [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
     if daemon.podman and any(sign in str(marker) for marker in markers for sign in ',"=\n'):
         return False
     mounts = [{"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True} for path in markers]
@@ -72,12 +72,12 @@ def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
         except OSError:
             return False
         try:
-            created = api.create_container_from_config(request, new_name("probe"))
+            daemon.create(request, name := new_name("probe"))
         except ImageNotFound:
             raise
         except APIError as error:
             if ".acp-sandbox-probe-" in str(error.explanation):
                 return False
             raise
-    api.remove_container(created["Id"], v=True, force=True)
+    daemon.client.api.remove_container(name, v=True, force=True)
     return True

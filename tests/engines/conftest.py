@@ -1,0 +1,90 @@
+"""The engine under test: Docker, unless scripts/engines/run has started another."""
+
+import asyncio
+import contextlib
+import os
+from dataclasses import replace
+
+import pytest
+from support.rig import IMAGE
+
+from hermes_sandboxed_acp.config import loader
+from hermes_sandboxed_acp.config.schema import Limits
+from hermes_sandboxed_acp.engines.base import ContainerSpec
+from hermes_sandboxed_acp.engines.choice import open_engine
+
+NAME = os.environ.get("ACP_SANDBOX_TEST_ENGINE", "docker")
+_ADDRESSES = {name: os.environ[name] for name in ("KUBECONFIG", "XDG_RUNTIME_DIR") if name in os.environ}
+_KEYS = {
+    "gvisor": {"runtime": "runsc"},
+    "podman": {"engine": "podman"},
+    "podman-rootless": {"engine": "podman"},
+    "kubernetes": {"engine": "kubernetes", "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"}},
+}
+
+collect_ignore = [] if NAME == "kubernetes" else ["cluster"]
+
+
+class Target:
+    name = NAME
+    remote = NAME in ("docker-elsewhere", "docker-tls", "docker-ssh", "kubernetes")
+
+    def __init__(self, rig):
+        self.rig = rig
+        self.configure()
+
+    def configure(self, **keys):
+        base = _KEYS.get(NAME, {})
+        if "kubernetes" in keys:
+            keys["kubernetes"] = base["kubernetes"] | keys["kubernetes"]
+        self.rig.configure(**base | keys)
+
+    @contextlib.asynccontextmanager
+    async def engine(self):
+        async with contextlib.AsyncExitStack() as stack:
+            engine = open_engine(loader.load())
+            stack.push_async_callback(engine.close)
+            yield engine
+
+    def spec(self, *command, **changes):
+        owner = (os.getuid() or 1001, os.getgid() or 1001)
+        labels = {"acp-sandbox.workspace": str(self.rig.workspace)}
+        return replace(
+            ContainerSpec("test", IMAGE, command, owner, "/home/sandbox", Limits(), labels=labels), **changes
+        )
+
+    def call(self, use):
+        async def main():
+            async with self.engine() as engine:
+                return await use(engine)
+
+        return asyncio.run(main())
+
+    async def output_of(self, engine, spec):
+        container = await engine.start(spec)
+        try:
+            output = b""
+            while data := await container.read():
+                output += data
+            return output.decode() + container.stderr_tail()
+        finally:
+            await container.remove()
+
+    def output(self, script, **changes):
+        """Of a shell script that is the container's own command, with no supervisor."""
+        return self.call(lambda engine: self.output_of(engine, self.spec("sh", "-c", script, **changes)))
+
+    def containers(self):
+        found = self.call(lambda engine: engine.containers())
+        return [row for row in found if row.labels.get("acp-sandbox.workspace", "").startswith(f"{self.rig.folder}/")]
+
+    def running(self):
+        return [row for row in self.containers() if row.state == "running"]
+
+
+@pytest.fixture
+def target(rig, monkeypatch):
+    rig.env |= _ADDRESSES
+    for name, value in _ADDRESSES.items():
+        monkeypatch.setenv(name, value)
+    return Target(rig)
