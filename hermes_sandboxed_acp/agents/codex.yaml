@@ -12,8 +12,8 @@ credentials:
 
 env:
   NO_BROWSER: "1"
-  # Codex's own sandbox cannot start inside ours. In this mode it asks for no permissions.
-  INITIAL_AGENT_MODE: agent-full-access
+  INITIAL_AGENT_MODE: agent-full-access  # Codex's own sandbox cannot start inside ours
+  CODEX_PATH: ~/.acp-sandbox/codex
 home_files:
   .codex/config.toml: |
     model_provider = "openai-api"
@@ -31,4 +31,4 @@ home_files:
 session_files: [.codex/sessions]
 bundled_files: {.acp-sandbox/codex: inside_codex.py}
 untrusted_project:
-  env: {CODEX_PATH: ~/.acp-sandbox/codex}
+  env: {ACP_SANDBOX_UNTRUSTED_PROJECT: "1"}

@@ -63,6 +63,8 @@ class ScriptedModel(Server):
         request, path = json.loads(exchange.body), exchange.path.partition("?")[0]
         if path.endswith(":streamGenerateContent"):
             events = _gemini(self._next(request["contents"], '"functionResponse"'))
+        elif path.endswith("/responses") and "format" in request.get("text", {}):
+            events = _codex('{"title": "A scripted session"}')
         elif path.endswith("/responses"):
             events = _codex(self._next(request["input"], '_call_output"'))
         elif path.endswith("/messages") and request.get("stream"):
