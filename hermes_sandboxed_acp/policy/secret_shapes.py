@@ -21,7 +21,7 @@ class _Shape(NamedTuple):
 def _key(kind: str, prefix: str, body: str) -> _Shape:
     """A vendor's prefix at the start of a word, or straight after an escaped line break."""
     literal = re.escape(prefix)
-    return _Shape(kind, prefix, rf"(?=[\w.-]{{12}})(?<![^\W_]{literal}(?<!\\[nrt]{literal})){body}")
+    return _Shape(kind, prefix, rf"(?=[\w.=+/-]{{12}})(?<![^\W_]{literal}(?<!\\[nrt]{literal})){body}")
 
 
 # A digit before a letter, or capitals inside a word: rare in names and slugs, all but certain in generated text.

@@ -1,0 +1,53 @@
+"""Puts a question to the person at the terminal."""
+
+import asyncio
+import contextlib
+import os
+import termios
+
+from .question import Question
+
+
+async def ask_on_terminal(question: Question) -> bool | None:
+    descriptor = _open_terminal()
+    if descriptor is None:
+        return None
+    loop = asyncio.get_running_loop()
+    typed = asyncio.Event()
+    answer = b""
+    # Every line of the agent's is marked, so that none can pass for ours.
+    quoted = "".join(f"  | {line}\n" for line in [question.title, *question.detail.splitlines()])
+    try:
+        termios.tcflush(descriptor, termios.TCIFLUSH)  # what was typed earlier is no answer to this
+        with open(descriptor, "w", errors="backslashreplace", closefd=False) as screen:
+            screen.write(f"\nThe sandboxed agent asks for permission:\n{quoted}Allow this once? [y/N] ")
+        loop.add_reader(descriptor, typed.set)
+        await typed.wait()
+        answer = os.read(descriptor, 1024)
+    except (OSError, termios.error):
+        return None
+    finally:
+        loop.remove_reader(descriptor)
+        if not answer:
+            with contextlib.suppress(OSError):
+                os.write(descriptor, b"(no answer)\n")
+        os.close(descriptor)
+    return answer.strip().lower() in (b"y", b"yes") if answer else None
+
+
+def _open_terminal() -> int | None:
+    """Standard input, or the terminal that shows our messages if the prompt was piped in."""
+    try:
+        if os.isatty(0):
+            descriptor = os.dup(0)
+        elif os.isatty(2):
+            descriptor = os.dup(2)
+        else:
+            return None
+    except OSError:
+        return None
+    with contextlib.suppress(OSError):  # only a controlling terminal has a foreground
+        if os.tcgetpgrp(descriptor) != os.getpgrp():  # reading from the background would stop the process
+            os.close(descriptor)
+            return None
+    return descriptor
