@@ -1,10 +1,13 @@
 """Errors by culprit. Each carries a stable code, the cause and a remedy."""
 
+from .records import TurnResult
+
 
 class SandboxError(Exception):
     """A failure that the user is shown as one message, never as a traceback."""
 
     exit_status = 1
+    result: TurnResult | None = None  # the part of the turn that took place
 
     def __init__(self, code: str, message: str, remedy: str = "") -> None:
         super().__init__(f"{message}\n{remedy}" if remedy else message)

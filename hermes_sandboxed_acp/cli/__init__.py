@@ -1,0 +1,73 @@
+"""The `acp-sandbox` command."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from ..errors import SandboxError
+from .output import report
+
+_COMMANDS = (
+    *("run", "serve", "exec", "install-hermes", "build", "login", "models", "doctor"),
+    *("policy", "log", "ps", "prune", "diff", "apply", "discard"),
+)
+_PASS_STATUS_THROUGH = ("exec", "serve")  # their own statuses are the program's, so ours is one that programs avoid
+OUR_FAILURE = 125
+INTERRUPTED = 130
+
+
+class _Commands(click.Group):
+    """Imports only the command that is used."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="hermes-sandboxed-acp")
+def cli() -> None:
+    """Run an ACP coding agent in a container that holds your project and reaches only the hosts you allow.
+
+    To see what an agent would see:  acp-sandbox run --agent shell 'id; ls -a'
+    """
+
+
+def _status(arguments: list[str]) -> int:
+    name = arguments[0] if arguments else ""
+    try:
+        try:
+            status = cli.main(arguments, "acp-sandbox", standalone_mode=False)
+            return status if isinstance(status, int) else 0
+        except BrokenPipeError:
+            return 128 + 13
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise SandboxError("system_error", f"{place}{error.strerror or error}.") from None
+    except click.ClickException as error:
+        error.show()
+        if name == "run" and "--json" in arguments:
+            importlib.import_module(f"{__name__}.run").print_usage_error(error)
+        return OUR_FAILURE if name in _PASS_STATUS_THROUGH else error.exit_code
+    except SandboxError as error:
+        report(error)
+        return OUR_FAILURE if name in _PASS_STATUS_THROUGH else error.exit_status
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+
+
+def main() -> None:
+    status = _status(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        # All is cleaned up by now. A thread stuck on a frozen engine or a full pipe must not keep us alive.
+        os._exit(status)

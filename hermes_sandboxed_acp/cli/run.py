@@ -1,0 +1,148 @@
+"""`acp-sandbox run`: one turn."""
+
+import json
+import sys
+from collections.abc import Sequence
+
+import click
+
+from ..approvals.terminal import ask_on_terminal
+from ..config.schema import Settings
+from ..conversation.driver import MAX_PROMPT, Conversation
+from ..errors import AgentError, SandboxError, StartError, UsageError
+from ..journal import new_run_id
+from ..policy import inert
+from ..protocol.framing import part
+from ..protocol.notice import turn_notice
+from ..records import Json, TurnResult
+from .options import Choices, folder_of, shared_options
+from .output import report, say
+from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
+from .summary import write_step_summary
+
+
+class _Progress:
+    """The reply on stdout as it arrives, and tool calls on stderr."""
+
+    def __init__(self, conversation: Conversation, show_reply: bool) -> None:
+        self._redact, self._show_reply = conversation.journal.redactor.redact, show_reply
+        self._text = inert.TerminalStream()
+        self._mid_line = False
+
+    def __call__(self, update: Json) -> None:
+        kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
+        if kind == "tool_call":
+            if sys.stdout.isatty():
+                self.end_line()
+            say(f"· {inert.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
+        elif kind == "agent_message_chunk" and self._show_reply and isinstance(text, str):
+            self._write(self._text.feed(text))
+
+    def end_line(self) -> None:
+        if self._mid_line:
+            self._write(self._text.feed("\n"))
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._mid_line = not text.endswith("\n")
+            sys.stdout.buffer.write(text.encode(errors="replace"))
+            sys.stdout.buffer.flush()
+
+
+class _Run:
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+        self.result = TurnResult(new_run_id())
+
+    async def turn(self, settings: Settings, prompt: str) -> None:
+        conversation = Conversation(settings, folder_of(settings), permission="allow", ask=ask_on_terminal, show=say)
+        progress = _Progress(conversation, show_reply=not self._as_json)
+        self.result.run_id = conversation.journal.run_id
+        try:
+            try:
+                session = await building_if_missing(settings, conversation.new_session)
+                if not await conversation.usable(session):
+                    session = await conversation.new_session()
+            except SandboxError as error:
+                self.result.denials = conversation.journal.take_denials()
+                self.result.notice = turn_notice(None, self.result.denials)
+                conversation.journal.event("outcome", error=error.code)
+                if error.code == "no_credentials":
+                    raise StartError(error.code, error.message, error.remedy) from None
+                raise
+            await conversation.prompt(session, prompt, on_update=progress, final=True)
+        finally:
+            self.result = conversation.last_result or self.result
+            progress.end_line()
+            await conversation.close()
+
+
+def _read_prompt(argument: str) -> str:
+    typed = sys.stdin.buffer.read(MAX_PROMPT + 1) if argument == "-" else argument.encode(errors="surrogateescape")
+    if len(typed) > MAX_PROMPT:
+        raise UsageError("prompt_too_long", "The prompt is longer than 16 MiB.", "Put the material in files.")
+    try:
+        prompt = typed.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        raise UsageError("bad_prompt", f"The prompt is not UTF-8 (byte {error.start}).", "Save it as UTF-8.") from None
+    if not prompt.strip():
+        raise UsageError("bad_prompt", "The prompt is empty.", "Give it as an argument, or as `-` and on stdin.")
+    return prompt
+
+
+def _print_json(result: TurnResult, error: SandboxError | None) -> None:
+    printed = result.as_json()
+    if error:
+        printed["error"] = {"code": error.code, "message": error.message, "remedy": error.remedy}
+    # Escaped to ASCII on one line, it is inert in a terminal; this older workflow command works even in mid-line.
+    print(json.dumps(printed).replace("##[", "#\\u0023["))
+
+
+def print_usage_error(error: click.ClickException) -> None:
+    _print_json(TurnResult(new_run_id()), UsageError("bad_usage", error.format_message(), "See `acp-sandbox run -h`."))
+
+
+def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> SandboxError | None:
+    try:
+        run_until_signal(run.turn(choices.settings(argv), _read_prompt(prompt)))
+    except SandboxError as error:
+        return error
+    except KeyboardInterrupt:
+        run.result.stop_reason = "cancelled"
+        return AgentError("interrupted", "The turn was interrupted.")
+    except OSError as error:
+        return StartError("system_error", f"{error}.", "Check the disk and the permissions of that path.")
+    if run.result.stop_reason != "end_turn":
+        remedy = "It may have been refused something, or reached a limit of its own."
+        return AgentError("turn_incomplete", f"The agent stopped early ({run.result.stop_reason}).", remedy)
+    return None
+
+
+@click.command("run")
+@shared_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of the reply.")
+@click.option("--strict", is_flag=True, help="Exit 4 if anything was denied or a host-executable file changed.")
+@click.argument("prompt")
+@click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
+def command(choices: Choices, as_json: bool, strict: bool, prompt: str, argv: tuple[str, ...]) -> int:
+    """Run one turn of an agent.
+
+    The reply goes to stdout and progress to stderr. A PROMPT of `-` is read from stdin.
+
+    Exit status: 0 done, 1 the agent failed, 2 bad usage, 3 no sandbox, 4 --strict, 124 time-out.
+    """
+    if argv and "--" not in sys.argv:
+        raise click.UsageError("Put the prompt in quotes, and an agent's command after `--`.")
+    run = _Run(as_json)
+    error = _attempt(run, choices, prompt, argv)
+    result = run.result
+    if as_json:
+        _print_json(result, error)
+    if result.notice:
+        say(result.notice)
+    if error:
+        report(error)
+    write_step_summary(result, error)
+    if error:
+        return error.exit_status
+    return STRICT_STATUS if strict and needs_attention(result.changes, result.denials) else 0

@@ -1,0 +1,53 @@
+"""What `run`, `exec` and `serve` share around a sandbox's life."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from ..config.schema import Settings
+from ..errors import StartError
+from ..records import Change, Denial
+from .output import say
+
+T = TypeVar("T")
+
+STRICT_STATUS = 4
+
+
+def needs_attention(changes: list[Change] | None, denials: list[Denial]) -> bool:
+    """What --strict fails on. Changes that are unknown might be anything."""
+    return bool(denials) or changes is None or any(change.host_executable for change in changes)
+
+
+def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
+    """The first signal cancels the work, which then cleans up. A second one ends us, and the container with us."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+    signals = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+
+    def interrupt() -> None:
+        task.cancel()
+        for number in signals:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in signals:
+        loop.add_signal_handler(number, interrupt)
+    try:
+        return loop.run_until_complete(task)
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
+
+
+async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[T]]) -> T:
+    """A shipped profile's image is built on first use."""
+    try:
+        return await start()
+    except StartError as error:
+        if error.code != "image_missing" or settings.image or not settings.build.dockerfile:
+            raise
+    from ..agents.images import build_image
+
+    say(f"Building the image for {settings.agent}. This happens once.")
+    await asyncio.to_thread(build_image, settings, say)
+    return await start()
