@@ -30,6 +30,7 @@ T = TypeVar("T")
 START_ATTEMPTS = 3
 _FAREWELL_SECONDS = 5
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
+_JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"  # one variable for the user's options and our trust store
 _NOT_PROXIED = "localhost,127.0.0.1,::1"
 _BASE_ENV = {
     "LANG": "C.UTF-8",
@@ -214,7 +215,8 @@ class Sandbox:
         env = {name: at_home(value) for name, value in chosen.items()}
         # A credential goes in only as the gateway hands it over, or pass_env would undo the broker.
         env |= {name: self.environ[name] for name in settings.pass_env if name in self.environ.keys() - guarded}
-        return env | {name: at_home(value) for name, value in gateway.env.items()}
+        java = " ".join(filter(None, (env.get(_JAVA_OPTIONS), gateway.env.get(_JAVA_OPTIONS))))
+        return env | gateway.env | ({_JAVA_OPTIONS: java} if java else {})
 
     def _home_files(self, gateway: Gateway) -> dict[str, bytes]:
         settings = self.settings

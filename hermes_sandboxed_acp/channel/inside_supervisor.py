@@ -394,7 +394,7 @@ class Host:
         for name, content in files.items():
             path = os.path.join(env["HOME"], name)
             os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(path, "wb") as file:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o700 if content[:2] == "#!" else 0o600), "wb") as file:
                 file.write(content.encode("latin-1"))
         send(SETUP, 0, "; ".join(network.start(proxy_port, routes)).encode())
 

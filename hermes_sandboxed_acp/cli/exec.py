@@ -37,6 +37,7 @@ async def _copy_out(stream: Duplex, descriptor: int) -> None:
     try:
         while data := await stream.read():
             await output.write(data if exact else text.feed(decoder.decode(data)).encode())
+        await output.write((text.feed(decoder.decode(b"", final=True)) + text.flush()).encode())
     except BrokenPipeError:
         stream.close()  # the command meets a closed pipe, as it would outside
 

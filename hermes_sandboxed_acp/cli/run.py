@@ -1,11 +1,13 @@
 """`acp-sandbox run`: one turn."""
 
+import io
 import json
 import sys
 from collections.abc import Sequence
 
 import click
 
+from ..approvals.approver import Question
 from ..approvals.terminal import ask_on_terminal
 from ..config.schema import Settings
 from ..conversation.driver import MAX_PROMPT, Conversation
@@ -28,17 +30,32 @@ class _Progress:
         self._redact, self._show_reply = conversation.journal.redactor.redact, show_reply
         self._text = inert.TerminalStream()
         self._mid_line = False
+        self._held: io.StringIO | None = None
+
+    async def ask(self, question: Question) -> bool | None:
+        """The agent prints nothing meanwhile, or it could scroll the question away and show its own."""
+        self.end_line()
+        held = self._held = io.StringIO()
+        try:
+            return await ask_on_terminal(question)
+        finally:
+            self._held = None
+            self._reply(held.getvalue())
 
     def __call__(self, update: Json) -> None:
         kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
-        if kind == "tool_call":
-            if sys.stdout.isatty():
-                self.end_line()
+        if kind == "tool_call" and self._held is None:
+            self.end_line()  # a log that takes both streams must see the line starts that the filter saw
             say(f"· {inert.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
-        elif kind == "agent_message_chunk" and self._show_reply and isinstance(text, str):
+        elif kind == "agent_message_chunk" and isinstance(text, str):
+            (self._reply if self._held is None else self._held.write)(text)
+
+    def _reply(self, text: str) -> None:
+        if self._show_reply:
             self._write(self._text.feed(text))
 
     def end_line(self) -> None:
+        self._write(self._text.flush())
         if self._mid_line:
             self._write(self._text.feed("\n"))
 
@@ -55,8 +72,9 @@ class _Run:
         self.result = TurnResult(new_run_id())
 
     async def turn(self, settings: Settings, prompt: str) -> None:
-        conversation = Conversation(settings, folder_of(settings), permission="allow", ask=ask_on_terminal, show=say)
+        conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
         progress = _Progress(conversation, show_reply=not self._as_json)
+        conversation.ask = progress.ask
         self.result.run_id = conversation.journal.run_id
         try:
             try:

@@ -5,6 +5,7 @@ import signal
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from ..agents.images import build_image, can_build
 from ..config.schema import Settings
 from ..errors import StartError
 from ..records import Change, Denial
@@ -44,10 +45,8 @@ async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[
     try:
         return await start()
     except StartError as error:
-        if error.code != "image_missing" or settings.image or not settings.build.dockerfile:
+        if error.code != "image_missing" or not can_build(settings):
             raise
-    from ..agents.images import build_image
-
     say(f"Building the image for {settings.agent}. This happens once.")
     await asyncio.to_thread(build_image, settings, say)
     return await start()

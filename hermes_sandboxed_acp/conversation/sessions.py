@@ -1,6 +1,7 @@
 """Opens an ACP session with the model, mode and options that config asks for."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,8 @@ from .agent import Agent
 
 if TYPE_CHECKING:
     from .client import Client
+
+Request = Callable[[str, Json], Awaitable[Json]]
 
 _MAX_MODELS = 500
 _SET_MODEL_ATTEMPTS = 3
@@ -57,10 +60,10 @@ def find_model(wanted: str, models: list[Model]) -> Model | None:
     return matches[0] if matches else None
 
 
-async def _set_model(client: "Client", session: str, model: str) -> None:
+async def _set_model(request: Request, session: str, model: str) -> None:
     for attempt in range(1, _SET_MODEL_ATTEMPTS + 1):
         try:
-            await client.request("session/set_model", {"sessionId": session, "modelId": model})
+            await request("session/set_model", {"sessionId": session, "modelId": model})
             return
         except AgentError as error:
             # Cursor answers so when two of its processes switch at once.
@@ -69,22 +72,22 @@ async def _set_model(client: "Client", session: str, model: str) -> None:
             await asyncio.sleep(0.3 * attempt)
 
 
-async def _choose_model(client: "Client", opened: Json, wanted: str) -> None:
+async def _choose_model(request: Request, opened: Json, wanted: str) -> None:
     session, listed, optional = opened["sessionId"], _listed_models(opened), _option_models(opened)
     option = _model_option(opened)
     if wanted in (option.get("currentValue"), part(opened, "models").get("currentModelId")):
         return
     if model := find_model(wanted, optional):
         choice = {"sessionId": session, "configId": option.get("id"), "value": model.id}
-        await client.request("session/set_config_option", choice)
+        await request("session/set_config_option", choice)
     elif (model := find_model(wanted, listed)) or not (listed or optional):
-        await _set_model(client, session, model.id if model else wanted)
+        await _set_model(request, session, model.id if model else wanted)
     else:
         choices = ", ".join(model.id for model in listed or optional)
         raise UsageError("unknown_model", f"The agent has no model {wanted!r}.", f"Choose one of: {choices}.")
 
 
-async def _set_brave(agent: Agent, client: "Client", opened: Json) -> None:
+async def _set_brave(agent: Agent, request: Request, opened: Json) -> None:
     name, brave = agent.settings.brave_option, agent.settings.brave
     option = next((option for option in objects(opened, "configOptions") if option.get("id") == name), {})
     values = [choice.get("value") for choice in objects(option, "options")]
@@ -92,7 +95,7 @@ async def _set_brave(agent: Agent, client: "Client", opened: Json) -> None:
     selected = next((value for value in values if str(value).lower() in spellings), None)
     value = {"type": "boolean", "value": brave} if selected is None else {"value": selected}
     try:
-        await client.request("session/set_config_option", {"sessionId": opened["sessionId"], "configId": name, **value})
+        await request("session/set_config_option", {"sessionId": opened["sessionId"], "configId": name, **value})
     except AgentError as error:
         # Going on without Brave Mode is safe; going on with it, against the user's word, is not.
         if error.code != "agent_error" or (not brave and str(option.get("currentValue")).lower() in ("true", "on")):
@@ -100,15 +103,18 @@ async def _set_brave(agent: Agent, client: "Client", opened: Json) -> None:
         agent.journal.tell(f"`brave` could not be set. {error.message}")
 
 
+async def apply_settings(agent: Agent, request: Request, opened: Json, model: str | None, mode: str | None) -> None:
+    if model:
+        await _choose_model(request, opened, model)
+    if mode and mode != part(opened, "modes").get("currentModeId"):
+        await request("session/set_mode", {"sessionId": opened["sessionId"], "modeId": mode})
+    if agent.settings.brave_option and agent.settings.brave is not None:
+        await _set_brave(agent, request, opened)
+
+
 async def open_session(agent: Agent, client: "Client", model: str | None) -> Session:
-    settings = agent.settings
     opened = await client.new_session(str(agent.sandbox.workspace.root))
     if not isinstance(opened.get("sessionId"), str):
         raise AgentError("agent_error", "The agent opened no session.", "Check that its command speaks ACP.")
-    if model:
-        await _choose_model(client, opened, model)
-    if settings.session_mode and settings.session_mode != part(opened, "modes").get("currentModeId"):
-        await client.request("session/set_mode", {"sessionId": opened["sessionId"], "modeId": settings.session_mode})
-    if settings.brave_option and settings.brave is not None:
-        await _set_brave(agent, client, opened)
+    await apply_settings(agent, client.request, opened, model, agent.settings.session_mode)
     return Session(opened["sessionId"], _listed_models(opened) or _option_models(opened), agent.generation)

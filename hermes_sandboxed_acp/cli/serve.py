@@ -1,0 +1,58 @@
+"""`acp-sandbox serve`: the agent, sandboxed, on our own stdio."""
+
+import contextlib
+import functools
+import sys
+from pathlib import Path
+
+import click
+
+from ..config.schema import Settings
+from ..conversation.relay import Relay
+from ..errors import UsageError
+from ..protocol.framing import encode, messages
+from ..records import Json
+from ..workspace.location import check_location
+from . import OUR_FAILURE
+from .options import Choices, folder_of, shared_options
+from .output import say
+from .running import building_if_missing, run_until_signal
+from .stdio import Output, read_stdin
+
+
+def _likely_folder(settings: Settings) -> Path | None:
+    """Editors start an agent in the project, so the handshake's container is usually the first session's too."""
+    if settings.workspace.path:
+        return check_location(folder_of(settings))
+    with contextlib.suppress(UsageError):
+        return check_location(Path.cwd())
+    return None
+
+
+async def _serve(settings: Settings) -> int:
+    stdout = Output(sys.stdout.fileno())
+
+    async def write(message: Json) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the end of its input tells us that the client has left
+            await stdout.write(encode(message))
+
+    relay = Relay(settings, _likely_folder(settings), write, say, functools.partial(building_if_missing, settings))
+    try:
+        async for message, _ in messages(read_stdin):
+            await relay.receive(message)
+        with contextlib.suppress(TimeoutError):
+            await relay.finish(settings.start_timeout)
+    finally:
+        await relay.close()
+    return OUR_FAILURE if relay.failure else 0
+
+
+@click.command("serve")
+@shared_options
+@click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
+def command(choices: Choices, argv: tuple[str, ...]) -> int:
+    """Be the agent, sandboxed, for an editor or any other ACP client.
+
+    Without --workspace, the folder is the first session's.
+    """
+    return run_until_signal(_serve(choices.settings(argv)))
