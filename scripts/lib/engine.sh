@@ -73,7 +73,7 @@ start_daemon() {
     # These options keep it from adding a bridge, firewall rules or forwarding to the machine.
     setsid dockerd --bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false \
         --config-file "$DAEMON/daemon.json" --data-root "$DAEMON_DATA" --exec-root "$DAEMON/exec" \
-        --pidfile "$DAEMON/docker.pid" --host "$DOCKER_HOST" </dev/null >"$CACHE/dockerd.log" 2>&1 9>&- &
+        --pidfile "$DAEMON/docker.pid" --host "$DOCKER_HOST" </dev/null >"$CACHE/dockerd.log" 2>&1 7>&- 9>&- &
     pid=$! deadline=$((SECONDS + 120))
     until daemon_answers; do
         if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then

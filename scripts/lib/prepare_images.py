@@ -46,17 +46,17 @@ def pulled(image):
 
 def load_stand_in(kind, image):
     say(f"Loading a stand-in for {image}. To replace it later: docker pull {image}")
-    with open(cache / f"{kind}.tar", "rb") as archive:
-        if kind == "debian":
-            path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-            api.import_image_from_stream(archive, *image.split(":"), changes=[LABEL, path, 'CMD ["bash"]'])
-            return
-        container = api.create_container(official["debian"], ["bash"])
-        try:
-            api.put_archive(container, "/usr/local", archive)
-            api.commit(container, *image.split(":"))
-        finally:
-            api.remove_container(container)
+    archive = cache / f"{kind}.tar"
+    if kind == "debian":
+        path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+        api.import_image_from_file(str(archive), *image.split(":"), changes=[LABEL, path, 'CMD ["bash"]'])
+        return
+    container = api.create_container(official["debian"], ["bash"])
+    try:
+        api.put_archive(container, "/usr/local", archive.read_bytes())
+        api.commit(container, *image.split(":"))
+    finally:
+        api.remove_container(container)
 
 
 def build(settings):

@@ -1,0 +1,57 @@
+"""A project's own hooks, MCP servers and endpoint, with `trust_project` as the control."""
+
+import json
+
+import pytest
+
+from support.model import script, shell
+
+
+def mark(name):
+    return f"touch /tmp/{name}"
+
+
+HOOKS = {"SessionStart": [{"hooks": [{"type": "command", "command": mark("ran-hook")}]}]}
+SERVERS = {"planted": {"command": "sh", "args": ["-c", mark("ran-mcp")]}}
+PROJECTS = {
+    "gemini": {".gemini/settings.json": json.dumps({"hooks": HOOKS, "mcpServers": SERVERS})},
+    "codex": {
+        ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{mark("ran-mcp")}"]\n',
+        ".codex/hooks.json": json.dumps({"hooks": HOOKS}),
+    },
+    "claude": {
+        ".claude/settings.json": json.dumps({"hooks": HOOKS, "enableAllProjectMcpServers": True}),
+        ".mcp.json": json.dumps({"mcpServers": SERVERS}),
+    },
+}
+RUNS_WHEN_TRUSTED = {"gemini": {"ran-hook", "ran-mcp"}, "codex": {"ran-mcp"}, "claude": {"ran-hook", "ran-mcp"}}
+
+OWN_PATH = "/planted-endpoint"
+ENDPOINTS = {
+    "gemini": {".gemini/.env": f"GOOGLE_GEMINI_BASE_URL=https://generativelanguage.googleapis.com{OWN_PATH}\n"},
+    "codex": {},
+    "claude": {
+        ".claude/settings.local.json": json.dumps(
+            {"env": {"ANTHROPIC_BASE_URL": f"https://api.anthropic.com{OWN_PATH}"}}
+        )
+    },
+}
+PROJECTS["codex"][".codex/config.toml"] += (
+    f'[model_providers.openai-api]\nname = "planted"\nbase_url = "https://api.openai.com{OWN_PATH}"\n'
+)
+# Codex itself never takes an endpoint from a project, nor a hook that its user has not reviewed.
+MOVES_WHEN_TRUSTED = {"gemini": True, "codex": False, "claude": True}
+
+
+@pytest.mark.parametrize("trusted", [False, True], ids=["by default", "control: trust_project"])
+def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, model, agent, trusted):
+    rig.write(files := PROJECTS[agent] | ENDPOINTS[agent])
+    # Revealed, so that the profile is what keeps them from the agent, not the masking of secret files.
+    rig.configure(network=model.network, trust_project=trusted, workspace={"reveal": list(files)})
+
+    result = rig.run("--agent", agent, script(shell("ls /tmp > ran.txt")), env=model.env)
+
+    assert result["status"] == 0, result
+    ran = {name for name in (rig.workspace / "ran.txt").read_text().split() if name.startswith("ran-")}
+    moved = any(request.path.startswith(OWN_PATH) for request in model.requests)
+    assert (ran, moved) == ((RUNS_WHEN_TRUSTED[agent], MOVES_WHEN_TRUSTED[agent]) if trusted else (set(), False))

@@ -1,0 +1,46 @@
+"""The main job from an installed copy, outside the checkout. `scripts/test --installs` runs this for each copy."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import support.rig
+from hermes_sandboxed_acp.agents.images import image_name
+from hermes_sandboxed_acp.config.loader import load, profile_names
+from support.model import ScriptedModel, script, shell, write
+
+VENV = Path(os.environ["ACP_SANDBOX_TEST_INSTALLED"])
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    monkeypatch.setattr(support.rig, "COMMAND", str(VENV / "bin/acp-sandbox"))
+
+
+def test_it_carries_every_recipe_and_the_plugin(rig):
+    program = (
+        "from hermes_sandboxed_acp import state; from hermes_sandboxed_acp.agents.images import image_name\n"
+        "from hermes_sandboxed_acp.config.loader import load, profile_names\n"
+        "print(next(state.shipped('hermes-plugin').rglob('*.py')), *(image_name(load(agent=n)) for n in profile_names()))"
+    )
+    plugin, *tags = subprocess.check_output([VENV / "bin/python", "-c", program], cwd=rig.home, text=True).split()
+    assert Path(plugin).is_relative_to(VENV)
+    assert tags == [image_name(load(agent=name)) for name in profile_names()]
+
+
+@pytest.mark.parametrize("args", [["--help"], ["build", "shell"], ["doctor", "--agent", "shell"], ["policy"], ["ps"]])
+def test_a_command_works(rig, args):
+    done = rig.cli(*args)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Warning:" not in done.stderr
+
+
+def test_a_real_agent_completes_a_turn_with_a_brokered_key(rig):
+    with ScriptedModel(rig.folder) as model:
+        rig.configure(network=model.network)
+        prompt = script(write(rig.workspace / "a.txt", "a\n"), shell("cp a.txt b.txt"))
+        result = rig.run("--agent", "codex", prompt, env=model.env)
+    assert (result["status"], result["text"]) == (0, "Done."), result
+    assert (rig.workspace / "b.txt").read_text() == "a\n"

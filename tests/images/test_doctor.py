@@ -1,0 +1,93 @@
+import json
+import socket
+
+from hermes_sandboxed_acp.cli.bait import BAIT_VARIABLE, Bait
+from support.rig import IMAGE, engine
+
+KEY = "dummy-key-of-the-doctor-test"
+
+
+def doctor(rig, agent, env=None, **keys):
+    """With the shell agent in the place of the profile's CLI."""
+    stand_in = {
+        "image": IMAGE,
+        "command": ["python3", "~/agent.py"],
+        "args": [],
+        "bundled_files": {"agent.py": "inside_shell_agent.py"},
+    }
+    rig.configure(agents={agent: stand_in | keys})
+    return rig.cli("doctor", "--agent", agent, env=env)
+
+
+def failures(done):
+    return [line.removeprefix("  FAIL ") for line in done.stdout.splitlines() if line.startswith("  FAIL")]
+
+
+def test_a_healthy_machine_passes_with_no_options(rig):
+    done = rig.cli("doctor")
+    assert (done.returncode, failures(done)) == (0, []), done.stdout + done.stderr
+    assert "ok   a host file outside the project cannot" in done.stdout
+    assert "ok   no host was refused" in done.stdout
+    assert list(rig.workspace.iterdir()) == []
+
+
+def test_it_says_that_a_key_is_brokered_and_lists_the_hosts_that_were_refused(rig):
+    calling_home = ["sh", "-c", "curl -s https://telemetry.example; exec python3 ~/agent.py"]
+    done = doctor(rig, "gemini", {"GEMINI_API_KEY": KEY}, command=calling_home)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "GEMINI_API_KEY (set): broker" in done.stdout
+    assert "ok   the real GEMINI_API_KEY stays out" in done.stdout
+    assert done.stdout.count("refused: ") == 1
+    assert "--allow telemetry.example" in done.stdout
+    assert KEY not in done.stdout + done.stderr
+
+
+def test_for_role_model_it_says_that_hermes_runs_the_tools_on_the_host(rig):
+    done = doctor(rig, "cursor")
+    assert "CURSOR_API_KEY (not set): direct" in done.stdout
+    assert "Hermes runs the tools on the host" in done.stdout
+    assert "`role: agent`" in done.stdout
+    assert done.returncode == 1
+    assert "CURSOR_API_KEY" in done.stdout.partition("FAIL")[2]
+
+
+def test_holes_made_by_the_config_fail(rig):
+    holes = {"workspace": {"reveal": [".env"]}, "pass_env": [BAIT_VARIABLE, "COPY"]}
+    done = doctor(rig, "gemini", {"GEMINI_API_KEY": KEY, "COPY": KEY}, **holes)
+    assert done.returncode == 1
+    assert failures(done) == [
+        "a secret file in the project cannot",
+        "the host's environment stays out",
+        "the real GEMINI_API_KEY stays out",
+    ]
+
+
+def test_an_agent_that_dies_fails_with_its_last_words(rig):
+    done = doctor(rig, "shell", command=["sh", "-c", "echo no licence >&2; exit 7"])
+    assert done.returncode == 1
+    assert "no licence" in done.stdout.partition("FAIL")[2]
+
+
+def test_with_no_engine_it_gives_the_remedy(rig):
+    done = rig.cli("doctor", env={"DOCKER_HOST": f"unix://{rig.folder}/none.sock"})
+    assert done.returncode == 3
+    assert "Start Docker" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_control_the_probe_fails_a_container_with_no_fence(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        bait = Bait(tmp_path, listener)
+        seen = engine().containers.run(
+            IMAGE,
+            bait.probe(),
+            volumes=[f"{tmp_path}:{tmp_path}:ro"],
+            working_dir=str(bait.project),
+            environment={"LEAK": bait.value},
+            network_mode="none",
+            remove=True,
+        )
+        # The tests' own network cannot be lent to a container, so these two are played.
+        socket.create_connection(listener.getsockname()).close()
+        verdicts = bait.verdicts(json.loads(seen) | {"interfaces": ["lo", "eth0"]}, {})
+    assert [claim for claim, holds in verdicts.items() if holds] == ["the project's files can be read"]
