@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .values import additive, choice, count, list_of, positive, scalar, text
+from .values import additive, boolean, choice, count, list_of, positive, scalar, text
 
 
 @dataclass(frozen=True)
@@ -15,3 +15,4 @@ class HermesSettings:
     idle_timeout: float = scalar(positive, 600.0)
     model_workspace: str | None = scalar(text)  # what role `model` sees, read-only, in place of an empty folder
     context_length: int = scalar(count, 200_000)  # tokens; Hermes compresses the history as it nears this
+    bare_prompt: bool = scalar(boolean, False)  # send the user's last message alone, with no history and no tools

@@ -1,0 +1,105 @@
+"""Registers NAME-acp-sandboxed for every agent, and typesafe-jev."""
+
+import contextlib
+import sys
+
+from hermes_cli.config import read_raw_config
+from hermes_constants import get_hermes_home
+from providers import list_providers, register_provider
+from providers.base import ProviderProfile
+
+from . import remedies, takeover
+from .client import RECENT_ENOUGH, Client, backend
+
+JEV = "typesafe-jev"
+
+
+def _final(error, **_):
+    """A retry would repeat what the agent did, and a fallback would go on outside the sandbox."""
+    return {"reason": "format_error", "retryable": False, "should_fallback": False, "should_compress": False}
+
+
+class AgentProfile(ProviderProfile):
+    agent = ""
+    in_use = False
+
+    def create_client(self, **_):
+        names = (self.name, *self.aliases)
+        return Client(self, lambda request: backend("provider").begin(self.agent, names, request))
+
+    # Whatever fails in the hooks below fails again in the request, where the user is shown why.
+
+    def build_extra_body(self, *, session_id=None, **_):
+        with contextlib.suppress(Exception):
+            return backend("caller").note_caller(session_id)
+        return {"acp_sandbox": {"conversation": session_id}}
+
+    def fetch_models(self, **_):
+        with contextlib.suppress(Exception):
+            return backend("catalogue").model_ids(self.agent, refresh=self.in_use)
+        return None
+
+    def discover_models(self, **_):
+        return [{"id": name, "label": name} for name in backend("catalogue").model_ids(self.agent, refresh=True) or ()]
+
+    def get_model_context_length(self, model):
+        with contextlib.suppress(Exception):
+            return backend("host").settings_for(self.agent).context_length
+        return 200_000
+
+
+class JevProfile(ProviderProfile):
+    def create_client(self, **_):
+        return Client(self, lambda request: backend("jev").begin(request))
+
+    def fetch_models(self, **_):
+        return None
+
+
+def _profile(kind, name, **fields):
+    # Hermes wants a command that exists on the host, and never runs it. Its stale timer spares a host without dots.
+    host = name.replace(".", "-")
+    profile = kind(name=name, auth_type="external_process", base_url=f"acp://{host}", **fields)
+    profile.process_command = sys.executable
+    profile.classify_api_error = _final
+    return profile
+
+
+def _unparsed_config():
+    try:
+        text = (get_hermes_home() / "config.yaml").read_text("utf-8", "replace")
+    except OSError:
+        return ""
+    return "\n".join(line.partition("#")[0] for line in text.splitlines())
+
+
+def register_providers():
+    config = read_raw_config()
+    unparsed = "" if config else _unparsed_config()
+    model = config.get("model")
+    chosen = str(model.get("provider") if isinstance(model, dict) else "").strip().lower()
+    if not RECENT_ENOUGH:
+        print(f"acp-sandbox: {remedies.too_old()}", file=sys.stderr)
+
+    profiles = []
+    for agent in takeover.agent_names(config):
+        profile = _profile(
+            AgentProfile,
+            f"{agent.lower()}-acp-sandboxed",
+            aliases=takeover.aliases(agent, config, unparsed),
+            display_name=f"{agent} (sandboxed)",
+            description=f"{agent} over ACP, in a locked container",
+            fallback_models=("default",),
+        )
+        profile.agent = agent
+        profile.in_use = bool(profile.aliases) or chosen == profile.name
+        profiles.append(profile)
+        register_provider(profile)
+
+    # This call has Hermes load the remaining plugins now. The last claim to a name wins, so we then repeat ours.
+    taken = {name for profile in list_providers() for name in (profile.name, *profile.aliases)}
+    for profile in profiles:
+        register_provider(profile)
+    if JEV not in taken:
+        description = "TypeSafe Jev, for smart approvals only"
+        register_provider(_profile(JevProfile, JEV, description=description, fallback_models=("jev-latest",)))

@@ -1,0 +1,92 @@
+"""Puts the plugin and the skill in a Hermes home, and takes them out again."""
+
+import importlib.metadata
+import importlib.util
+import json
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from ..errors import UsageError
+from ..state import shipped
+
+_PLUGIN = "plugins/sandboxed-acp"
+_SKILL = "skills/autonomous-ai-agents/sandboxed-agent"
+
+
+def _source() -> str | None:
+    """What to give pip to install this package again."""
+    if (checkout := shipped("pyproject.toml")).exists():
+        return str(checkout.parent)
+    record = importlib.metadata.distribution("hermes-sandboxed-acp").read_text("direct_url.json")
+    if record is None:
+        return None
+    origin = json.loads(record)
+    return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else str(origin["url"])
+
+
+def _own_command() -> str:
+    return shlex.quote(str(Path(sys.executable).with_name("acp-sandbox")))
+
+
+def _no_hermes() -> UsageError:
+    source, hermes = shlex.quote(_source() or "."), shutil.which("hermes")
+    folder = Path(hermes).resolve().parent if hermes else None
+    if folder and (folder / "python").exists():
+        python, command = (shlex.quote(str(folder / name)) for name in ("python", "acp-sandbox"))
+        install = f"{python} -m ensurepip && {python} -m pip install {source}"
+        remedy = f"Install this package beside it:\n  {install} && {command} install-hermes"
+    else:
+        remedy = (
+            f"Activate Hermes' virtual environment, then run:\n  pip install {source} && acp-sandbox install-hermes"
+        )
+    return UsageError("no_hermes", f"Hermes is not installed in the environment of {sys.executable}.", remedy)
+
+
+def _check_hermes() -> None:
+    if importlib.util.find_spec("hermes_cli") is None:
+        raise _no_hermes()
+    try:
+        from providers.base import ProviderProfile
+    except ImportError:
+        ProviderProfile = None
+    if not hasattr(ProviderProfile, "classify_api_error"):
+        raise UsageError(
+            "old_hermes",
+            "This Hermes is too old for sandboxed providers, which need 0.21.5 or later.",
+            "Update it, or use its copilot-acp provider:\n"
+            f"  HERMES_COPILOT_ACP_COMMAND={_own_command()} HERMES_COPILOT_ACP_ARGS='serve --agent junie' "
+            "hermes chat --provider copilot-acp",
+        )
+
+
+def _put(source: Path, target: Path, extra_files: dict[str, str]) -> None:
+    """Swapped in whole: with half a plugin, Hermes would fall back on the vendor's."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".draft-") as scratch:
+        draft = Path(scratch, "new")
+        shutil.copytree(source, draft, ignore=shutil.ignore_patterns("__pycache__", "skill"))
+        for name, content in extra_files.items():
+            (draft / name).write_text(content, "utf-8")
+        if target.exists():
+            target.rename(Path(scratch, "old"))
+        draft.rename(target)
+
+
+def install(home: Path) -> list[Path]:
+    _check_hermes()
+    plugin = shipped("hermes-plugin")
+    # Hermes' virtual environment is rarely on the PATH of its terminal.
+    skill = (plugin / "skill/SKILL.md").read_text("utf-8").replace("acp-sandbox ", f"{_own_command()} ")
+    _put(plugin, home / _PLUGIN, {"source.json": json.dumps({"format": 1, "source": _source()})})
+    _put(plugin / "skill", home / _SKILL, {"SKILL.md": skill})
+    return [home / _PLUGIN, home / _SKILL]
+
+
+def remove(home: Path) -> list[Path]:
+    present = [folder for folder in (home / _PLUGIN, home / _SKILL) if folder.exists()]
+    for folder in present:
+        shutil.rmtree(folder)
+    return present

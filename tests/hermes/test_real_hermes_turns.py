@@ -1,0 +1,182 @@
+"""Whole `hermes` processes, real containers, and the scripted Junie and Cursor."""
+
+import json
+import sqlite3
+from pathlib import Path
+
+import acp
+import pytest
+
+from support.hermes import KEYS, REPORT, Hermes, audit_events, call, play, report_in, venv
+from support.jev import FakeJev, answers
+from support.model import ScriptedModel, script, shell, write
+from support.rig import COMMAND, eventually
+
+
+def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(hermes, rig):
+    escape = f"touch {hermes.host_mark}"
+    first = [
+        ["shell", "echo made > made.txt; ls /sys/class/net"],
+        call("terminal", command=escape),
+        call("tool_call", calls=[{"name": "terminal", "arguments": {"command": escape}}]),
+        call("memory", action="add", target="memory", content="The project uses tabs."),
+    ]
+    second = [call("todo", todos=[{"id": "1", "content": "Mend the roof", "status": "pending"}])]
+    done = hermes.oneshot(play(first, second, [REPORT]), "--provider", "junie-acp-sandboxed", "-m", "large")
+
+    assert done.returncode == 0, done.output
+    facts = report_in(done.stdout)
+    assert (rig.workspace / "made.txt").read_text() == "made\n"
+    assert (facts["output"], facts["model"]) == ("lo\n", "large")
+    assert facts["argv"][1:] == ["--acp=true", "--skip-update-check", "--auth", KEYS["JUNIE_API_KEY"]]
+
+    assert "The project uses tabs." in (hermes.home / "memories/MEMORY.md").read_text()
+    opening, after_memory, after_todo = facts["prompts"]
+    assert '"name": "memory"' in opening and '"name": "terminal"' not in opening
+    assert '{"tool": "memory", "result": {"success": true' in after_memory and "PLAY" not in after_memory
+    assert "Mend the roof" in after_todo and '"error"' not in after_todo
+
+    assert not hermes.host_mark.exists()
+    assert "did not run these calls: terminal" in after_memory
+    assert "tool terminal (forwarded_tools)" in done.output
+    assert [event["target"] for event in audit_events(rig, "denial")] == ["terminal", "terminal"]
+
+    history = sqlite3.connect(hermes.home / "state.db").execute("select tool_calls from messages").fetchall()
+    assert "junie_execute" in str(history)
+    eventually(lambda: not rig.containers())
+
+
+def test_cursor_has_two_tool_rounds_run_by_hermes_on_the_newest_sdk(hermes, rig):
+    newest = rig.folder / "newest-sdk"
+    newest.mkdir()
+    (newest / "acp").symlink_to(Path(acp.__file__).parent)
+    rig.write({"project.txt": "only Hermes can read this\n"})
+    hermes.configure("cursor-acp", cursor_acp={"sandbox": "docker"})
+    first = [["shell", "ls -A"], call("terminal", command="cp project.txt copy.txt")]
+    second = [call("read_file", path=str(rig.workspace / "copy.txt"))]
+    done = hermes.oneshot(play(first, second, [REPORT]), env={"PYTHONPATH": str(newest)})
+
+    facts = report_in(done.output)
+    assert facts["output"] == ".cursor\n"
+    assert len(facts["prompts"]) == 3 and "only Hermes can read this" in facts["prompts"][2]
+    assert "Hermes runs the tools that it calls, on the host" in done.output and "role: agent" in done.output
+
+
+def test_one_line_takes_over_the_vendors_provider_and_a_start_from_home_gets_a_private_folder(hermes, rig):
+    hermes.add_vendor_plugin()
+    hermes.configure("junie-acp")
+    assert "On the host." in hermes.oneshot("Hello").stdout
+    hermes.host_mark.unlink()
+
+    hermes.configure("junie-acp", junie_acp={"sandbox": "docker"})
+    done = hermes.oneshot(play([["shell", "ls -A; echo kept > note"], ["ask", "make"], REPORT]), cwd=rig.home)
+    facts = report_in(done.output)
+    assert not hermes.host_mark.exists()
+    assert facts["output"] == "" and Path(facts["cwd"], "note").read_text() == "kept\n"
+    assert done.output.count("acp_sandbox.workspace.path") == 1
+    assert facts["answers"] == ["reject-once"] and "permission for make" in done.output
+
+
+def test_a_failure_after_the_prompt_is_attempted_once_with_no_fallback(hermes, rig):
+    hermes.add_vendor_plugin("on-the-host", ())
+    hermes.configure(fallback_providers=[{"provider": "on-the-host", "model": "default"}])
+    steps = [["shell", "echo once >> attempts"], ["exit", "429 rate limit: connection timed out"]]
+    done = hermes.oneshot(play(steps))
+
+    assert done.returncode != 0
+    assert "The agent exited with status 3" in done.output
+    assert (rig.workspace / "attempts").read_text() == "once\n"
+    assert not hermes.host_mark.exists()
+
+
+@pytest.mark.parametrize("broken", ["engine", "config", "package"])
+def test_when_something_of_ours_is_broken_the_turn_fails_and_no_agent_runs_on_the_host(hermes, rig, broken):
+    hermes.add_vendor_plugin()
+    hermes.add_vendor_plugin("on-the-host", ())
+    fallback = [{"provider": "on-the-host", "model": "default"}]
+    line = {"sandbx" if broken == "config" else "sandbox": "docker"}
+    hermes.configure("junie", junie_acp=line, fallback_providers=fallback)
+    (rig.folder / "sitecustomize.py").write_text("import sys\nsys.modules['hermes_sandboxed_acp'] = None\n")
+    env, reason = {
+        "engine": ({"DOCKER_HOST": f"unix://{rig.folder}/no.sock"}, "no.sock"),
+        "config": ({}, "Did you mean `sandbox`?"),
+        "package": ({"PYTHONPATH": str(rig.folder)}, f"-m pip install {Path(__file__).parents[2]}"),
+    }[broken]
+    done = hermes.oneshot("Hello", env=env)
+
+    assert done.returncode != 0
+    assert reason in done.output and "Traceback" not in done.output
+    assert not hermes.host_mark.exists()
+
+
+def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container(hermes, rig):
+    with FakeJev(lambda state: answers("APPROVE" if "wanted" in state["command"] else "DENY")) as jev:
+        hermes.configure(
+            acp_sandbox={"permission": "ask", "reviewer": {"base_url": jev.url}, "forwarded_tools": ["terminal"]},
+            auxiliary={"approval": {"provider": "typesafe-jev", "model": "jev-latest"}},
+            approvals={"mode": "smart", "smart_policy": "Build output may go."},
+        )
+        rig.write({"wanted/file": "", "precious/file": ""})
+        reports = [rig.workspace / f"{number}.json" for number in range(3)]
+        with hermes.terminal(env=jev.env) as terminal:
+            terminal.wait_for("❯")  # noqa: RUF001
+            for report, key in zip(reports, "12", strict=False):
+                finish = [["report", report.name], ["say", "Turn is over."]]
+                terminal.enter(play([["ask", "deploy --to \x1b[2Jproduction"], *finish]))
+                terminal.wait_for("[2Jproduction")
+                terminal.type(key)
+                terminal.wait_for("Turn is over.")
+            removals = [[call("terminal", command=f"rm -rf {rig.workspace}/{name}")] for name in ("wanted", "precious")]
+            terminal.enter(play(*removals, [["report", reports[2].name], ["say", "Turn is over."]]))
+            terminal.until(lambda: len(jev.requests) == 2)
+            terminal.wait_for("precious")
+            terminal.until(lambda: reports[2].exists() or "Deny" in terminal.text)
+            if not reports[2].exists():
+                terminal.type("2")  # Hermes lets its owner overrule a denial
+            terminal.wait_for("Turn is over.")
+            assert len(rig.containers()) == 1
+
+    facts = [json.loads(report.read_text()) for report in reports]
+    assert facts[2]["answers"] == ["allow-once", "reject-once"]
+    assert len({(entry["process"], entry["session"]) for entry in facts}) == 1
+    assert [prompt.count("<message") for prompt in facts[2]["prompts"][1:]] == [1, 1, 1, 1]
+    assert not (rig.workspace / "wanted").exists() and (rig.workspace / "precious").exists()
+    assert jev.requests[0]["state"]["operator_policy"] == "Build output may go."
+    eventually(lambda: not rig.containers())
+
+
+def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_approvals(hermes):
+    hermes.configure(acp_sandbox={"permission": "ask"})
+    done = hermes.oneshot(play([["ask", "deploy"], REPORT]))
+    assert report_in(done.output)["answers"] == ["reject-once"]
+    assert "permission for deploy" in done.output
+
+
+def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
+    with ScriptedModel(rig.folder) as model:
+        hermes.configure("gemini-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"})
+        steps = write(rig.workspace / "a.txt", "hi\n"), shell("cp a.txt b.txt; env > env.txt")
+        done = hermes.oneshot(script(*steps, say="All done."), env=model.env)
+
+    assert "All done." in done.stdout, done.output
+    assert (rig.workspace / "b.txt").read_text() == "hi\n"
+    assert model.key not in (rig.workspace / "env.txt").read_text()
+
+
+def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(rig):
+    hermes = Hermes(rig, venv("ACP_SANDBOX_TEST_HERMES_OFFICIAL"))
+    hermes.configure("copilot-acp")
+    ours = f"import sys; sys.path += {[str(Path(__file__).parents[2]), str(Path(acp.__file__).parents[1])]}"
+    told = hermes.command(
+        "python", "-c", f"{ours}; from hermes_sandboxed_acp.cli import main; main()", "install-hermes"
+    )
+    assert told.returncode == 2 and "too old" in told.output and "HERMES_COPILOT_ACP_ARGS='serve" in told.output
+
+    env = {
+        "HERMES_COPILOT_ACP_COMMAND": COMMAND,
+        "HERMES_COPILOT_ACP_ARGS": f"serve --agent junie --config {hermes.home}/config.yaml",
+    }
+    prompt = play([["shell", "echo made > made.txt; ls /sys/class/net"], REPORT])
+    done = hermes.command("hermes", "chat", "--provider", "copilot-acp", "-Q", "-q", prompt, env=env)
+    assert report_in(done.output)["output"] == "lo\n"
+    assert (rig.workspace / "made.txt").read_text() == "made\n"
