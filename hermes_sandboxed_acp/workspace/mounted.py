@@ -1,0 +1,151 @@
+"""The user's folder, mounted: modes `direct` and `readonly`."""
+
+import asyncio
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+from ..channel.host import Channel
+from ..config.schema import Settings
+from ..errors import UsageError
+from ..journal import Journal
+from ..records import Change, Denial
+from .base import Layout
+from .changes import Tracker, merged
+from .location import owner_of
+from .plan import Plan
+from .survey import UNSCANNED, Survey, listing
+from .verification import verify
+
+_NAMED = 5
+
+
+class MountedWorkspace:
+    def __init__(self, settings: Settings, root: Path, journal: Journal) -> None:
+        self.root = root
+        self._settings, self._journal = settings, journal
+        self._survey = Survey(settings, root)
+        self._current: tuple[Plan, Tracker] | None = None
+        self._unreported: dict[str, Change] = {}
+        self._in_turn = True  # whatever happens between the first scan and the first prompt is the agent's
+        self._stale = False
+        self._history: asyncio.Future[list[str]] | None = None
+        self._busy = threading.Lock()  # a cancelled call's thread runs on
+
+    async def lay_out(self) -> Layout:
+        owner = owner_of(self.root)
+        plan = await asyncio.to_thread(self._plan, owner)
+        self._warn(plan)
+        if plan.views and plan.tree.hidden:  # while the container starts
+            self._history = asyncio.ensure_future(asyncio.to_thread(self._search_history, plan))
+        env = {"GIT_CONFIG_COUNT": str(len(plan.git_settings))}
+        for index, (key, value) in enumerate(plan.git_settings.items()):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        return Layout([plan.mounts[target].mount for target in sorted(plan.mounts)], owner, env)
+
+    async def enter(self, channel: Channel) -> None:
+        assert self._current
+        plan = self._current[0]
+        await verify(plan, channel)
+        history, self._history = self._history, None
+        if history and (held := await history):
+            self._journal.tell(
+                f"Hidden, but git history still holds it and the agent can read it there: {listing(held, _NAMED)}. "
+                "Change the secret, or add .git to `workspace.hide`."
+            )
+        for view in plan.views:
+            if view.problem:
+                self._journal.tell(f"{view.path} could not be checked for hidden files: {view.problem}.")
+
+    async def begin_turn(self, channel: Channel) -> bool:
+        return await asyncio.to_thread(self._begin)
+
+    async def end_turn(self, channel: Channel | None) -> list[Change] | None:
+        try:
+            return await asyncio.to_thread(self._end)
+        except UsageError as error:
+            self._stale = True
+            self._journal.tell(f"What this turn changed is not known, so check before you run anything. {error}")
+            return None
+
+    def refusal(self, path: str, *, write: bool) -> Denial | None:
+        return self._survey.refusal(path, write=write)
+
+    def briefing(self) -> str:
+        return self._survey.briefing()
+
+    def notice(self) -> str:
+        return ""
+
+    def close(self) -> None:
+        with self._busy:
+            self._drop_plan()
+
+    def _plan(self, owner: tuple[int, int]) -> Plan:
+        with self._busy:
+            if self._current:
+                self._catch_up()
+                self._drop_plan()
+            self._survey.scan()
+            plan = Plan(self._survey, owner, read_only=self._settings.workspace.mode == "readonly")
+            self._current, self._stale = (plan, Tracker(self._survey, plan.writable_git)), False
+            return plan
+
+    def _begin(self) -> bool:
+        with self._busy:
+            assert self._current
+            plan, tracker = self._current
+            self._catch_up()
+            tree = self._survey.tree
+            # A dependency folder or repository that appears between turns is the host's, and needs its mount.
+            self._stale |= bool(tracker.new_units)
+            if not self._stale and any([view.refresh(tree.hidden) for view in plan.views]):  # noqa: C419
+                self._survey.read_git_config(tree)
+            self._stale = self._stale or not plan.covers(tree)
+            self._in_turn |= not self._stale
+            return not self._stale
+
+    def _end(self) -> list[Change]:
+        with self._busy:
+            if self._current and not self._current[0].read_only:
+                self._catch_up()
+            changes, self._unreported, self._in_turn = self._unreported, {}, False
+            return [changes[path] for path in sorted(changes)]
+
+    def _catch_up(self) -> None:
+        assert self._current
+        plan, tracker = self._current
+        before = self._survey.tree
+        tree = self._survey.rescan(plan.closed)
+        changes = tracker.advance(tree, () if tree is before else {""} if plan.read_only else plan.out_of_reach(tree))
+        if plan.read_only:
+            self._stale |= any(path.endswith(".git") and path not in before.entries for path in tree.entries)
+        elif not self._in_turn:
+            # Between turns the user edits too, so only what the host may run is worth their attention.
+            changes = [replace(c, reason=f"{c.reason} (between turns)") for c in changes if c.host_executable]
+        if changes:
+            self._unreported = merged(self._unreported, changes)
+
+    def _search_history(self, plan: Plan) -> list[str]:
+        with self._busy:
+            if not self._current or self._current[0] is not plan:
+                return []
+            return [path for view in plan.views for path in view.hidden_in_history()]
+
+    def _warn(self, plan: Plan) -> None:
+        tell, tree = self._journal.tell, plan.tree
+        if plan.unverified:
+            tell(
+                f"Git will not work inside for {listing(plan.unverified, _NAMED)}: no git directory points back to it."
+            )
+        if unscanned := [path for path, rule in tree.hidden.items() if rule == UNSCANNED]:
+            tell(f"Hidden, because it is unreadable or too deep to scan for secrets: {listing(unscanned, _NAMED)}.")
+        if "" in tree.protected:
+            tell(f"The workspace is read-only, because it is {tree.protected['']}. Work in another checkout.")
+        if self._settings.workspace.private and not any(self._survey.rules.private(p, True) for p in tree.dependencies):
+            tell("`workspace.private` matches no folder. Create the folder first; it may stay empty.")
+
+    def _drop_plan(self) -> None:
+        if self._current:
+            plan, self._current = self._current[0], None
+            plan.close()

@@ -1,0 +1,97 @@
+"""Opens files that a container may be swapping for symlinks. Paths are absolute, and no step may be a link."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_HANDLE_ONLY = getattr(os, "O_PATH", 0)  # needs no read permission and opens no device; Linux only
+_SAFELY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+
+
+def hold_folder(path: Path) -> int:
+    """A descriptor to use as `dir_fd`, for the caller to close."""
+    descriptor = os.open("/", _SAFELY | _HANDLE_ONLY)
+    for name in path.parts[1:]:
+        try:
+            inner = os.open(name, _SAFELY | _HANDLE_ONLY | os.O_DIRECTORY, dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
+        descriptor = inner
+    return descriptor
+
+
+@contextmanager
+def open_folder(path: Path) -> Iterator[int]:
+    descriptor = hold_folder(path)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def status(path: Path) -> os.stat_result | None:
+    try:
+        with open_folder(path.parent) as parent:
+            return os.stat(path.name, dir_fd=parent, follow_symlinks=False)
+    except (OSError, ValueError):
+        return None
+
+
+def is_folder(path: Path) -> bool:
+    return (found := status(path)) is not None and stat.S_ISDIR(found.st_mode)
+
+
+def names_in(path: Path) -> list[str]:
+    try:
+        with open_folder(path) as folder:
+            readable = os.open(".", _SAFELY, dir_fd=folder)
+    except OSError:
+        return []
+    try:
+        return os.listdir(readable)
+    finally:
+        os.close(readable)
+
+
+def link_target(path: Path) -> str | None:
+    try:
+        with open_folder(path.parent) as parent:
+            return os.readlink(path.name, dir_fd=parent)
+    except OSError:
+        return None
+
+
+def read_file(path: Path, limit: int, *, truncate: bool = False) -> bytes | None:
+    """None unless it is a readable regular file, of at most `limit` bytes or else cut there by `truncate`."""
+    try:
+        with open_folder(path.parent) as parent:
+            descriptor = os.open(path.name, _SAFELY, dir_fd=parent)
+    except (OSError, ValueError):
+        return None
+    try:
+        found = os.fstat(descriptor)
+        if not stat.S_ISREG(found.st_mode) or (found.st_size > limit and not truncate):
+            return None
+        with open(descriptor, "rb", closefd=False) as file:
+            return file.read(min(found.st_size, limit))
+    finally:
+        os.close(descriptor)
+
+
+def clear_set_id(path: Path) -> bool:
+    """Drop the setuid and setgid bits. False if they may still be there."""
+    try:
+        with open_folder(path.parent) as parent:
+            descriptor = os.open(path.name, _SAFELY | _HANDLE_ONLY, dir_fd=parent)
+        try:
+            mode = os.fstat(descriptor).st_mode
+            if stat.S_ISLNK(mode):
+                return False
+            os.chmod(f"/proc/self/fd/{descriptor}" if _HANDLE_ONLY else descriptor, mode & 0o1777)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return False
+    return True
