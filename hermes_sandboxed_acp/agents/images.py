@@ -62,6 +62,11 @@ def image_name(settings: Settings) -> str:
     return settings.image or recipes(settings)[-1].tag
 
 
+def can_build(settings: Settings) -> bool:
+    """Whether `build_image` makes the image that `image_name` names."""
+    return bool(settings.build.dockerfile) and not settings.image
+
+
 def build_image(settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False) -> str:
     """Builds the recipe and returns its tag. Blocks. `fresh` uses none of the engine's cached layers."""
     from .building import build
