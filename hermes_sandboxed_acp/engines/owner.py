@@ -31,13 +31,16 @@ def this_process() -> str:
     return f"{process_table()}-{os.getpid()}-{_birth(os.getpid())}"
 
 
+def is_from_this_machine(labels: Mapping[str, str]) -> bool:
+    return labels.get(OWNER_LABEL, "").startswith(f"{process_table()}-")
+
+
 def is_leftover(labels: Mapping[str, str], *, running: bool, age: float) -> bool:
     """Another machine's running container is left to its lease."""
-    table, _, process = labels.get(OWNER_LABEL, "").partition("-")
-    pid, _, birth = process.partition("-")
+    pid, _, birth = labels.get(OWNER_LABEL, "").partition("-")[2].partition("-")
     if not pid.isdecimal():
         return False
-    if table == process_table():
+    if is_from_this_machine(labels):
         return not _lives(int(pid), birth)
     return not running and age > ABANDONED_SECONDS
 

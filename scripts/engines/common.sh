@@ -2,7 +2,7 @@
 
 WORK=/run/engine            # gone with the namespace
 TESTS=$STORE/tests          # the tests' workspaces, which a remote engine must not see
-AS_USER=(env) MORE_TESTS=() STOP=true
+AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true
 
 . "$HERE/docker.sh"
 . "$HERE/podman.sh"

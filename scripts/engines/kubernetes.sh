@@ -1,7 +1,7 @@
 # A real cluster of one node. The tests use it with the shipped manifests' rights and no more.
 
 NODE=192.0.2.1
-PAUSE=acp-sandbox-test:pause
+PAUSE=localhost/acp-sandbox-test:pause
 
 install_kubernetes() {
     debian_packages containerd containernetworking-plugins busybox-static openssl
@@ -75,7 +75,7 @@ version = 2
 root = "$STORE/kubernetes/containerd"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "docker.io/library/$PAUSE"
+sandbox_image = "$PAUSE"
 restrict_oom_score_adj = true
 cni = {bin_dir = "/usr/lib/cni", conf_dir = "$WORK/cni"}
 EOF
@@ -94,6 +94,7 @@ cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
+featureGates: {InPlacePodVerticalScaling: false}  # crashes a kubelet that keeps no cgroup for each pod
 makeIPTablesUtilChains: false
 resolvConf: ""
 imageGCHighThresholdPercent: 100

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import subprocess
 from dataclasses import replace
 
 import pytest
@@ -11,7 +12,7 @@ from support.rig import IMAGE
 from hermes_sandboxed_acp.config import loader
 from hermes_sandboxed_acp.config.schema import Limits
 from hermes_sandboxed_acp.engines.base import ContainerSpec
-from hermes_sandboxed_acp.engines.choice import open_engine
+from hermes_sandboxed_acp.engines.choice import docker_client, open_engine
 
 NAME = os.environ.get("ACP_SANDBOX_TEST_ENGINE", "docker")
 _ADDRESSES = {name: os.environ[name] for name in ("KUBECONFIG", "XDG_RUNTIME_DIR") if name in os.environ}
@@ -22,7 +23,7 @@ _KEYS = {
     "kubernetes": {"engine": "kubernetes", "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"}},
 }
 
-collect_ignore = [] if NAME == "kubernetes" else ["cluster"]
+collect_ignore = [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", "disposable"]
 
 
 class Target:
@@ -41,10 +42,11 @@ class Target:
 
     @contextlib.asynccontextmanager
     async def engine(self):
-        async with contextlib.AsyncExitStack() as stack:
-            engine = open_engine(loader.load())
-            stack.push_async_callback(engine.close)
+        engine = open_engine(loader.load())
+        try:
             yield engine
+        finally:
+            await engine.close()
 
     def spec(self, *command, **changes):
         owner = (os.getuid() or 1001, os.getgid() or 1001)
@@ -77,6 +79,13 @@ class Target:
     def containers(self):
         found = self.call(lambda engine: engine.containers())
         return [row for row in found if row.labels.get("acp-sandbox.workspace", "").startswith(f"{self.rig.folder}/")]
+
+    def remove_by_force(self, row):
+        """As an administrator would, behind the owner's back."""
+        if NAME == "kubernetes":
+            subprocess.run(["kubectl", "delete", "pod", row.name], check=True)
+        else:
+            docker_client(loader.load()).api.remove_container(row.name, force=True)
 
     def running(self):
         return [row for row in self.containers() if row.state == "running"]

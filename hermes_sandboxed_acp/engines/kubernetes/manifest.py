@@ -73,7 +73,8 @@ def check_admitted(asked: Json, admitted: Json) -> None:
     spec = admitted["spec"]
     changed = [key for key in ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace") if spec.get(key)]
     ours = {container["name"]: container for container in asked["spec"]["containers"]}
-    for container in spec["containers"]:
+    sidecars = [container for container in spec.get("initContainers", ()) if container.get("restartPolicy")]
+    for container in spec["containers"] + sidecars:
         if not (original := ours.get(container["name"])):
             changed.append(f"the container {container['name']}")
             continue

@@ -1,0 +1,87 @@
+"""`acp-sandbox prune`: remove what is no longer needed."""
+
+import asyncio
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from ..audit import prune_logs
+from ..config.loader import load
+from ..config.schema import Settings
+from ..engines.base import Listing
+from ..engines.choice import open_engine
+from ..engines.owner import is_from_this_machine
+from ..errors import SandboxError, StartError
+from ..policy import inert
+from ..state import state_home
+from .options import config_option
+from .output import say
+from .ps import agent_option
+
+# Not `audit`, which bounds itself, nor `hermes-workspaces`, which holds work.
+_REPLACEABLE = ("private", "logins", "sessions", "staging", "models", "etc")
+
+
+@click.command("prune")
+@config_option
+@agent_option
+@click.option("--all", "everything", is_flag=True, help="Also our images, private folders, saved sessions and logins.")
+@click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
+def command(config: Path | None, agent: str | None, everything: bool, reviews: bool) -> None:
+    """Remove sandboxes whose owner is gone, and audit logs past their limits."""
+    settings = load(file=config, agent=agent)
+    unreachable = None
+    try:
+        running = asyncio.run(_sweep(settings))
+    except StartError as error:  # logins must be removable after the engine has been uninstalled
+        running, unreachable = [], error
+    prune_logs()
+    if running and (everything or reviews):
+        cause = f"Sandboxes of this machine are still running: {', '.join(listing.name for listing in running)}."
+        raise SandboxError("sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders.")
+    for name in (*(_REPLACEABLE if everything else ()), *(["reviews"] if reviews else ())):
+        if (folder := state_home() / name).exists():
+            _remove_tree(folder)
+            _removed(str(folder))
+    if unreachable:
+        raise unreachable
+    if everything and settings.engine != "kubernetes":
+        _remove_images(settings.engine)
+    if everything and any((state_home() / "reviews").glob("*/*")):
+        say("Pending reviews were kept; --reviews removes them.")
+
+
+async def _sweep(settings: Settings) -> list[Listing]:
+    """Returns this machine's sandboxes that remain."""
+    engine = open_engine(settings)
+    try:
+        for name in await engine.sweep():
+            _removed(name)
+        return [listing for listing in await engine.containers() if is_from_this_machine(listing.labels)]
+    finally:
+        await engine.close()
+
+
+def _remove_images(engine: str) -> None:
+    from ..engines.docker.images import remove_images
+
+    for tag, obstacle in remove_images(engine):
+        if obstacle:
+            say(f"Kept {tag}: {obstacle}")
+        else:
+            _removed(tag)
+
+
+def _remove_tree(folder: Path) -> None:
+    """Agents leave folders that their owner cannot list or change, as Go's module cache does."""
+    for parent, names, _ in os.walk(folder):
+        for path in (Path(parent, name) for name in names):
+            if not path.is_symlink():
+                path.chmod(0o700)
+    shutil.rmtree(folder)
+
+
+def _removed(what: str) -> None:
+    click.echo(inert.line(f"Removed {what}"))

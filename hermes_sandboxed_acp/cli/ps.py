@@ -1,0 +1,49 @@
+"""`acp-sandbox ps`: the sandboxes on the engine."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import click
+
+from ..config.loader import load
+from ..config.schema import Settings
+from ..engines.base import LABEL, Listing
+from ..engines.choice import open_engine
+from ..policy import inert
+from .options import config_option
+
+_COLUMNS = ("run_id", "state", "agent", "name", "workspace")
+
+agent_option = click.option("--agent", metavar="NAME", help="Use the engine that this agent is configured for.")
+
+
+@click.command("ps")
+@config_option
+@agent_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def command(config: Path | None, agent: str | None, as_json: bool) -> None:
+    """List the sandboxes on the engine, whoever started them."""
+    rows = sorted(map(_row, asyncio.run(_listings(load(file=config, agent=agent)))))
+    if as_json:
+        listed = {"format": 1, "sandboxes": [dict(zip(_COLUMNS, row, strict=True)) for row in rows]}
+        click.echo(json.dumps(listed).replace("##", "#\\u0023"))  # no `##[command]` for a CI runner
+        return
+    table = [[name.removesuffix("_id").upper() for name in _COLUMNS]]
+    table += [[inert.line(cell) or "-" for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+async def _listings(settings: Settings) -> list[Listing]:
+    engine = open_engine(settings)
+    try:
+        return await engine.containers()
+    finally:
+        await engine.close()
+
+
+def _row(listing: Listing) -> tuple[str, ...]:
+    run, agent, workspace = (listing.labels.get(f"{LABEL}{key}", "") for key in ("", ".agent", ".workspace"))
+    return run, listing.state, agent, listing.name, workspace

@@ -1,0 +1,86 @@
+"""A sandbox from start to removal through the real command, on whichever engine is under test."""
+
+import json
+import os
+import shutil
+import subprocess
+
+from support.rig import IMAGE, eventually
+
+
+def test_case_16_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
+    rig.write({"kept": "1", "edited": "1", "removed": "1"})
+
+    result = rig.turn("echo 2 > edited; rm removed; mkdir -m 700 new; echo 3 > new/file; pwd")
+
+    assert (result["status"], result["text"].strip()) == (0, str(rig.workspace)), result
+    changes = {change["path"]: change["change"] for change in result["changes"]}
+    assert changes == {"edited": "modified", "removed": "deleted", "new/file": "created"}
+    assert [(rig.workspace / name).read_text() for name in ("kept", "edited", "new/file")] == ["1", "2\n", "3\n"]
+    produced = [*rig.workspace.rglob("*"), *rig.state.rglob("*")]
+    assert {path.lstat().st_uid for path in produced} == {os.getuid()}
+    shutil.rmtree(rig.workspace / "new")
+    assert not target.containers()
+
+
+def test_exec_carries_input_output_and_status_and_git_works(target, rig):
+    rig.write({"tracked": "1"})
+    for command in ("init -q", "add tracked", "-c user.name=A -c user.email=a@example.test commit -qm first"):
+        subprocess.run(["git", *command.split()], cwd=rig.workspace, env=rig.env, check=True)
+
+    done = rig.exec("cat; git log --format=%s; echo problem >&2; exit 7", input="typed\n")
+
+    assert (done.returncode, done.stdout) == (7, "typed\nfirst\n"), done.stderr
+    assert "problem" in done.stderr
+
+
+def test_review_mode_leaves_the_folder_alone_until_apply(target, rig):
+    assert rig.turn("echo new > file", "--mode", "review")["status"] == 0
+    assert not os.listdir(rig.workspace)
+
+    assert rig.cli("apply").returncode == 0
+    assert (rig.workspace / "file").read_text() == "new\n"
+
+
+def test_readonly_mode_changes_nothing(target, rig):
+    rig.write({"file": "old"})
+
+    done = rig.exec("cat file; echo new > file; touch other", "--mode", "readonly")
+
+    assert done.stdout == "old", done.stderr
+    assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == {"file": "old"}
+
+
+def test_a_time_out_ends_the_turn_and_the_sandbox(target, rig):
+    assert rig.turn("trap '' INT TERM; sleep 900", "--timeout", "1")["status"] == 124
+    assert not target.containers()
+
+
+def test_a_sandbox_removed_mid_turn_is_a_clear_error_and_the_workspace_is_whole(target, rig):
+    rig.write({"file": "whole"})
+    script = "touch started; curl -s http://started.test; sleep 900"
+    owner = rig.start("run", "--json", "--agent", "shell", "--image", IMAGE, script, text=True)
+    assert any("started.test" in line for line in iter(owner.stderr.readline, ""))
+
+    target.remove_by_force(*target.containers())
+
+    output, errors = owner.communicate(timeout=120)
+    assert (owner.returncode, json.loads(output)["error"]["code"]) == (1, "container_gone"), errors
+    assert "Traceback" not in errors
+    assert sorted(os.listdir(rig.workspace)) == ["file"] + ["started"] * (not target.remote)
+    assert (rig.workspace / "file").read_text() == "whole"
+
+
+def test_case_20_ps_shows_a_live_sandbox_and_prune_spares_only_that(target, rig):
+    live, killed = (rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat") for _ in range(2))
+    assert (live.stdout.readline(), killed.stdout.readline()) == (b"ready\n", b"ready\n")
+    killed.kill()
+
+    assert rig.cli("prune").returncode == 0
+
+    eventually(lambda: len(target.containers()) == 1)
+    listed = [
+        row for row in json.loads(rig.cli("ps", "--json").stdout)["sandboxes"] if row["workspace"] == str(rig.workspace)
+    ]
+    assert [row["state"] for row in listed] == ["running"]
+    assert live.communicate(b"still here", timeout=120)[0] == b"still here"

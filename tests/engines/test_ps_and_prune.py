@@ -1,0 +1,46 @@
+import pytest
+from support.rig import IMAGE
+
+FOLDERS = {"private", "logins", "sessions", "staging", "reviews", "audit", "hermes-workspaces"}
+
+
+@pytest.fixture
+def kept(rig):
+    """Fills the state, and tells which of its folders are left."""
+    for name in FOLDERS:
+        (rig.state / name / "a/b").mkdir(parents=True)
+    rig.write({"mine": "untouched"})
+    (rig.state / "private/a/link").symlink_to(rig.workspace)
+    return lambda: {name for name in FOLDERS if (rig.state / name / "a/b").exists()}
+
+
+@pytest.mark.parametrize(
+    ("flags", "left"),
+    [
+        ([], FOLDERS),
+        (["--all"], {"reviews", "audit", "hermes-workspaces"}),
+        (["--reviews"], FOLDERS - {"reviews"}),
+    ],
+)
+def test_prune_removes_the_state_asked_for_even_without_an_engine(rig, kept, flags, left):
+    mode = rig.workspace.stat().st_mode
+
+    done = rig.cli("prune", *flags, env={"DOCKER_HOST": "unix:///absent.sock"})
+
+    assert (done.returncode, kept()) == (3, left)
+    assert "Cannot reach Docker" in done.stderr
+    assert ((rig.workspace / "mine").read_text(), rig.workspace.stat().st_mode) == ("untouched", mode)
+
+
+def test_a_running_sandbox_is_listed_as_text_and_keeps_its_state(rig, kept):
+    (folder := rig.workspace / "odd\x1b[2J\n::error::name").mkdir()
+    owner = rig.start("exec", "--image", IMAGE, "--workspace", folder, "--", "sh", "-c", "echo ready; cat")
+    assert owner.stdout.readline() == b"ready\n", owner.stderr.read()
+
+    header, *rows = rig.cli("ps").stdout.splitlines()
+    refused = rig.cli("prune", "--reviews")
+
+    assert header.split() == ["RUN", "STATE", "AGENT", "NAME", "WORKSPACE"]
+    (row,) = [row for row in rows if str(rig.workspace) in row]
+    assert (row.split()[1], row.endswith("name"), "\x1b" in row) == ("running", True, False)
+    assert (refused.returncode, "still running" in refused.stderr, "reviews" in kept()) == (1, True, True)
