@@ -20,5 +20,6 @@ home_files:
     {"privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
      "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}
 untrusted_project:
-  env: {GEMINI_CLI_TRUST_WORKSPACE: "false"}
+  env: {GEMINI_RESTRICTED_MODE: "true"}  # which beats the variable above
 session_files: [.gemini/tmp, .gemini/projects.json]
+missing_files_read_empty: true  # it reads a file before creating it, and takes any error for a failure
