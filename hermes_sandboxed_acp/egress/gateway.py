@@ -12,7 +12,7 @@ from ..channel.wire import Duplex
 from ..config.network import Credential, Network
 from ..journal import Journal
 from ..policy.credentials import grants_for
-from ..policy.greetings import MAX_GREETING, TlsGreeting, protocol_of
+from ..policy.greetings import MAX_FIRST_LINE, TlsGreeting, protocol_of
 from ..policy.hosts import HTTPS_PORT, SCHEME_PORTS, Endpoint, HostPolicy, Refused, requested, split_url
 from .dialler import Dialler, Link
 from .grants import read_grants
@@ -158,8 +158,8 @@ class Gateway:
         while data := await client.read():
             if protocol := protocol_of(start + data):
                 return protocol, start + data, len(start)
-            if len(start := start + data) > MAX_GREETING:
-                raise Refused(link.target, f"the first line is longer than {MAX_GREETING} bytes and may be HTTP")
+            if len(start := start + data) > MAX_FIRST_LINE:
+                raise Refused(link.target, f"the first line is longer than {MAX_FIRST_LINE} bytes and may be HTTP")
             await link.stream.write(data)
         return "other", b"", 0
 

@@ -59,7 +59,6 @@ class HttpRelay:
         self._client = _Peer(h11.SERVER, client)
         self._dialler, self._grants, self._explain = dialler, grants, explain
         self._target, self._encrypted, self._link = target, encrypted, unused_link
-        self._secrets = {grant.key for grant in grants if grant.brokered}
 
     async def run(self) -> None:
         try:
@@ -67,7 +66,7 @@ class HttpRelay:
                 self._client.http.start_next_cycle()
         except (Refused, Failure) as problem:
             await self._answer(problem)
-        except h11.RemoteProtocolError as error:
+        except h11.ProtocolError as error:
             # h11's own message quotes the input, which may hold a key.
             if self._client.http.their_state is h11.ERROR:
                 await self._answer(Failure(error.error_status_hint, "The request is not valid HTTP/1.1."))
@@ -93,16 +92,19 @@ class HttpRelay:
         if not isinstance(request, h11.Request):
             return False
         target, encrypted, path, headers = self._read(request)
+        secrets: set[bytes] = set()
         if grants := grants_for(self._grants, target):
             headers, secrets = put_keys(grants, target, path, _readable(headers), encrypted=encrypted)
-            self._secrets |= secrets
+            # Only this host's keys: any other server could time the mask to test guesses at them.
+            secrets |= {grant.key for grant in grants if grant.brokered and encrypted}
         link = await self._link_to(target, encrypted)
         link.brokered = bool(grants) and encrypted
         if proxy := link.forwarding_proxy:
             path = f"http://{target}".encode() + path
-            headers += [(b"Proxy-Authorization", proxy.authorization)] if proxy.authorization else []
-            self._secrets.add(proxy.authorization.rpartition(b" ")[2])
-        mask, server = EchoMask(self._secrets), _Peer(h11.CLIENT, link.stream)
+            if proxy.authorization:
+                headers.append((b"Proxy-Authorization", proxy.authorization))
+                secrets.add(proxy.authorization.rpartition(b" ")[2])  # error pages quote the request
+        mask, server = EchoMask(secrets), _Peer(h11.CLIENT, link.stream)
         await server.send(h11.Request(method=request.method, target=path, headers=headers))
         await self._carry_bodies(server, mask)
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
@@ -164,6 +166,10 @@ class HttpRelay:
             while isinstance(event := await self._client.receive(), h11.Data):
                 await server.send(event)
             await server.send(h11.EndOfMessage())  # without trailers, which could carry another key
+        if self._encrypted:  # TLS clients do not half-close, so an end here means that nobody awaits the reply
+            if not (data := await self._client.stream.read()):
+                raise ConnectionResetError
+            self._client.http.receive_data(data)
 
     async def _download(self, server: _Peer, mask: EchoMask) -> None:
         def masked(headers: Headers) -> Headers:
@@ -181,9 +187,9 @@ class HttpRelay:
             trailers = event.headers.raw_items() if self._client.http.their_http_version != b"1.0" else []
             await self._client.send(h11.EndOfMessage(headers=masked(trailers)))
 
-    async def _send_data(self, data: bytes) -> None:
-        if data:  # an empty chunk would end the body
-            await self._client.send(h11.Data(data))
+    async def _send_data(self, pieces: list[bytes]) -> None:
+        for piece in pieces:
+            await self._client.send(h11.Data(piece))
 
 
 def _readable(headers: Headers) -> Headers:

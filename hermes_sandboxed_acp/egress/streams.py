@@ -124,9 +124,10 @@ async def read_head(stream: Duplex) -> tuple[bytes, bytes]:
     raise Failure(431, f"The HTTP head is longer than {MAX_HEAD} bytes.")
 
 
-async def pump(source: Duplex, sink: Duplex, change: Callable[[bytes], bytes] | None = None) -> None:
+async def pump(source: Duplex, sink: Duplex, change: Callable[[bytes], list[bytes]] | None = None) -> None:
     while data := await source.read():
-        await sink.write(change(data) if change else data)
+        for piece in change(data) if change else [data]:
+            await sink.write(piece)
     sink.write_eof()
 
 

@@ -14,7 +14,7 @@ USUAL_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 
 _KEY_PARAMETERS = {"key", "$key", "api_key", "api-key", "apikey", "access_token"}
 _SHORTEST_KEY_PARAMETER = 20
-_SCHEME = re.compile(rb"([A-Za-z-]{1,16}) +(.+)")
+_SCHEME = re.compile(rb"(bearer|basic|bot|[a-z-]{0,12}(?:token|key)) +(.+)", re.IGNORECASE)
 # A free user name could carry someone else's token, which some servers accept in that place.
 _TOKEN_USERS = (b"", b"git", b"oauth2", b"token", b"__token__", b"x-access-token", b"x-token-auth", b"api")
 

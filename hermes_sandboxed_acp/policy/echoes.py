@@ -8,25 +8,36 @@ _SHORTEST_HELD = 4  # a message may well end in a key's first letters, and they 
 
 
 class EchoMask:
+    """Pieces come out in the sizes that they went in. A cut before a held tail would confirm a guess at the key."""
+
     def __init__(self, keys: Iterable[bytes]) -> None:
         self._keys = sorted((key for key in keys if len(key) >= SHORTEST_MASKED), key=len, reverse=True)
-        self._tail = b""  # the end of the stream so far, where it is also the start of a key
-        self._tail_passed = 0
+        self._passed = b""  # the last few bytes that went out, in case they began a key
+        self._held: list[bytes] = []
 
     def whole(self, data: bytes) -> bytes:
         for key in self._keys:
             data = data.replace(key, b"*" * len(key))
         return data
 
-    def feed(self, data: bytes) -> bytes:
-        data, start = self.whole(self._tail + data), self._tail_passed
-        size = max((_overlap(data, key) for key in self._keys), default=0)
-        end = max(start, len(data) - size) if size >= _SHORTEST_HELD else len(data)
-        self._tail, self._tail_passed = data[len(data) - size :], end - (len(data) - size)
-        return data[start:end]
+    def feed(self, data: bytes) -> list[bytes]:
+        text = self.whole(b"".join(filter(None, (self._passed, *self._held, data))))
+        overlap = max((_overlap(text, key) for key in self._keys), default=0)
+        safe = len(text) - overlap if overlap >= _SHORTEST_HELD else len(text)
+        sizes, ready, self._held = [*map(len, self._held), len(data)], [], []
+        start = passed = len(self._passed)
+        for size in filter(None, sizes):
+            piece, start = text[start : start + size], start + size
+            if start <= safe:
+                ready.append(piece)
+                passed = start
+            else:
+                self._held.append(piece)
+        self._passed = text[max(0, passed - _SHORTEST_HELD) : passed] if overlap else b""
+        return ready
 
-    def flush(self) -> bytes:
-        held, self._tail, self._tail_passed = self._tail[self._tail_passed :], b"", 0
+    def flush(self) -> list[bytes]:
+        held, self._held, self._passed = self._held, [], b""
         return held
 
 
@@ -48,24 +59,22 @@ class WebSocketMask:
         self._header = b""
         self._payload_left = 0
 
-    def feed(self, data: bytes) -> bytes:
-        parts, position = [], 0
+    def feed(self, data: bytes) -> list[bytes]:
+        ready, position = [], 0
         while position < len(data):
             piece = data[position : position + (self._payload_left or 1)]
             position += len(piece)
             if self._payload_left:
                 self._payload_left -= len(piece)
-                parts += [self._mask.feed(piece), b"" if self._payload_left else self._mask.flush()]
+                ready += self._mask.feed(piece) + ([] if self._payload_left else self._mask.flush())
             else:
-                parts.append(piece)
-                self._read_header(piece)
-        return b"".join(parts)
+                ready += self._read_header(piece)
+        return ready
 
-    def _read_header(self, byte: bytes) -> None:
-        self._header += byte
-        if len(self._header) >= 2:
-            length = self._header[1] & 0x7F
-            extension = {126: 2, 127: 8}.get(length, 0)
-            if len(self._header) == 2 + extension:
-                self._payload_left = int.from_bytes(self._header[2:]) if extension else length
-                self._header = b""
+    def _read_header(self, byte: bytes) -> list[bytes]:
+        header = self._header = self._header + byte
+        length = header[1] & 0x7F if len(header) > 1 else 0
+        if len(header) < {126: 4, 127: 10}.get(length, 2):
+            return []
+        self._header, self._payload_left = b"", int.from_bytes(header[2:]) if header[2:] else length
+        return [header]

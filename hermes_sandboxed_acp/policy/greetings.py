@@ -6,13 +6,14 @@ from typing import Literal
 from .hosts import Endpoint, Refused, check_same_host, is_address
 
 MAX_GREETING = 64 << 10
+MAX_FIRST_LINE = 16 << 10
 
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
 # Any TLS record, and the SSL 2 framing in which some servers still accept a greeting that has no name.
 _TLS = re.compile(rb"[\x14-\x18]\x03|[\x80-\xff].\x01\x03", re.DOTALL)
 _TLS_SO_FAR = re.compile(rb"[\x14-\x18]|[\x80-\xff](.\x01?)?", re.DOTALL)
-# Looser than the standard, as servers are.
-_HTTP = re.compile(rb"\s*+[!-~]{1,32}+[ \t][^\n]*HTTP/1\.[0-9]+[ \t\r]*\n", re.IGNORECASE)
+# Looser than the standard, as servers are. HTTP/2's preface is left out: we cannot read what follows it.
+_HTTP = re.compile(rb"(?!PRI \* HTTP/2)\s*+[!-~]{1,32}+[ \t][^\n]*HTTP/[0-9.]++[ \t\r]*+\n", re.IGNORECASE)
 _HTTP_SO_FAR = re.compile(rb"\s*+([!-~]{1,32}+([ \t][^\n]*)?)?")
 
 

@@ -1,0 +1,148 @@
+"""`acp-sandbox login`: signs in inside a container, and keeps only the profile's login files."""
+
+import asyncio
+import contextlib
+import dataclasses
+import os
+import shutil
+import signal
+import termios
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from ..agents.login_store import MAX_LOGIN_BYTES, LoginStore
+from ..channel.home import collect_files
+from ..channel.host import source_of
+from ..channel.streams import Process
+from ..channel.wire import Duplex
+from ..config.loader import load
+from ..config.login import Login
+from ..config.schema import Settings
+from ..egress.callback import CallbackRelay
+from ..egress.streams import stop
+from ..errors import AgentError, TurnTimeout, UsageError
+from ..policy.sign_in import CallbackFinder, PlainScreen
+from ..sandbox import Sandbox, new_journal
+from .options import config_option
+from .output import say
+from .running import building_if_missing, run_until_signal
+from .stdio import Output, read_stdin
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+@click.command()
+@click.argument("agent")
+@config_option
+@click.option("--image", help="Use this image in place of the profile's.")
+@click.option("--allow", multiple=True, metavar="HOST[:PORT]", help="Also allow this host, such as your company's SSO.")
+@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=900, help="Seconds to wait (900).")
+@click.option("--forget", is_flag=True, help="Delete the stored login.")
+def command(
+    agent: str, config: Path | None, image: str | None, allow: tuple[str, ...], timeout: float, forget: bool
+) -> None:
+    """Sign in to AGENT with a subscription, inside a container."""
+    settings = load(file=config, agent=agent, flags={"image": image, "network.allow": list(allow)})
+    store = LoginStore(agent)
+    if forget:
+        return say(f"Deleted the login of {agent}." if store.forget() else f"No login of {agent} is stored.")
+    if not (settings.login.command and settings.login.files):
+        keys = " or ".join(credential.env for credential in settings.credentials)
+        remedy = f"Set {keys} instead." if keys else "Give it `login.command` and `login.files`: docs/credentials.md."
+        raise UsageError("no_login", f"The profile {agent} has no way to sign in.", remedy)
+    files = run_until_signal(_sign_in(settings, timeout))
+    store.save(files)
+    say(f"\nSigned in. The login is kept in {store.path}.")
+
+
+def _for_signing_in(settings: Settings) -> Settings:
+    """With the login hosts, and with no key or earlier login that would make the CLI skip its sign-in."""
+    return dataclasses.replace(
+        settings,
+        network=dataclasses.replace(settings.network, allow=(*settings.network.allow, *settings.login.hosts)),
+        env={**settings.env, "TERM": "dumb", "NO_COLOR": "1", **settings.login.env},
+        credentials=(),
+        login=Login(),
+    )
+
+
+async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
+    journal = new_journal(settings, os.environ, say)
+    sandbox = Sandbox(_for_signing_in(settings), None, journal)
+    try:
+        await building_if_missing(settings, sandbox.start)
+        status = await asyncio.wait_for(_run(sandbox, settings.login), timeout)
+        await sandbox.channel.kill_all()
+        found = await collect_files(sandbox.channel, settings.login.files, limit=MAX_LOGIN_BYTES)
+    except TimeoutError:
+        remedy = "Try again; --timeout allows longer."
+        raise TurnTimeout("timeout", f"The sign-in did not end within {timeout:g} s.", remedy) from None
+    finally:
+        await sandbox.close()
+        for denial in journal.take_denials():
+            say(f"Refused {denial.target}: {denial.rule}. {denial.remedy}")
+        journal.close()
+    files = {name: content for name, content in found.items() if content}
+    if status not in (0, _INTERRUPTED):
+        raise AgentError("login_failed", f"The sign-in ended with status {status}.", "Nothing was saved. Try again.")
+    if not files:
+        remedy = "Nothing was saved. Finish signing in before you leave it, or correct `login.files`."
+        raise AgentError("login_failed", f"The sign-in wrote none of {', '.join(settings.login.files)}.", remedy)
+    return files
+
+
+async def _run(sandbox: Sandbox, login: Login) -> int:
+    """The command's exit status. Ctrl-C counts as leaving it, since some CLIs stay open once signed in."""
+    relay, loop = CallbackRelay(sandbox.channel, sandbox.journal.tell), asyncio.get_running_loop()
+    launcher = source_of("hermes_sandboxed_acp.agents", "inside_sign_in.py")
+    try:
+        for port in login.callback_ports:
+            await relay.open(port)
+        process = await sandbox.spawn(["python3", "-I", "-S", "-c", launcher, *login.command], tty=True)
+        process.resize(*reversed(shutil.get_terminal_size()))
+        showing = asyncio.create_task(_show(process, relay))
+        typing = asyncio.create_task(_type(process.stdio))
+        loop.add_signal_handler(signal.SIGINT, showing.cancel)
+        try:
+            with _keys_as_they_are_typed():
+                await asyncio.wait([showing])
+            return _INTERRUPTED if showing.cancelled() else showing.result()
+        finally:
+            await stop(showing, typing)
+    finally:
+        await relay.close()
+
+
+async def _show(process: Process, relay: CallbackRelay) -> int:
+    screen, callbacks, output = PlainScreen(), CallbackFinder(), Output(1)
+    while data := await process.stdio.read():
+        text = screen.feed(data)
+        for port in callbacks.feed(text):  # before the user can follow the URL
+            await relay.open(port)
+        await output.write(text.encode())
+    await output.write(screen.flush().encode())
+    return (await process.wait()).status
+
+
+async def _type(terminal: Duplex) -> None:
+    while data := await read_stdin():
+        await terminal.write(data)
+
+
+@contextlib.contextmanager
+def _keys_as_they_are_typed() -> Iterator[None]:
+    """Ctrl-C stays ours, so that a hostile command cannot hold the terminal."""
+    before = termios.tcgetattr(0) if os.isatty(0) else None
+    if before:
+        modes = termios.tcgetattr(0)
+        modes[0] &= ~termios.ICRNL
+        modes[3] &= ~(termios.ECHO | termios.ICANON)
+        modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0
+        termios.tcsetattr(0, termios.TCSANOW, modes)
+    try:
+        yield
+    finally:
+        if before:
+            termios.tcsetattr(0, termios.TCSAFLUSH, before)

@@ -1,0 +1,115 @@
+"""Host lists as people type them, and the decisions that follow. No connection is made here."""
+
+import shlex
+
+import pytest
+
+from hermes_sandboxed_acp.config.loader import load
+from hermes_sandboxed_acp.errors import UsageError
+from hermes_sandboxed_acp.policy.addresses import is_special
+from hermes_sandboxed_acp.policy.hosts import Endpoint, HostPolicy, Refused, allow_remedy, parse_rule, requested
+
+
+def permits(policy, authority):
+    try:
+        policy.check(requested(authority))
+    except Refused:
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    ("typed", "kept"),
+    [
+        (" Docs.Example. ", "docs.example"),
+        ("docs.example:443", "docs.example"),
+        ("docs.example/", "docs.example"),
+        ("https://docs.example/", "docs.example"),
+        ("HTTP://docs.example", "docs.example:80"),
+        ("https://*.corp.example:8443", "*.corp.example:8443"),
+        ("postgres://db.example:5432", "db.example:5432"),
+        ("*.Bücher.example", "*.xn--bcher-kva.example"),
+        ("faß.example", "xn--fa-hia.example"),
+        ("10.0.0.5:5432", "10.0.0.5:5432"),
+        ("[FD00:0::1]:80", "[fd00::1]:80"),
+        ("fd00::1", "[fd00::1]"),
+    ],
+)
+def test_an_allowed_host_is_normalised(rig, typed, kept):
+    assert load(flags={"network.allow": [typed]}).network.allow == (kept,)
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"),
+    [
+        ({"allow": ["https://git.example/team"]}, "not a path"),
+        ({"allow": ["10.0.0.0/8"]}, "or a range"),
+        ({"allow": ["a.example, b.example"]}, "several hosts"),
+        ({"allow": ["*"]}, "only for the subdomains"),
+        ({"allow": ["api*.example"]}, "only for the subdomains"),
+        ({"deny": [".corp.example"]}, "write '*.corp.example'"),
+        ({"allow": ["db.example:70000"]}, "1 to 65535"),
+        ({"allow": ["postgres://db.example"]}, "needs a port"),
+        ({"allow": ["https://me:hunter2@git.example/"]}, "user name or password"),
+        ({"allow": ["0x7f.1"]}, "not a host"),
+        ({"hosts": {"model.test": "127.0.0.1:80"}}, "without a port"),
+        ({"hosts": {"127.0.0.1": "model.test"}}, "model.test"),
+        ({"hosts": {"*.test": "127.0.0.1"}}, "one name"),
+    ],
+)
+def test_a_mistake_is_named(rig, network, cause):
+    rig.configure(network=network)
+    with pytest.raises(UsageError) as raised:
+        load()
+    assert cause in str(raised.value)
+    assert "hunter2" not in str(raised.value)
+
+
+def test_a_wildcard_covers_any_depth_but_not_the_name_itself():
+    policy = HostPolicy(["*.a.test"])
+    assert permits(policy, "x.a.test:443") and permits(policy, "x.y.z.a.test:443")
+    assert not any(permits(policy, f"{name}:443") for name in ("a.test", "ba.test", ".a.test", "x.a.test.evil.test"))
+
+
+def test_deny_without_a_port_covers_every_port_even_as_a_url():
+    policy = HostPolicy(["*.a.test", "*.a.test:22"], ["https://x.a.test", "y.a.test:22"])
+    found = {name: permits(policy, name) for name in ("x.a.test:443", "x.a.test:22", "y.a.test:443", "y.a.test:22")}
+    assert [name for name in found if found[name]] == ["y.a.test:443"]
+
+
+@pytest.mark.parametrize("spelling", ["2130706433", "0x7f.1", "127.1", "0177.0.0.1", "[::1%lo]"])
+def test_odd_spellings_of_an_address_are_refused(spelling):
+    assert not permits(HostPolicy(["127.0.0.1", "::1"]), f"{spelling}:443")
+
+
+SPECIAL = (
+    "0.0.0.0 10.1.2.3 100.100.100.200 127.0.0.1 168.63.129.16 169.254.169.254 172.31.0.1 192.0.0.192 192.168.1.1 "
+    "198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:10.0.0.1 64:ff9b::a9fe:a9fe 64:ff9b:1::1 "
+    "2001::1 2002:7f00:1:: fd00:ec2::254 fe80::1 fec0::1 ff02::1"
+)
+
+
+def test_special_addresses_are_told_from_public_ones():
+    assert [address for address in SPECIAL.split() if not is_special(address)] == []
+    assert not any(map(is_special, ["11.0.0.1", "172.32.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"]))
+
+
+def test_a_private_address_needs_a_pin_or_a_literal_rule_for_that_port():
+    target = Endpoint("a.test", 443)
+    assert HostPolicy(["a.test"]).usable(target, ["10.0.0.5", "11.0.0.1"]) == ["11.0.0.1"]
+    assert HostPolicy(["a.test", "10.0.0.5"]).usable(target, ["10.0.0.5"]) == ["10.0.0.5"]
+    assert HostPolicy(["a.test"], pins={"A.test": "10.0.0.5"}).usable(target, ["10.0.0.5"]) == ["10.0.0.5"]
+    for policy in (HostPolicy(["a.test", "10.0.0.5:22"]), HostPolicy(["a.test"], pins={"b.test": "10.0.0.5"})):
+        with pytest.raises(Refused, match="private or special"):
+            policy.usable(target, ["10.0.0.5"])
+
+
+def test_a_denied_address_is_refused_under_any_name():
+    with pytest.raises(Refused, match=r"network\.deny"):
+        HostPolicy(["a.test"], ["11.0.0.1"]).usable(Endpoint("a.test", 443), ["11.0.0.1"])
+
+
+@pytest.mark.parametrize("authority", ["a.test:443", "a.test:80", "[fd00::1]:443"])
+def test_the_suggested_flag_permits_the_target(authority):
+    words = shlex.split(allow_remedy(requested(authority)))
+    assert permits(HostPolicy([str(parse_rule(words[words.index("--allow") + 1]))]), authority)
