@@ -16,6 +16,7 @@ from .replies import Answer, Reply, cancelled
 
 MAX_IDLE = 8
 _EXIT_SECONDS = 3
+_SHOWN_CHARS = 490
 
 _log = logging.getLogger(__name__)
 
@@ -32,11 +33,15 @@ def _for_hermes(error: Exception, request: Request) -> Exception:
     if not isinstance(error, SandboxError):
         _log.error("A sandboxed turn failed", exc_info=error)
         return error
-    if request.for_user:
-        return SandboxError(error.code, inert.terminal(error.message), inert.terminal(error.remedy))
-    # For side requests Hermes goes by the wording, and words like "connection" would send it to another provider.
-    _log.warning("A side request failed: %s", inert.terminal(str(error)))
-    return AgentError(error.code, "The sandboxed agent could not answer; Hermes' log has the cause.")
+    _log.warning("A sandboxed turn failed: %s", inert.terminal(str(error)))
+    if not request.for_user:
+        # For side requests Hermes goes by the wording, and "connection" would send it to another provider.
+        return AgentError(error.code, "The sandboxed agent could not answer; Hermes' log has the cause.")
+    # Hermes shows only the start of an error, so the agent's own last lines give way to the remedy.
+    cause, _, last_lines = inert.terminal(error.message).partition("\n")
+    remedy = inert.terminal(error.remedy)
+    room = max(80, _SHOWN_CHARS - len(cause) - len(remedy))
+    return SandboxError(error.code, f"{cause}\n{last_lines[-room:]}".rstrip(), remedy)
 
 
 class Pool:
@@ -85,7 +90,7 @@ class Pool:
     async def _serve(self, key: Hashable | None, request: Request, reply: Reply) -> None:
         lifetime = request.placement.settings.idle_timeout if key else 0
         key = key or object()
-        slot = self._slots[key] = self._slots.pop(key, None) or _Slot()
+        slot = self._slots[key] = self._slots.pop(key, _Slot())
         slot.users += 1
         if slot.expiry:
             slot.expiry.cancel()

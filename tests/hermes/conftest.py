@@ -1,9 +1,12 @@
 import os
-from pathlib import Path
 
 import pytest
-
+import yaml
 from support.hermes import KEYS, Hermes, vendor_image
+
+from hermes_sandboxed_acp import state
+from hermes_sandboxed_acp.hermes import host, pool
+from hermes_sandboxed_acp.hermes import provider as entry
 
 # They need an account and the internet, and run by the command in docs/hermes.md.
 collect_ignore = ["live"]
@@ -22,26 +25,22 @@ class Provider:
     """Our side of a request, in this process and with real containers. Only the look-ups in Hermes are replaced."""
 
     def __init__(self, rig, monkeypatch):
-        from hermes_sandboxed_acp.hermes import host, pool, provider
-
-        self.rig, self._begin = rig, provider.begin
+        self.rig, self._begin = rig, entry.begin
         self.home, self.folder = rig.home / ".hermes", rig.workspace
         self.environ, self.hermes_config = dict(KEYS), {}
         self.pool = pool.Pool()
         self.configure()
-        monkeypatch.setattr(provider, "POOL", self.pool)
+        monkeypatch.setattr(entry, "POOL", self.pool)
         monkeypatch.setattr(host, "home", self._bind_home)
         monkeypatch.setattr(host, "working_folder", lambda: self.folder)
         monkeypatch.setattr(host, "environment", lambda: {**os.environ, **self.environ})
         monkeypatch.setattr(host, "setting", lambda section, key: self.hermes_config.get(f"{section}.{key}"))
 
     def _bind_home(self):
-        os.environ["HERMES_HOME"] = str(self.home)
-        return Path(self.home)
+        state.bound_hermes_home.set(self.home)
+        return self.home
 
     def configure(self, **keys):
-        import yaml
-
         block = {"image": vendor_image(), "trailing_text": 0, **keys}
         self.home.mkdir(exist_ok=True)
         (self.home / "config.yaml").write_text(yaml.safe_dump({"junie_acp": block, "cursor_acp": dict(block)}))
@@ -69,7 +68,7 @@ class Provider:
 
 @pytest.fixture
 def provider(rig, monkeypatch):
-    monkeypatch.setenv("HERMES_HOME", "")
     provider = Provider(rig, monkeypatch)
     yield provider
     provider.pool.close()
+    state.bound_hermes_home.set(None)

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import acp
 import pytest
-
 from support.hermes import KEYS, REPORT, Hermes, audit_events, call, play, report_in, venv
 from support.jev import FakeJev, answers
 from support.model import ScriptedModel, script, shell, write

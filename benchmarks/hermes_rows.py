@@ -1,0 +1,102 @@
+"""What the plugin adds to Hermes' start, and a ten-turn conversation against Hermes' own unsandboxed ACP client."""
+
+import json
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness import Row, medians, show
+from support.hermes import Hermes
+from support.model import UNSCRIPTED_REPLY, ScriptedModel
+from support.rig import Rig, engine
+
+from hermes_sandboxed_acp.agents.images import image_name
+from hermes_sandboxed_acp.config.loader import load
+
+MODEL = "gemini-2.5-flash"
+
+# Hermes has read its config by the time that it looks for plugins.
+_LOAD_PLUGINS = """
+import time, providers, hermes_cli.plugin_isolation
+from hermes_cli.config import load_config_readonly, read_raw_config
+load_config_readonly(), read_raw_config(), providers._discover_providers()
+began = time.perf_counter()
+providers.list_providers()
+print(time.perf_counter() - began)
+"""
+
+_TEN_TURNS = """
+import time, providers, hermes_cli.auth, agent.copilot_acp_client
+profile = providers.get_provider_profile({provider!r})
+began = time.perf_counter()
+client, history = profile.create_client(**{launch!r}), []
+for turn in range(10):
+    history.append({{"role": "user", "content": f"Turn {{turn}}"}})
+    body = profile.build_extra_body(session_id="benchmark")
+    reply = client.chat.completions.create(model={model!r}, messages=history, extra_body=body, timeout=300.0)
+    history.append({{"role": "assistant", "content": reply.choices[0].message.content}})
+    assert {expected!r} in history[-1]["content"], history
+print(time.perf_counter() - began)
+"""
+
+
+def _hermes(folder: Path, *, plugin: bool) -> Hermes:
+    folder.mkdir()
+    hermes = Hermes(Rig(folder))
+    (hermes.home / "config.yaml").write_text("model: {provider: copilot-acp}\n")
+    if plugin:
+        hermes.install().check_returncode()
+    return hermes
+
+
+def _start_row(ours: Hermes, plain: Hermes) -> Row:
+    with_plugin, without = medians(lambda: ours.python(_LOAD_PLUGINS), lambda: plain.python(_LOAD_PLUGINS))
+    added = with_plugin - without
+    work = "Hermes loads its user plugins, ours unused"
+    return Row(work, show(with_plugin), show(without), f"{show(added)} more", "at most 30 ms more", added <= 0.030)
+
+
+def _gemini_on_the_host(folder: Path) -> dict:
+    """The same Node and CLI as in the image."""
+    container = engine().containers.create(image_name(load(agent="gemini")), ["true"])
+    try:
+        for path in ("/opt/agent", "/opt/node"):
+            subprocess.run([shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True)
+    finally:
+        container.remove()
+    (gemini,) = [*folder.glob("agent/bin/gemini"), *folder.glob("agent/node_modules/.bin/gemini")]
+    return {"command": str(folder / "node/bin/node"), "args": [str(gemini), "--acp", "-m", MODEL]}
+
+
+def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
+    profile, launch = load(agent="gemini"), _gemini_on_the_host(folder)
+    for name, content in profile.home_files.items():
+        (plain.rig.home / name).parent.mkdir(parents=True, exist_ok=True)
+        (plain.rig.home / name).write_text(content)
+
+    def ten_turns(hermes: Hermes, provider: str, launch: dict, env: dict) -> float:
+        source = _TEN_TURNS.format(provider=provider, launch=launch, model=MODEL, expected=UNSCRIPTED_REPLY)
+        return hermes.python(source, env=env)
+
+    with ScriptedModel(ours.rig.folder) as behind_tls, ScriptedModel(plain.rig.folder, tls=False) as local:
+        (ours.home / "config.yaml").write_text(json.dumps({"acp_sandbox": {"network": behind_tls.network}}))
+        host_env = {**profile.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
+        sandboxed, unsandboxed = medians(
+            lambda: ten_turns(ours, "gemini-acp-sandboxed", {}, behind_tls.env),
+            lambda: ten_turns(plain, "copilot-acp", launch, host_env),
+            rounds=3,
+            warm_up=0,
+        )
+    ratio = unsandboxed / sandboxed
+    work = "Ten-turn conversation, real Gemini CLI, through Hermes' clients"
+    return Row(work, show(sandboxed), show(unsandboxed), f"{ratio:.1f}x faster", "at least 5x faster", ratio >= 5)
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        ours, plain = _hermes(folder / "ours", plugin=True), _hermes(folder / "plain", plugin=False)
+        yield _start_row(ours, plain)
+        yield _conversation_row(ours, plain, folder)

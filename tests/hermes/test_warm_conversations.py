@@ -1,0 +1,110 @@
+"""The pool: what is kept between turns, what is kept apart, and how a turn is interrupted or streamed."""
+
+import asyncio
+import json
+
+import pytest
+from support.hermes import REPORT, call, play, report_in
+from support.rig import engine, eventually
+
+from hermes_sandboxed_acp.errors import SandboxError
+
+WHO = play([REPORT])
+
+
+def test_a_conversation_keeps_its_process_until_it_dies_and_its_session_until_history_changes(provider, rig):
+    history = [{"role": "system", "content": "Be brief."}]
+    first = report_in(provider.chat(history, play([["shell", "true"], REPORT])).content)
+    second = report_in(provider.chat(history, "Second. " + WHO).content)
+    assert second["session"] == first["session"]
+    assert second["prompts"][1] == f'<message role="user">\nSecond. {WHO}\n</message>'
+
+    history[1:] = [{"role": "user", "content": "A summary."}]
+    compressed = report_in(provider.chat(history, WHO).content)
+    assert compressed["process"] == first["process"] and compressed["session"] != first["session"]
+    assert "Be brief." in compressed["prompts"][0] and "A summary." in compressed["prompts"][0]
+
+    (container,) = rig.containers()
+    engine().api.kill(container["Id"])
+    eventually(lambda: not rig.containers())
+    replaced = report_in(provider.chat(history, WHO).content)
+    assert replaced["process"] != first["process"] and "A summary." in replaced["prompts"][0]
+
+    provider.configure(idle_timeout=0.1)
+    assert report_in(provider.chat(history, WHO).content)["process"] != replaced["process"]
+    eventually(lambda: not rig.containers())
+
+
+def test_nothing_is_shared_between_conversations_workspaces_or_hermes_profiles(provider, rig):
+    def process(**request):
+        return report_in(provider.ask(WHO, **request).choices[0].message.content)["process"]
+
+    processes = [process(), process(conversation="two")]
+    provider.folder = rig.folder / "other"
+    provider.folder.mkdir()
+    processes.append(process())
+    provider.home = rig.home / "second-profile"
+    provider.configure()
+    processes.append(process())
+    assert len(set(processes)) == 4 and process() == processes[-1]
+
+
+def test_side_requests_get_no_workspace_and_leave_a_running_turn_alone(provider, rig):
+    rig.write({"project.txt": ""})
+    running = provider.begin(play([["shell", "touch started"], ["wait_for_file", "go"], REPORT]))
+    eventually((rig.workspace / "started").exists)
+    look = [["shell", "ls -A"], REPORT]
+    title = provider.ask(play(look), conversation=None).choices[0].message
+    review = provider.ask(play([*look, call("memory")]), review=True, tools=["memory"]).choices[0].message
+    assert report_in(title.content)["output"] == report_in(review.content)["output"] == ""
+    assert review.tool_calls[0].function.name == "memory"
+
+    rig.write({"go": ""})
+    assert len(report_in(running.wait().content)["prompts"]) == 1
+
+
+def test_cancel_reaches_the_agent_and_one_that_ignores_it_is_removed(provider, rig):
+    def interrupt(step):
+        reply = provider.begin(play([["shell", f"touch {step}"], [step]]))
+        eventually((rig.workspace / step).exists)
+        reply.cancel()
+        with pytest.raises(SandboxError, match="cancelled"):
+            reply.wait()
+
+    interrupt("wait_for_cancel")
+    polite = report_in(provider.ask(WHO).choices[0].message.content)
+    assert "session/cancel" in polite["methods"]
+    interrupt("hang")
+    assert report_in(provider.ask(WHO).choices[0].message.content)["process"] != polite["process"]
+
+
+def test_a_turn_cancelled_while_its_container_starts_sends_no_prompt(provider, rig):
+    reply = provider.begin(play([["shell", "touch prompted"]]))
+    eventually(rig.containers)
+    reply.cancel()
+    with pytest.raises(SandboxError, match="cancelled"):
+        reply.wait()
+    assert len(report_in(provider.ask(WHO).choices[0].message.content)["prompts"]) == 1
+    assert not (rig.workspace / "prompted").exists()
+
+
+def test_streamed_and_awaited_replies(provider, rig):
+    halves = ["say", "<tool_", 'call>{"name": "memory", "argu', 'ments": {"a": 1}}</tool_call>', " After."]
+    steps = [["say", "First.\x1b]52;c;x\x07"], ["wait_for_file", "go"], ["think", "Hm."], halves]
+    chunks = iter(provider.ask(play(steps), stream=True, tools=["memory"]))
+    first = next(chunks).choices[0].delta.content  # the agent is still waiting for the file
+    assert first.startswith("First.") and "\x1b" not in first
+    rig.write({"go": ""})
+    rest = [chunk.choices[0] for chunk in chunks]
+    assert "".join(choice.delta.content or "" for choice in rest) == " After."
+    assert (rest[-1].finish_reason, rest[-1].delta.reasoning) == ("tool_calls", "Hm.")
+    assert json.loads(rest[-1].delta.tool_calls[0].function.arguments) == {"a": 1}
+
+    async def awaited():
+        pending = provider.ask(play([["wait_for_file", "on"], ["say", "Awaited."]]))
+        rig.write({"on": ""})  # reached only if the call did not block this loop
+        whole = (await pending).choices[0].message.content
+        stream = await provider.ask("Hello", stream=True)
+        return whole, "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
+
+    assert asyncio.run(awaited()) == ("Awaited.", "Hello.")
