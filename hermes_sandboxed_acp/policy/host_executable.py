@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+from itertools import pairwise
 from typing import Any
 
 from .paths import DEPENDENCY_NAMES, protected_kind
@@ -46,7 +47,7 @@ _GIT_DATA = frozenset(
 def by_path(path: str) -> str:
     """Why the host may run whatever is at `path`, or nothing."""
     parts = path.lower().split("/")
-    for parent, name in zip(["", *parts], parts, strict=False):
+    for parent, name in pairwise(["", *parts]):
         if reason := protected_kind(name) or _BY_FOLDER.get(name) or _BY_FOLDER.get(f"{parent}/{name}"):
             return reason
     return _PYTHON if parts[-1].endswith(".pth") else _BY_NAME.get(parts[-1], "")
@@ -55,7 +56,7 @@ def by_path(path: str) -> str:
 def by_link(root: str, path: str, target: str) -> str:
     """Judged by the text alone, so that the answer holds whatever becomes of the other links."""
     steps = [step for step in target.split("/") if step not in ("", ".")]
-    climbs_late = any(step == ".." and before != ".." for before, step in zip(steps, steps[1:], strict=False))
+    climbs_late = any(step == ".." and before != ".." for before, step in pairwise(steps))
     end = posixpath.normpath(posixpath.join(root, posixpath.dirname(path), target))
     if climbs_late or not f"{end}/".startswith(f"{root}/"):
         return "symlink that leaves the workspace"

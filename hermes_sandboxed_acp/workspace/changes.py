@@ -34,6 +34,11 @@ class Tracker:
             if path.endswith(host_executable.MANIFESTS):
                 self._read_manifest(path)
 
+    @property
+    def new_dependencies(self) -> set[str]:
+        """Dependency folders that the container made, and may go on writing."""
+        return {path for path, reason in self._units.items() if reason == host_executable.DEPENDENCY_FOLDER}
+
     def advance(self, tree: Tree, out_of_reach: Container[str]) -> list[Change]:
         """What changed since the last call."""
         old, self._tree, self.new_units = self._tree, tree, []
@@ -59,21 +64,18 @@ class Tracker:
         was_folder, is_folder = (bool(entry and S_ISDIR(entry[MODE])) for entry in (before, after))
         if unit := within(path, self._units):
             return self._judge_in_unit(unit, path, kind, was_folder if after is None else is_folder)
-        if is_folder and (not was_folder or path in old.dependencies or path in old.repositories):
-            if reason := self._unit_reason(path):
-                self._units[path] = reason
-                self.new_units.append(path)
-                return Change(path, kind, True, reason)
+        whole = path in old.dependencies or path in old.repositories
+        if is_folder and (whole or not was_folder) and (reason := self._unit_reason(path)):
+            self._units[path] = reason
+            self.new_units.append(path)
+            return Change(path, kind, True, reason)
         if path in self._tree.opaque and path not in old.opaque:
             return Change(path, kind, True, UNSCANNED)
         if after is None:
             self._manifests.pop(path, None)
-            whole = path in old.dependencies or path in old.repositories
             return Change(path, kind) if whole or not was_folder else None
         if is_folder:
-            if before and not was_folder:
-                return Change(path, "deleted")
-            return None
+            return Change(path, "deleted") if before and not was_folder else None
         reason = self._file_reason(path, before, after)
         return Change(path, "created" if was_folder else kind, bool(reason), reason)
 
@@ -106,10 +108,9 @@ class Tracker:
         if reason := self._survey.host_executable(path, link=link, before=earlier, after=content):
             return reason
         # Git takes any folder of this shape for a repository, and obeys its config.
-        if name.lower() in ("head", "config", "commondir") and f"{folder}{slash}HEAD" in self._tree.entries:
-            if any(f"{folder}{slash}{sign}" in self._tree.entries for sign in ("objects", "commondir")):
-                return host_executable.GIT_DIRECTORY
-        return ""
+        beside = {sign for sign in ("HEAD", "objects", "commondir") if f"{folder}{slash}{sign}" in self._tree.entries}
+        is_repository = name.lower() in ("head", "config", "commondir") and beside > {"HEAD"}
+        return host_executable.GIT_DIRECTORY if is_repository else ""
 
     def _read_manifest(self, path: str) -> bytes | None:
         content = nofollow.read_file(self._root / path, _MAX_MANIFEST)

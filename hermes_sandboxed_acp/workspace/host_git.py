@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ..policy import git_config
 from . import nofollow
+from .repositories import STORES
 
-STORES = ("objects", "refs", "reftable")
 SEARCHED_COMMITS = 2000
 
 _TIMEOUT = 30

@@ -36,6 +36,8 @@ def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
     for path, what, remedy in precious:
         if any(_same(root, above) for above in (path, *path.parents)):
             raise _refused(root, f"is {what}" if _same(root, path) else f"holds {what} ({path})", remedy)
+    if root.parent == state_home() / "hermes-workspaces":  # ours to hand out, where Hermes has no project
+        return root
     private = [
         state_home(),
         *(home / name for home in homes for name in (*CREDENTIAL_FOLDERS, ".docker")),

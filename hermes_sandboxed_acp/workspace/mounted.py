@@ -38,8 +38,10 @@ class MountedWorkspace:
         self._warn(plan)
         if plan.views and plan.tree.hidden:  # while the container starts
             self._history = asyncio.ensure_future(asyncio.to_thread(self._search_history, plan))
-        env = {"GIT_CONFIG_COUNT": str(len(plan.git_settings))}
-        for index, (key, value) in enumerate(plan.git_settings.items()):
+        users_own = self._settings.env.get("GIT_CONFIG_COUNT", "")
+        first = int(users_own) if users_own.isdecimal() else 0
+        env = {"GIT_CONFIG_COUNT": str(first + len(plan.git_settings))}
+        for index, (key, value) in enumerate(plan.git_settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         return Layout([plan.mounts[target].mount for target in sorted(plan.mounts)], owner, env)
 
@@ -97,11 +99,10 @@ class MountedWorkspace:
             plan, tracker = self._current
             self._catch_up()
             tree = self._survey.tree
-            # A dependency folder or repository that appears between turns is the host's, and needs its mount.
-            self._stale |= bool(tracker.new_units)
-            if not self._stale and any([view.refresh(tree.hidden) for view in plan.views]):  # noqa: C419
+            refreshed = [view.refresh(tree.hidden) for view in plan.views]
+            if any(refreshed):
                 self._survey.read_git_config(tree)
-            self._stale = self._stale or not plan.covers(tree)
+            self._stale = self._stale or not plan.covers(tree, tracker.new_dependencies)
             self._in_turn |= not self._stale
             return not self._stale
 
@@ -118,9 +119,10 @@ class MountedWorkspace:
         before = self._survey.tree
         tree = self._survey.rescan(plan.closed)
         changes = tracker.advance(tree, () if tree is before else {""} if plan.read_only else plan.out_of_reach(tree))
-        if plan.read_only:
-            self._stale |= any(path.endswith(".git") and path not in before.entries for path in tree.entries)
-        elif not self._in_turn:
+        if tree is not before and (plan.read_only or not self._in_turn):
+            # A dependency folder or repository that appears now is the host's, and needs its mount.
+            new = tree.entries.keys() - before.entries.keys()
+            self._stale |= bool(tracker.new_units) or any(path.rpartition("/")[2] == ".git" for path in new)
             # Between turns the user edits too, so only what the host may run is worth their attention.
             changes = [replace(c, reason=f"{c.reason} (between turns)") for c in changes if c.host_executable]
         if changes:

@@ -67,6 +67,8 @@ def read_file(path: Path, limit: int, *, truncate: bool = False) -> bytes | None
     """None unless it is a readable regular file, of at most `limit` bytes or else cut there by `truncate`."""
     try:
         with open_folder(path.parent) as parent:
+            if not stat.S_ISREG(os.lstat(path.name, dir_fd=parent).st_mode):
+                return None  # merely opening a device can have an effect
             descriptor = os.open(path.name, _SAFELY, dir_fd=parent)
     except (OSError, ValueError):
         return None

@@ -1,6 +1,7 @@
 """Turns a scan into mounts, and notices when the host has pulled one from under the container."""
 
 import os
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
@@ -19,7 +20,6 @@ MAX_MOUNTS = 1000
 
 _MAX_HELD = 100
 _OURS = "/.acp-sandbox"  # in the container
-_STORES = ("objects", "refs", "reftable")
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Plan:
         self.views: list[GitView] = []
         self.unverified: list[str] = []  # each `.git` that git will not work in
         self.writable_git: list[str] = []
-        self.closed: set[str] = set()  # folders whose real content is out of the container's reach and not scanned
+        self.closed: set[str] = set()  # folders that the container cannot write, which no scan enters
         self.git_settings = {"safe.directory": "*"}
         self._owner = owner
         self._covered: dict[str, Entry] = {}  # what each mount in the workspace sits on
@@ -68,9 +68,11 @@ class Plan:
         """Whether the mount at `path` is still in place. One vanishes when the host replaces what it sits on."""
         return path in self._covered and self._unchanged(self.root / path, self._covered[path], tree.entries.get(path))
 
-    def covers(self, tree: Tree) -> bool:
+    def covers(self, tree: Tree, exempt: Container[str]) -> bool:
+        """Whether the mounts still do all that `tree` needs, outside the `exempt` folders."""
         masked, read_only = needing_a_mount(tree)
-        if not masked <= self._masked or not (self.read_only or read_only <= self._fixed):
+        missing = (masked - self._masked) | (set() if self.read_only else read_only - self._fixed)
+        if any(within(path, exempt) is None for path in missing):
             return False
         stores = ((path, then, nofollow.status(path)) for path, then in self._stores.items())
         return all(self.intact(path, tree) for path in self._covered) and all(
@@ -96,7 +98,6 @@ class Plan:
             self._bind(path, read_only=True)
         for path, kind in tree.dependencies.items():
             if within(path, tree.hidden) is None:
-                self.closed.add(path)
                 if kind == "shared":
                     self._bind(path, read_only=True)
                 else:
@@ -107,6 +108,7 @@ class Plan:
                     self.writable_git.append(path)
                 else:
                     self._add_git(path)
+        self.closed = {*tree.dependencies, *tree.repositories} - set(self.writable_git)
         for path in self._masked:
             self._cover(path, self._mask(path))
         if self.writable_git and self._masked:
@@ -130,14 +132,15 @@ class Plan:
         view = GitView(self.root, path, repository, self._staging.folder / name)
         self.views.append(view)
         view.refresh(self.tree.hidden)
-        stores = {store: found for store in _STORES if (found := nofollow.status(repository.common / store))}
+        stores = {
+            store: found for store in repositories.STORES if (found := nofollow.status(repository.common / store))
+        }
         stores = {store: found for store, found in stores.items() if S_ISDIR(found.st_mode)}
         for store in stores:
             make_readable_folder(view.folder / store)
         if S_ISDIR(mode):
             target = str(self.root / path)
             self._cover(path, view.folder)
-            self.closed.add(path)
         else:
             target = f"{_OURS}/{name}"
             self._cover(path, self._staging.file(f"{name}.pointer", f"gitdir: {target}\n".encode()))

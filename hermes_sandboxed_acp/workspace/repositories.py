@@ -8,8 +8,15 @@ from pathlib import Path
 from ..policy import git_config
 from . import nofollow
 
+STORES = ("objects", "refs", "reftable")  # all that is shared of a real git directory
+
 _MAX_CONFIG = 1 << 20
 _MAX_CONFIG_FILES = 50
+_HOOK_NAMES = (
+    *("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "pre-merge-commit", "pre-rebase", "pre-push"),
+    *("post-checkout", "post-merge", "post-rewrite", "post-index-change", "reference-transaction", "pre-auto-gc"),
+    *("applypatch-msg", "pre-applypatch", "post-applypatch"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,13 +82,6 @@ def obeyed_by_git(dotgit: Path) -> Iterator[tuple[Path, str]]:
         else:
             yield folder, "git hooks"
             yield from ((real / name, "git hooks") for name in names if os.path.islink(real / name))
-
-
-_HOOK_NAMES = (
-    *("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit", "pre-merge-commit", "pre-rebase", "pre-push"),
-    *("post-checkout", "post-merge", "post-rewrite", "post-index-change", "reference-transaction", "pre-auto-gc"),
-    *("applypatch-msg", "pre-applypatch", "post-applypatch"),
-)
 
 
 def _user_configs() -> list[Path]:

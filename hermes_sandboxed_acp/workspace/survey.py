@@ -151,8 +151,8 @@ class Survey:
             return self._run_by_host[found]
         if link is not None and any(named.startswith(f"{path}/") for named in self._run_by_host):
             return "symlink in place of a settings folder"
-        if reason := host_executable.by_path(path) or self.rules.protected(path, is_dir):
-            return reason
+        if rule := host_executable.by_path(path) or self.rules.protected(path, is_dir):
+            return rule
         name = path.rpartition("/")[2].lower()
         return host_executable.by_manifest(name, before, after) if name in host_executable.MANIFESTS else ""
 
@@ -203,8 +203,10 @@ class Survey:
             mode = entry[MODE]
             if rule := self._secret_rule(path, mode):
                 self._secret[path] = rule
-            if rule := rules.protected(path, S_ISDIR(mode)) or (S_ISLNK(mode) and rules.protected(path, True)):
+            if rule := rules.protected(path, S_ISDIR(mode) or S_ISLNK(mode)):
                 self._runnable[path] = rule
+            elif S_ISLNK(mode) and path.rpartition("/")[2] in DEPENDENCY_NAMES:
+                self._runnable[path] = host_executable.DEPENDENCY_FOLDER
 
     def _secret_rule(self, path: str, mode: int) -> str | None:
         if S_ISDIR(mode):
@@ -271,7 +273,8 @@ class Survey:
 
     def _on_the_way_to(self, place: Path) -> list[str]:
         """The workspace's part in resolving `place`: each symlink passed, and where it ends."""
-        passed, here, steps = [], "/", list(reversed(place.parts[1:]))
+        passed: list[str] = []
+        here, steps = "/", list(reversed(place.parts[1:]))
         while steps and len(passed) < _MAX_LINK_STEPS:
             there = os.path.normpath(os.path.join(here, steps.pop()))
             try:
