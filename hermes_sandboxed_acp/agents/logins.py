@@ -5,7 +5,6 @@ A refresh token often works once, so a refresh in one sandbox must reach the oth
 
 import asyncio
 import base64
-import contextlib
 import hashlib
 import json
 
@@ -57,14 +56,17 @@ class Logins:
         if not (following := self._following):
             return
         self._following = None
-        with contextlib.suppress(TimeoutError):
+        try:
             async with asyncio.timeout(_LAST_ANSWER_SECONDS):
                 # The first attempt may only find that the helper was killed with the agent.
                 if channel and not await self._exchange(channel):
                     await self._exchange(channel)
-        following.cancel()
-        await asyncio.gather(following, return_exceptions=True)
-        self._drop_helper()
+        except TimeoutError:
+            pass
+        finally:
+            following.cancel()
+            self._drop_helper()
+            await asyncio.gather(following, return_exceptions=True)
 
     def _stored(self) -> dict[str, bytes]:
         files = self._store.read() if self._named else {}

@@ -30,6 +30,13 @@ def test_the_container_has_only_loopback_and_reaches_only_the_allowed_listener(r
     assert f"--allow b.test:{allowed.port}" in done.stderr
 
 
+def test_an_allowed_localhost_port_leads_to_the_hosts(rig, keep):
+    allowed, other = keep(Server()), keep(Server())
+    script = f"curl -s localhost:{allowed.port}; curl -s localhost:{other.port}"
+    assert rig.exec(script, "--allow", f"localhost:{allowed.port}").stdout == "hello"
+    assert other.connections == 0
+
+
 def test_plain_tcp_reaches_an_allowed_port_whose_server_speaks_first(rig, keep):
     server = keep(Echo(banner=b"220 ready\n"))
     rig.configure(network={"allow": [f"*.corp.test:{server.port}"], "hosts": {"db.corp.test": "127.0.0.1"}})

@@ -168,6 +168,15 @@ def test_a_slow_opening_is_checked_all_the_same(gateway, keep, opening, sent_fir
     assert b"b.test" not in server.received
 
 
+def test_a_first_line_cannot_outlast_the_check(gateway, keep):
+    server = keep(Echo())
+    running = pinned(gateway, server)
+    with running.tunnel("a.test", server.port) as client:
+        client.sendall(b"GET /" + b"x" * 20_000)
+        read_all(client)
+    assert "first line is longer" in running.denials()[0].rule
+
+
 def test_every_request_in_a_plain_tunnel_must_name_the_host(gateway, keep):
     server = keep(Server())
     running = pinned(gateway, server)
