@@ -39,8 +39,8 @@ def summary(result: TurnResult, error: SandboxError | None) -> str:
     else:
         parts.append("Unknown." if result.changes is None else "None.")
     if result.denials:
-        rows = [(denial.kind, denial.target, denial.rule) for denial in result.denials]
-        parts += "### Denied", _table(("Kind", "Target", "Rule"), rows)
+        denied = [(denial.kind, denial.target, denial.rule) for denial in result.denials]
+        parts += "### Denied", _table(("Kind", "Target", "Rule"), denied)
     return "\n\n".join(parts) + "\n\n"
 
 

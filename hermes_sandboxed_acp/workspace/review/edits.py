@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -52,6 +52,10 @@ def has_content(entry: Entry | None) -> bool:
     return entry is not None and entry.kind != "folder"
 
 
+def content_of(entry: Entry | None, read: Read) -> bytes:
+    return read(entry.digest) if entry and has_content(entry) else b""
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
@@ -86,13 +90,4 @@ def path_fault(path: str) -> str:
         return "it is part of .git"
     if DRAFT_PREFIX in path.lower():
         return "its name is reserved for our drafts"
-    return ""
-
-
-def excess(edits: Mapping[str, Edit]) -> str:
-    """Which bound these changes pass together. Empty if none."""
-    if len(edits) > MAX_EDITS:
-        return f"more than {MAX_EDITS:,} paths changed"
-    if sum(edit.after.size for edit in edits.values() if edit.after) > MAX_REVIEW_BYTES:
-        return f"the changed files hold more than {MAX_REVIEW_BYTES >> 20} MiB"
     return ""

@@ -1,17 +1,17 @@
-"""The user's folder, reached one name at a time so that no symlink is followed, not even one made meanwhile."""
+"""The user's files, reached through no symlink. Unlike `nofollow`, these tell an absent file from an unreadable one."""
 
 import contextlib
 import errno
 import hashlib
+import io
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
+from ..nofollow import open_folder
 from .edits import FOLDER, Entry, file_entry, link_entry
 
-_AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 SPECIAL = Entry("file", digest="a socket, pipe or device")  # equal to nothing that a review holds
@@ -19,11 +19,10 @@ SPECIAL = Entry("file", digest="a socket, pipe or device")  # equal to nothing t
 
 @contextlib.contextmanager
 def opened_folder(root: Path, path: str) -> Iterator[int]:
-    descriptor = os.open(root, _AS_FOLDER)
+    """A descriptor that can be listed."""
+    with open_folder(root / path) as handle:
+        descriptor = os.open(".", os.O_RDONLY, dir_fd=handle)
     try:
-        for name in filter(None, path.split("/")):
-            outer, descriptor = descriptor, os.open(name, _AS_FOLDER, dir_fd=descriptor)
-            os.close(outer)
         yield descriptor
     finally:
         os.close(descriptor)
@@ -33,7 +32,7 @@ def opened_folder(root: Path, path: str) -> Iterator[int]:
 def located(root: Path, path: str) -> Iterator[tuple[int, str]]:
     """The open folder that holds `path`, and its name there."""
     parent, _, name = path.rpartition("/")
-    with opened_folder(root, parent) as descriptor:
+    with open_folder(root / parent) as descriptor:
         yield descriptor, name
 
 
@@ -47,11 +46,7 @@ def status_of(root: Path, path: str) -> os.stat_result | None:
         raise
 
 
-def signature(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def open_file(root: Path, path: str) -> BinaryIO:
+def open_file(root: Path, path: str) -> io.BufferedReader:
     with located(root, path) as (parent, name):
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -75,7 +70,7 @@ def entry_at(root: Path, path: str) -> Entry | None:
     if not stat.S_ISREG(status.st_mode):
         return SPECIAL
     with open_file(root, path) as file:
-        return file_entry(status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_size)  # type: ignore[arg-type]
+        return file_entry(status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_size)
 
 
 def names_in(root: Path, path: str) -> list[str]:

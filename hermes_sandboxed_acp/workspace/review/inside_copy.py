@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import stat
-import subprocess
 import sys
 import time
 from typing import Any
@@ -53,22 +52,9 @@ def write(path: str, kind: str, mode: int, size: int) -> None:
         os.fchmod(file.fileno(), mode)
 
 
-def hush_git(absent: list[str]) -> None:
-    """Tracked files that were left out are not deletions to show or to commit."""
-    if not (absent and shutil.which("git") and os.path.isdir(".git")):
-        return
-    names = {os.fsencode(path) for path in absent}
-    folders = tuple(name + b"/" for name in names)
-    tracked = subprocess.run(["git", "ls-files", "-z"], capture_output=True).stdout.split(b"\0")
-    if left_out := [path for path in tracked if path in names or path.startswith(folders)]:
-        command = ["git", "update-index", "-z", "--skip-worktree", "--stdin"]
-        subprocess.run(command, input=b"\0".join(left_out), capture_output=True)
-
-
 def put() -> None:
     """Reads lines of [path, kind, mode, size], each with its content after it. Prints the new stamps."""
     stamps = {}
-    absent = json.loads(source.readline())
     for line in source:
         path, kind, mode, size = json.loads(line)
         parent = os.path.dirname(path) or "."
@@ -78,17 +64,17 @@ def put() -> None:
             remove(path)
         else:
             write(path, kind, mode, size)
-            if not path.startswith(".git/"):
+            if ".git" not in path.split("/"):
                 stamps[path] = stamp(os.lstat(path))
-    hush_git(absent)
     time.sleep(SETTLE_NS / 1e9)
     say(stamps)
 
 
 def listing() -> None:
-    """Prints every path's stamp, or null if there are too many. Folders that stay here are not entered."""
+    """Prints every path's stamp, or null if there are too many. A folder that stays here has an empty stamp."""
     request = json.load(source)
-    stamps, folders, fresh = {}, [""], time.time_ns() - SETTLE_NS
+    stamps: dict[str, str] = {}
+    folders, fresh = [""], time.time_ns() - SETTLE_NS
     while folders and len(stamps) <= request["most"]:
         folder = folders.pop()
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
@@ -100,6 +86,7 @@ def listing() -> None:
                     status = item.stat(follow_symlinks=False)
                     is_folder = stat.S_ISDIR(status.st_mode)
                     if path == ".git" or (is_folder and stays_here(path, item.name, request["names"])):
+                        stamps[path] = ""
                         continue
                     stamps[path] = stamp(status) + ("?" if status.st_ctime_ns > fresh and not is_folder else "")
                     if is_folder and item.name.lower() != ".git":
@@ -108,7 +95,10 @@ def listing() -> None:
 
 
 def stays_here(path: str, name: str, names: list[str]) -> bool:
-    return name in names or os.path.lexists(path + "/pyvenv.cfg")
+    def has_any(*signs: str) -> bool:
+        return any(os.path.lexists(f"{path}/{sign}") for sign in signs)
+
+    return name in names or (has_any("pyvenv.cfg", "conda-meta") and has_any("bin", "lib"))
 
 
 def content_of(path: str, size: int) -> bytes:

@@ -28,6 +28,7 @@ from .edits import (
     parents,
 )
 from .folder import entry_at, link_target, names_in, open_file, status_of
+from .history import git_program
 from .refusal import CHANGED_SINCE, Refusal
 
 MAX_PATCH_BYTES = 256 << 20
@@ -43,10 +44,9 @@ class _GitFailed(SandboxError):
 
 
 class _Scratch:
-    def __init__(self, folder: str) -> None:
-        self._folder = folder
+    def __init__(self, program: str, folder: str) -> None:
+        self._program, self._folder = program, folder
         self._env = {
-            "PATH": os.environ.get("PATH", os.defpath),
             "HOME": folder,
             "GIT_DIR": folder,
             "GIT_CONFIG_NOSYSTEM": "1",
@@ -55,7 +55,7 @@ class _Scratch:
         }
 
     def git(self, *args: str, given: bytes = b"") -> bytes:
-        command = ["git", "-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false", *args]
+        command = [self._program, "-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false", *args]
         try:
             done = subprocess.run(
                 command,
@@ -66,8 +66,6 @@ class _Scratch:
                 timeout=_GIT_SECONDS,
                 preexec_fn=_bound_memory,
             )
-        except FileNotFoundError:
-            raise UsageError("no_git", "Patches need git, which is not on PATH.", "Install git.") from None
         except subprocess.TimeoutExpired:
             raise _GitFailed(f"it took more than {_GIT_SECONDS} s") from None
         if done.returncode:
@@ -107,9 +105,11 @@ def _bound_memory() -> None:
 
 
 @contextlib.contextmanager
-def _scratch() -> Iterator[_Scratch]:
+def _scratch(root: Path) -> Iterator[_Scratch]:
+    if not (program := git_program(root)):
+        raise UsageError("no_git", "Patches need git, which is not on PATH.", "Install git.")
     with tempfile.TemporaryDirectory(prefix="acp-sandbox-patch-") as folder:
-        scratch = _Scratch(folder)
+        scratch = _Scratch(program, folder)
         scratch.git("init", "--quiet", "--bare", "--template=")
         yield scratch
 
@@ -118,8 +118,8 @@ def _git_mode(entry: Entry) -> int:
     return _LINK if entry.kind == "link" else _EXECUTABLE if entry.mode & stat.S_IXUSR else _PLAIN
 
 
-def make_patch(edits: Mapping[str, Edit], read: Read) -> bytes:
-    with _scratch() as scratch:
+def make_patch(root: Path, edits: Mapping[str, Edit], read: Read) -> bytes:
+    with _scratch(root) as scratch:
         scratch.commit("before", {path: edit.before for path, edit in edits.items()}, read)
         scratch.commit("after", {path: edit.after for path, edit in edits.items()}, read)
         options = ("--patch", "--binary", "--full-index", "--find-renames", "--no-ext-diff", "--no-textconv")
@@ -130,7 +130,7 @@ def read_patch(root: Path, patch: bytes, fault_of: Callable[[str], str]) -> tupl
     """What the patch would do to the folder, and the contents by digest. Reads no path that has a fault."""
     if any(int(size) > MAX_FILE_BYTES for size in re.findall(rb"(?m)^(?:literal|delta) (\d{1,30})\r?$", patch)):
         raise Refusal({"a binary file of the patch": TOO_LARGE})
-    with _scratch() as scratch:
+    with _scratch(root) as scratch:
         paths = _paths_in(scratch, patch)
         Refusal.check({path: fault_of(path) for path in paths})
         before, contents = _present_files(root, paths)
@@ -210,18 +210,18 @@ def _check_origin(patch: bytes, edits: Mapping[str, Edit], contents: Mapping[str
 
     if origins:
         sources = {path: edit.before.digest for path, edit in edits.items() if edit.before}
-        strangers = [path for path, digest in sources.items() if digest not in moved and not is_origin(contents[digest])]
+        strangers = [
+            path for path, digest in sources.items() if digest not in moved and not is_origin(contents[digest])
+        ]
         Refusal.check(dict.fromkeys(strangers, CHANGED_SINCE))
 
 
 def _add_folders(root: Path, edits: dict[str, Edit]) -> None:
-    """As git does: make the folders that new files need, and remove those that deletions leave empty."""
+    """As git does: a deleted file may become a folder, and a folder that deletions leave empty goes."""
     needed = {parent for path, edit in edits.items() if edit.after for parent in parents(path)}
-    for folder in needed:
-        if folder in edits and not edits[folder].after:
+    for folder in needed & edits.keys():
+        if not edits[folder].after:
             edits[folder] = Edit(edits[folder].before, FOLDER)
-        elif folder not in edits and not status_of(root, folder):
-            edits[folder] = Edit(None, FOLDER)
     emptied = {parent for path, edit in edits.items() if not edit.after for parent in parents(path)} - needed
     for folder in sorted(emptied, reverse=True):
         children = [edits.get(f"{folder}/{name}") for name in names_in(root, folder)]

@@ -28,6 +28,7 @@ class Review:
     refused: dict[str, str] = field(default_factory=dict)  # changes that stayed in the container, and why
     patterns: dict[str, list[str]] = field(default_factory=dict)  # the `workspace` lists that its runs had
     updated: float = 0
+    begun: bool = False  # an apply passed its checks and may have written a part
 
     @property
     def folder(self) -> Path:
@@ -78,7 +79,7 @@ class Review:
             for path, edit in sorted(self.edits.items())
         }
         about = {"format": FORMAT, "workspace": str(self.root), "runs": self.runs, "updated": self.updated}
-        return about | {"patterns": self.patterns, "refused": self.refused, "edits": edits}
+        return about | {"begun": self.begun, "patterns": self.patterns, "refused": self.refused, "edits": edits}
 
 
 def key_of(conversation: str) -> str:
@@ -138,7 +139,7 @@ def _read(folder: Path) -> Review | None:
             for path, edit in stored["edits"].items()
         }
         root, runs, updated = Path(stored["workspace"]), stored["runs"], stored["updated"]
-        return Review(root, folder.name, runs, edits, stored["refused"], stored["patterns"], updated)
+        return Review(root, folder.name, runs, edits, stored["refused"], stored["patterns"], updated, stored["begun"])
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError) as error:

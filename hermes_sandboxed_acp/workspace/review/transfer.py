@@ -36,10 +36,10 @@ def mode_and_size(stamp: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
-async def put(channel: Channel, root: Path, items: Iterable[Item], absent: Sequence[str]) -> dict[str, str]:
-    """Returns the stamps of what was written. `absent` are paths that git is not to miss."""
+async def put(channel: Channel, root: Path, items: Iterable[Item]) -> dict[str, str]:
+    """Returns the stamps of what was written."""
     async with _running(channel, "put", root) as (process, answers):
-        pieces = _batched(_encoded(items, absent))
+        pieces = _batched(_encoded(items))
         with contextlib.suppress(ConnectionError):  # its last words say why
             while piece := await asyncio.to_thread(next, pieces, b""):
                 await asyncio.wait_for(process.stdio.write(piece), _SECONDS)
@@ -48,7 +48,7 @@ async def put(channel: Channel, root: Path, items: Iterable[Item], absent: Seque
 
 
 async def listing(channel: Channel, root: Path, staying: Sequence[str]) -> dict[str, str]:
-    """A stamp for each path, which changes when the path does. Folders with a name in `staying` are left out."""
+    """A stamp for each path, which changes when the path does. Empty for a folder that is not entered."""
     async with _running(channel, "list", root) as (process, answers), asyncio.timeout(_SECONDS):
         await feed(process.stdio, json.dumps({"most": MAX_PATHS, "names": staying}).encode())
         return _stamps(await answers.line(_MAX_LISTING_BYTES))
@@ -123,8 +123,7 @@ def _stamps(line: bytes) -> dict[str, str]:
     return stamps
 
 
-def _encoded(items: Iterable[Item], absent: Sequence[str]) -> Iterator[bytes]:
-    yield json.dumps(absent).encode() + b"\n"
+def _encoded(items: Iterable[Item]) -> Iterator[bytes]:
     for item in items:
         yield json.dumps(item[:4]).encode() + b"\n"
         yield from item.content

@@ -1,0 +1,103 @@
+"""The bodies of the two actions: `steps.py turn` and `steps.py apply`. Inputs arrive as variables and meet no shell."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from hermes_sandboxed_acp.cli.output import report
+from hermes_sandboxed_acp.config.loader import BLOCK, load
+from hermes_sandboxed_acp.config.schema import Settings
+from hermes_sandboxed_acp.errors import SandboxError, UsageError
+from hermes_sandboxed_acp.policy import inert
+from hermes_sandboxed_acp.policy.redaction import host_secrets
+from hermes_sandboxed_acp.workspace.review.store import pending
+
+COMMAND = (sys.executable, "-I", "-m", "hermes_sandboxed_acp.cli")
+
+
+def given(name: str) -> str:
+    return os.environ.get(f"INPUT_{name.upper().replace('-', '_')}", "").strip()
+
+
+def switch(name: str) -> list[str]:
+    if (value := given(name).lower()) not in ("true", "false"):
+        raise UsageError("bad_usage", f"The input `{name}` is {value!r}.", "Make it true or false.")
+    return [f"--{name}"] if value == "true" else []
+
+
+def write_policy(folder: Path) -> Path:
+    """Always a file of our own, so that no other config is looked for."""
+    policy = given("policy")
+    if f"{BLOCK}:" not in policy.splitlines():
+        policy = f"{BLOCK}:\n{textwrap.indent(policy or '{}', '  ')}"
+    path = folder / "policy-input.yaml"
+    path.write_text(policy + "\n", encoding="utf-8")
+    return path
+
+
+def unbrokered(settings: Settings) -> list[str]:
+    """The variables whose secret values the agent would hold."""
+    modes = {credential.env: credential.mode for credential in settings.credentials}
+    direct = [name for name, mode in modes.items() if mode == "direct" and os.environ.get(name)]
+    handed = {name: os.environ.get(name, "") for name in settings.pass_env if name not in modes} | settings.env
+    return direct + [name for name, value in handed.items() if host_secrets({name: value})]
+
+
+def warn(message: str) -> None:
+    print(f"::warning::{inert.line(message).replace('%', '%25')}", flush=True)
+
+
+def output(name: str, line: str) -> None:
+    with open(os.environ["GITHUB_OUTPUT"], "a", encoding="utf-8") as file:
+        file.write(f"{name}={line}\n")
+
+
+def turn(folder: Path) -> int:
+    config, mode = write_policy(folder), given("mode").lower() or "review"
+    for name in unbrokered(load(file=config, agent=given("agent") or None)):
+        warn(f"{name} is not brokered: the agent can read it, and send it to any allowed host.")
+    options = [f"--{name}={given(name)}" for name in ("agent", "image", "model", "workspace", "timeout") if given(name)]
+    options += [f"--allow={host}" for host in given("allow").replace(",", " ").split()]
+    command = [*COMMAND, "run", "--json", f"--config={config}", f"--mode={mode}", *options, *switch("strict"), "-"]
+    done = subprocess.run(command, input=os.fsencode(given("prompt")), stdout=subprocess.PIPE)
+    if not done.stdout:
+        return done.returncode or 1
+    result = json.loads(done.stdout)
+    output("result", done.stdout.decode().strip())
+    changed = bool(result["changes"])
+    if mode == "review":
+        patch = export_patch(result["run_id"], folder / "agent.patch")
+        changed = patch.stat().st_size > 0
+        output("patch", str(patch))
+    output("changed", str(changed).lower())
+    return done.returncode
+
+
+def export_patch(run: str, path: Path) -> Path:
+    """The review is dropped once it is a patch, or a runner that is kept would collect them."""
+    with path.open("wb") as file:
+        for review in pending():
+            if run in review.runs:
+                if review.refused:
+                    warn("Some of the agent's changes were refused, and the patch lacks them. See the job's summary.")
+                subprocess.run([*COMMAND, "diff", run], stdout=file, check=True)
+                review.remove()
+    return path
+
+
+def apply(folder: Path) -> int:
+    options = [f"--config={write_policy(folder)}", f"--workspace={given('workspace')}", *switch("allow-executable")]
+    return subprocess.run([*COMMAND, "apply", f"--patch={given('patch')}", *options]).returncode
+
+
+if __name__ == "__main__":
+    step = {"turn": turn, "apply": apply}[sys.argv[1]]
+    try:
+        sys.exit(step(Path(tempfile.mkdtemp(prefix="acp-sandbox-", dir=os.environ["RUNNER_TEMP"]))))
+    except SandboxError as error:
+        report(error)
+        sys.exit(error.exit_status)

@@ -1,0 +1,28 @@
+"""`acp-sandbox discard`: drop a pending review."""
+
+from pathlib import Path
+
+import click
+
+from ..config.loader import load
+from ..workspace.review import store
+from ..workspace.review.writing import remove_drafts
+from .options import config_option
+from .output import say
+from .reviews import chosen_folder, run_argument, workspace_option
+
+
+@click.command("discard")
+@run_argument
+@workspace_option
+@config_option
+def command(run: str | None, workspace: Path | None, config: Path | None) -> None:
+    """Drop a pending review.
+
+    RUN defaults to this folder's latest. If its conversation goes on, the agent's copy is reset too.
+    """
+    review = store.find(run, chosen_folder(load(file=config), workspace))
+    with store.locked(review.root):
+        remove_drafts(review.root, review.edits)
+        review.remove()
+    say(f"Discarded the review of {review.name}.")

@@ -1,0 +1,43 @@
+"""A review that format 1 stored is still shown and applied."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hermes_sandboxed_acp.state import folder_key
+from support.trees import tree_of
+
+FIXTURE = Path(__file__).parent / "format-1"
+
+
+@pytest.fixture
+def stored(rig):
+    rig.write({"edited.txt": "one\n", "removed.txt": "gone\n"})
+    folder = shutil.copytree(FIXTURE, rig.state / "reviews" / folder_key(rig.workspace) / "0123456789abcdef")
+    index = folder / "review.json"
+    index.write_text(index.read_text().replace("/home/user/project", str(rig.workspace)))
+    return index
+
+
+def test_format_1(rig, stored):
+    assert " one\n+two\n" in rig.cli("diff").stdout
+    assert "sparse: it is larger" in rig.cli("apply").stderr
+    assert rig.cli("apply", "--skip-refused", "--allow-executable").returncode == 0
+    assert tree_of(rig.workspace) == {
+        ".envrc": ("0o644", b"true\n"),
+        "bin": "folder",
+        "bin/tool": ("0o755", b"\0\xff"),
+        "edited.txt": ("0o644", b"one\ntwo\n"),
+        "link": ("link", "edited.txt"),
+    }
+
+
+def test_a_later_format_and_an_altered_content_are_named(rig, stored):
+    review, before = json.loads(stored.read_text()), tree_of(rig.workspace)
+    (stored.parent / review["edits"]["edited.txt"]["after"]["digest"]).write_text("altered")
+    assert "damaged" in rig.cli("apply", "--skip-refused", "--allow-executable").stderr
+    stored.write_text(json.dumps(review | {"format": 2}))
+    assert "has format 2" in rig.cli("apply").stderr
+    assert tree_of(rig.workspace) == before
