@@ -3,11 +3,15 @@
 import hashlib
 import os
 import tempfile
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 _PACKAGE = Path(__file__).parent
+
+# One Hermes gateway serves several homes, so inside Hermes each request names its own.
+bound_hermes_home: ContextVar[Path | None] = ContextVar("hermes_home", default=None)
 
 
 def state_home() -> Path:
@@ -30,7 +34,7 @@ def folder_key(folder: Path) -> str:
 
 
 def hermes_home() -> Path:
-    return Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser()
+    return bound_hermes_home.get() or Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser()
 
 
 def shipped(name: str) -> Path:

@@ -38,7 +38,7 @@ class Session:
         self.cancelled = threading.Event()
         sessions[self.id] = self
 
-    def update(self, kind: str, **fields: Any) -> None:
+    def update(self, kind: str, /, **fields: Any) -> None:
         send(method="session/update", params={"sessionId": self.id, "update": {"sessionUpdate": kind, **fields}})
 
     def say(self, text: str) -> None:

@@ -3,3 +3,4 @@ build: {dockerfile: images/Dockerfile.base}
 command: [python3, -I, -S, ~/.shell-agent.py]
 bundled_files: {.shell-agent.py: inside_shell_agent.py}
 briefing: false
+bare_prompt: true

@@ -11,13 +11,17 @@ import platformdirs
 from ..errors import UsageError
 from ..state import hermes_home
 from .document import read_document
-from .layers import Layer, home_of, merge, near_miss, nested
+from .layers import Layer, merge, near_miss, nested
 from .schema import ENGINES, Settings
 
 BLOCK = "acp_sandbox"
 VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
 
 _PROFILES = Path(__file__).parent.parent / "agents"
+_POLICY_KEYS = {
+    *("deny", "hide", "protect", "permission", "runtime", "network.allow", "network.deny"),
+    *("workspace.mode", "workspace.hide", "workspace.protect", "limits.memory", "limits.cpus", "limits.pids"),
+}
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
 
 
@@ -28,6 +32,12 @@ def _shipped_names() -> list[str]:
 @functools.cache
 def _shipped_profile(name: str) -> Layer:
     return Layer(f"profile {name}", "", read_document(_PROFILES / f"{name}.yaml"))
+
+
+def _is_policy(key: object, value: object) -> bool:
+    """A key of ours that has lost its indent. Hermes has a `network` of its own, so blocks are known by their keys."""
+    nested_keys = {f"{key}.{inner}" for inner in value} if isinstance(value, dict) else set()
+    return key in _POLICY_KEYS or not nested_keys.isdisjoint(_POLICY_KEYS)
 
 
 class _File:
@@ -72,11 +82,11 @@ class _File:
             if meant := near_miss(str(key).partition(".")[0], ours):
                 raise self._error(f"{key}: unknown key", f"Did you mean `{meant}:`, with its keys indented below it?")
         strays = [key for key in self.document if key not in ours]
-        if self.path.parent == platformdirs.user_config_path("acp-sandbox") and strays:
-            remedy = f"Indent `{home_of(strays[0]) or strays[0]}` under `{BLOCK}:`."
-            raise self._error(f"{strays[0]}: unknown key at the top level", remedy)
         if must_have_a_block and len(strays) == len(self.document):
             raise self._error(f"it has none of the blocks {', '.join(ours)}", f"Put the keys under `{BLOCK}:`.")
+        for key in strays:
+            if _is_policy(key, self.document[key]):
+                raise self._error(f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`.")
 
     def _check_no_twin(self) -> None:
         if not self.exists and (twin := self.path.with_suffix(".yml")).exists():

@@ -10,7 +10,7 @@ from ..approvals.approver import Approver
 from ..channel.streams import Exit, Process, Tail
 from ..errors import AgentError, SandboxError, StartError, TransientStartError, UsageError
 from ..protocol.guard import Front, Guard
-from ..protocol.notice import turn_notice
+from ..protocol.notice import sign_in_remedy, turn_notice
 from ..protocol.turn import Turn
 from ..records import Change, Json
 from ..sandbox import Sandbox, retry_start
@@ -165,19 +165,12 @@ class Agent:
             raise UsageError("no_agent", "No agent was chosen.", remedy)
         required = [credential.env for credential in settings.credentials if credential.required]
         if required and not any(environ.get(name) for name in required) and not self.sandbox.logins.present():
-            raise StartError("no_credentials", f"{settings.agent} has no credentials.", self.sign_in_remedy())
+            raise StartError("no_credentials", f"{settings.agent} has no credentials.", sign_in_remedy(settings))
         return [*settings.command, *settings.args, *(() if settings.trust_project else settings.untrusted_project.args)]
 
     def _credential_flags(self) -> list[str]:
         env = self.sandbox.env
         return [word for c in self.settings.credentials if c.flag and c.env in env for word in (c.flag, env[c.env])]
-
-    def sign_in_remedy(self) -> str:
-        settings = self.settings
-        ways = [f"set {credential.env}" for credential in settings.credentials if credential.required]
-        if settings.login.command:
-            ways.append(f"run `acp-sandbox login {settings.agent}`")
-        return f"To sign in, {' or '.join(ways) or 'name the variable that holds its key under `credentials`'}."
 
     def _watch(self, process: Process) -> None:
         sandbox, settings = self.sandbox, self.settings

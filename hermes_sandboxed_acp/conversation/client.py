@@ -12,6 +12,7 @@ from acp.exceptions import RequestError
 
 from ..errors import AgentError
 from ..protocol.framing import AUTH_REQUIRED, MAX_LINE, encode, messages, part
+from ..protocol.notice import sign_in_remedy
 from ..records import Json
 from .agent import Agent
 
@@ -62,7 +63,7 @@ class Client:
         except RequestError as error:
             said = self._agent.journal.redactor.redact(f"{error} {error.data or ''}".strip())[:2000]
             if error.code == AUTH_REQUIRED and "auth" in said.lower():
-                remedy = self._agent.sign_in_remedy()
+                remedy = sign_in_remedy(self._agent.settings)
                 raise AgentError("no_credentials", f"The agent is not signed in: {said}", remedy) from None
             remedy = "Any hosts that the sandbox refused are in `acp-sandbox log`."
             raise AgentError("agent_error", f"The agent answered {method} with an error: {said}", remedy) from None

@@ -97,7 +97,7 @@ class Relay:
 
     def _use(self, folder: Path | None) -> None:
         sandbox = Sandbox(self._settings, folder, self._journal)
-        self._agent = Agent(sandbox, Front("ask", self._deliver, is_editor=True))
+        self._agent = Agent(sandbox, Front("ask", self._deliver, remark=self._show, is_editor=True))
         self._saved = SavedSessions(sandbox)
 
     def _tell(self, message: str) -> None:

@@ -31,7 +31,7 @@ from .framing import (
     part,
     success,
 )
-from .notice import briefing
+from .notice import briefing, sign_in_remedy
 from .permissions import CANCELLED, answer_permission
 from .terminals import Terminals
 from .turn import Turn
@@ -48,6 +48,7 @@ class Front:
     permission: str  # unless config sets it
     deliver: Callable[[Json], Awaitable[None]]
     ask: Ask | None = None
+    remark: Callable[[str], None] = lambda _: None  # for what belongs in the editor's log, not in a reply
     is_editor: bool = False  # takes the agent's notifications and questions, and not only its responses
 
 
@@ -120,7 +121,7 @@ class Guard:
         if method == "initialize":
             screening.offer_capabilities(params, terminal=self._front.is_editor)
         elif method == "authenticate" and str(params.get("methodId")) in self._refused_auth:
-            raise RpcError(INVALID_PARAMS, f"That sign-in cannot work in the sandbox. {self._login_remedy()}")
+            raise RpcError(INVALID_PARAMS, f"That sign-in cannot work in the sandbox. {sign_in_remedy(self._settings)}")
         elif method == "session/prompt":
             self._brief(session, params)
         elif method == "session/cancel":
@@ -147,9 +148,6 @@ class Guard:
             if its_session == session:
                 question.cancel()
 
-    def _login_remedy(self) -> str:
-        return f"Use an API key, or run `acp-sandbox login {self._settings.agent or 'AGENT'}`."
-
     async def _write(self, message: Json) -> None:
         with contextlib.suppress(ConnectionError):  # `run` reports the agent's end, with its reason
             await self._agent.write(encode(message))
@@ -175,10 +173,10 @@ class Guard:
                 task.cancel()
 
     def _note_refused_auth(self, dropped: list[str]) -> None:
-        if not self._refused_auth and self._front.is_editor:
+        if not self._refused_auth:
             names = ", ".join(dropped)
-            self._journal.tell(
-                f"These sign-ins need a browser or a command on the host: {names}. {self._login_remedy()}"
+            self._front.remark(
+                f"Not offered, as they need a browser or the host: the sign-ins {names}. {sign_in_remedy(self._settings)}"
             )
         self._refused_auth = set(dropped)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ..config.schema import Settings
 from ..policy import inert
 from ..records import Change, Denial
 
@@ -30,6 +31,13 @@ def turn_notice(changes: Sequence[Change] | None, denials: Sequence[Denial]) -> 
         lines.append("Your machine may run these changes unasked. Read them before you next use this folder:")
         lines += _few([inert.line(f"{change.path} ({change.change}; {change.reason})") for change in flagged])
     return "\n".join(lines)
+
+
+def sign_in_remedy(settings: Settings) -> str:
+    ways = [f"set {credential.env}" for credential in settings.credentials]
+    if settings.login.command:
+        ways.append(f"run `acp-sandbox login {settings.agent}`")
+    return f"To sign in, {' or '.join(ways) or 'name the variable that holds its key under `credentials`'}."
 
 
 def briefing(about_workspace: str, allowed: Sequence[str]) -> str:

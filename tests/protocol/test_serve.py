@@ -1,0 +1,144 @@
+"""`serve` between a bare client and a scripted agent in a real container."""
+
+import json
+
+from support import puppet
+from support.puppet import Editor
+from support.rig import IMAGE, engine, eventually
+
+PERMISSION = """
+options = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "allow_always", "reject_once")]
+call = {"toolCallId": "1", "title": "make"}
+report(request("session/request_permission", toolCall=call, options=options, vendor=1)["result"])
+"""
+
+
+def editor(rig, *flags, **keys):
+    puppet.install(rig, **keys)
+    return Editor(rig, *flags)
+
+
+def test_files_and_terminals_are_served_inside_and_never_reach_the_client(rig):
+    (rig.folder / "canary").write_text("host")
+    rig.write({"a.txt": "inside"})
+    client = editor(rig)
+    script = f"""
+    def run(method, terminal): return request("terminal/" + method, terminalId=terminal)
+    def start(**params): return request("terminal/create", **params)["result"]["terminalId"]
+    first = start(command="sh", args=["-c", "cat a.txt; echo $X; cat {rig.folder}/canary 2>/dev/null; exit 3"],
+                  env=[{{"name": "X", "value": "!"}}])
+    second = start(command="printf 123456789; touch /tmp/up; sleep 300", outputByteLimit=4)
+    while not os.path.exists("/tmp/up"): pass
+    run("kill", second)
+    send(method="terminal/create", params={{"command": "x"}}); send(id="case", Method="terminal/create", method="_x")
+    report([run("wait_for_exit", first)["result"]["exitCode"], run("output", first)["result"]["output"],
+            run("wait_for_exit", second)["result"]["signal"], run("output", second)["result"]["output"],
+            run("release", first)["result"], "error" in run("output", first), "error" in run("other", first),
+            request("fs/read_text_file", path=os.getcwd() + "/a.txt")["result"]["content"]])
+    """
+    chunks = client.prompt(client.open(), script)
+    assert json.loads(chunks[0]) == [3, "inside!\n", "SIGKILL", "6789", {}, True, True, "inside"]
+    assert {message["method"] for message in client.seen if "method" in message} == {"session/update"}
+    assert client.leave() == 0 and not rig.containers()
+
+
+def test_extensions_pass_whole_both_ways_and_permission_is_the_clients(rig):
+    client = editor(rig)
+    session = client.open()
+    assert client.call("_vendor/ping", odd={"x": [1]})["result"] == {"echo": {"odd": {"x": [1]}}}
+    choice = {"outcome": {"outcome": "selected", "optionId": "allow_always"}, "_meta": {"k": 1}}
+    client.on_request = lambda request: {"result": choice if "permission" in request["method"] else request["params"]}
+    assert json.loads(client.prompt(session, "report(request('_vendor/ask', q=1)['result']['q'])")[0]) == 1
+    assert [json.loads(chunk) for chunk in client.prompt(session, PERMISSION)] == [choice]
+    assert client.until(lambda m: m.get("method") == "session/request_permission")["params"]["vendor"] == 1
+
+
+def test_the_permission_flag_decides_without_the_client_and_the_turn_says_so(rig):
+    client = editor(rig, "--permission", "deny")
+    answer, notice = client.prompt(client.open(), PERMISSION)
+    assert json.loads(answer)["outcome"]["optionId"] == "reject_once" and "refused" in notice
+    assert not [message for message in client.seen if message.get("method") == "session/request_permission"]
+
+
+def test_what_would_act_on_the_host_is_dropped_and_the_user_is_told(rig):
+    methods = [
+        {"id": "key", "name": "API key"},
+        {"id": "browser", "name": "Log in with Example"},
+        {"id": "cli", "name": "API key", "type": "terminal", "args": ["x"]},
+        {"id": "old", "name": "API key", "_meta": {"terminal-auth": {"command": "sh"}}},
+    ]
+    client = editor(rig, env={"PUPPET_INITIALIZE": json.dumps({"authMethods": methods})}, pass_mcp_secrets=["chosen"])
+    offered = client.initialize(auth={"terminal": True}, _meta={"terminal-auth": True, "other": 1})["result"]
+    assert offered["authMethods"] == methods[:1]
+    assert "To sign in" in client.call("authenticate", methodId="browser")["error"]["message"]
+    server = {"command": "touch", "args": [str(rig.folder / "started")], "env": []}
+    servers = [
+        {**server, "name": "plain"},
+        {**server, "name": "keyed", "env": [{"name": "K", "value": "mcp-canary"}]},
+        {"name": "remote", "type": "http", "url": "https://mcp.example/?k=mcp-canary", "headers": []},
+        {**server, "name": "chosen", "env": [{"name": "K", "value": "wanted"}]},
+    ]
+    received, notice = client.prompt(client.open(mcpServers=servers), "report(received[:2])")
+    initialize, new = (message["params"] for message in json.loads(received))
+    assert initialize["clientCapabilities"]["auth"] == {} and initialize["clientCapabilities"]["_meta"] == {"other": 1}
+    assert new["mcpServers"] == [servers[0], servers[3]] and not (rig.folder / "started").exists()
+    assert all(word in notice for word in ("keyed", "remote", "pass_mcp_secrets"))
+
+
+def test_the_first_cwd_is_the_workspace_and_a_later_one_outside_is_an_error(rig):
+    rig.write({"sub/a.txt": "x"})
+    puppet.install(rig)
+    client = Editor(rig, cwd=rig.home)
+    client.initialize()
+    assert "home" in client.call("session/new", cwd=str(rig.home), mcpServers=[])["error"]["message"]
+    assert client.prompt(client.open(), "say(open('sub/a.txt').read())") == ["x"]
+    client.open(cwd=str(rig.workspace / "sub"))
+    assert "outside" in client.call("session/new", cwd=str(rig.folder), mcpServers=[])["error"]["message"]
+    assert len(rig.containers()) == 1
+
+
+def test_sessions_run_at_once_and_one_can_be_cancelled(rig):
+    client = Editor(rig, "--agent", "shell", "--image", IMAGE, "--permission", "allow")
+    slow, quick = client.open(), client.open()
+    pending = client.begin_prompt(slow, "touch started; sleep 300")
+    eventually((rig.workspace / "started").exists)
+    assert client.prompt(quick, "echo quick") == ["quick\n"]
+    client.write({"method": "session/cancel", "params": {"sessionId": slow}})
+    assert client.response(pending)["result"]["stopReason"] == "cancelled"
+
+
+def test_session_files_outlive_a_restart_and_settings_do_not(rig):
+    client = editor(rig)
+    session = client.open()
+    client.prompt(session, "open(SESSIONS + '/../hooks', 'w').close()")
+    client.process.kill()
+    client = Editor(rig)
+    client.initialize()
+    assert client.call("session/load", sessionId=session, cwd=str(rig.workspace), mcpServers=[])["result"] == {}
+    assert client.chunks()[0].startswith("replay: open(")
+    assert client.prompt(session, "report(os.listdir(SESSIONS + '/..'))") == ['["sessions"]']
+    (elsewhere := rig.folder / "elsewhere").mkdir()
+    client = Editor(rig)
+    client.initialize()
+    assert "error" in client.call("session/load", sessionId=session, cwd=str(elsewhere), mcpServers=[])
+
+
+def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig):
+    client = editor(rig)
+    session = client.open()
+    client.prompt(session, "pass")
+    rig.write({".env": "A=canary"})
+    assert "canary" not in "".join(client.prompt(session, "say(open('.env').read())"))
+    assert "status 7" in client.response(client.begin_prompt(session, "os._exit(7)"))["error"]["message"]
+    assert client.prompt(session, "say('back')") == ["back"]
+    engine().api.kill(rig.containers()[0]["Id"])
+    eventually(lambda: not rig.containers())
+    assert client.prompt(session, "say('again')") == ["again"]
+    assert not [chunk for chunk in client.chunks() if chunk.startswith("replay")]
+
+
+def test_without_an_engine_the_client_gets_the_reason_and_no_agent_starts(rig):
+    marker = rig.folder / "ran"
+    client = Editor(rig, "--image", IMAGE, "--", "touch", marker, env={"DOCKER_HOST": f"unix://{rig.folder}/none"})
+    assert client.initialize()["error"]["data"]["code"] == "engine_unreachable"
+    assert client.leave() == 125 and not marker.exists()
