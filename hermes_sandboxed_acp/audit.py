@@ -201,6 +201,7 @@ def read_log(path: Path) -> Iterator[Json]:
             if not isinstance(record, dict):
                 yield {"format": FORMAT, "event": "unreadable", "line": number}
             elif record.get("format") != FORMAT:
-                raise UsageError(f"{path} is an audit log of format {record.get('format')!r}, not {FORMAT}.")
+                cause = f"{path} is an audit log of format {record.get('format')!r}, not {FORMAT}."
+                raise UsageError("unknown_format", cause, "Read it with the version of acp-sandbox that wrote it.")
             else:
                 yield record

@@ -47,11 +47,8 @@ class Approver:
         decision = Decision(False, "cancelled")
         try:
             is_quick = len(request.command or "") <= _QUICK_TO_PARSE
-            decision = (
-                (self._by_rules(request) if is_quick else await asyncio.to_thread(self._by_rules, request))
-                or await self._by_reviewer(request, evidence)
-                or await self._by_person(request, ask)
-            )
+            ruled = self._by_rules(request) if is_quick else await asyncio.to_thread(self._by_rules, request)
+            decision = ruled or await self._by_reviewer(request, evidence) or await self._by_person(request, ask)
         finally:
             self._journal.event(
                 "permission",

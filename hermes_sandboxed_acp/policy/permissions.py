@@ -9,7 +9,7 @@ from typing import Any
 
 from ..records import Denial, Json
 from .command_rules import allowing_rules, denying_rule
-from .shell_lines import MAX_LINE, SHELLS, parse
+from .shell_lines import SHELLS, is_too_large, parse
 
 Refusal = Callable[..., Denial | None]  # (path, *, write)
 
@@ -106,8 +106,8 @@ def _command_in_title(title: str) -> str | None:
 def by_deny_rules(request: Request, deny: Sequence[str]) -> Decision | None:
     if not deny or request.command is None:
         return None
-    if len(request.command) > MAX_LINE:
-        return Decision(False, f"approvals.deny: a command over {MAX_LINE} characters cannot be checked")
+    if is_too_large(request.command):
+        return Decision(False, "approvals.deny: the command is too large to check")
     rule = denying_rule(deny, parse(request.command))
     return Decision(False, f"approvals.deny: {rule}", "Change approvals.deny if it should run.") if rule else None
 

@@ -52,7 +52,7 @@ class Redactor:
         return sorted({kind for _, _, kind in self._spans(text)})
 
     def _spans(self, text: str) -> list[Span]:
-        found = list(spans(text))
+        found = spans(text)
         for value in self._known:
             start = text.find(value)
             while start >= 0:
@@ -64,7 +64,8 @@ class Redactor:
         found = sorted(self._spans(text))
         if not found:
             return text
-        parts, copied = [], 0
+        parts: list[str] = []
+        copied = 0
         start, end, _ = found[0]
         for next_start, next_end, _ in [*found, (len(text), len(text), "")]:
             if next_start >= end:

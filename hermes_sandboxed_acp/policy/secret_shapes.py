@@ -7,6 +7,7 @@ attempt either fails within a few characters or consumes what it has read.
 import re
 from collections.abc import Iterator
 from functools import cache
+from itertools import repeat
 from typing import NamedTuple
 
 Span = tuple[int, int, str]  # start, end, kind
@@ -16,23 +17,33 @@ class _Shape(NamedTuple):
     kind: str
     literal: str
     rest: str  # its one group is the secret; without a group the whole match is
+    check: str = ""  # must match at the secret's start, to tell it from a name, slug or sample in the same place
 
 
-def _key(kind: str, prefix: str, body: str) -> _Shape:
+def _key(kind: str, prefix: str, body: str, check: str = "") -> _Shape:
     """A vendor's prefix at the start of a word, or straight after an escaped line break."""
     literal = re.escape(prefix)
-    return _Shape(kind, prefix, rf"(?=[\w.=+/-]{{12}})(?<![^\W_]{literal}(?<!\\[nrt]{literal})){body}")
+    return _Shape(kind, prefix, rf"(?=[\w.=+/-]{{12}})(?<![^\W_]{literal}(?<!\\[nrt]{literal})){body}", check)
 
 
-# A digit before a letter, or capitals inside a word: rare in names and slugs, all but certain in generated text.
-_GENERATED = r"(?=[\w.=+/~-]{0,48}?(?:[0-9][A-Za-z]|[a-z][A-Z]{2}))"
+# Words joined as in an identifier or a path, with a number between them at most twice: `oauth2_client.s3Token`.
+_WORDS = r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|(?<![A-Za-z0-9])[A-Za-z](?![A-Za-z])|[_./-])++"
+_NAME = rf"{_WORDS}(?:[0-9]{{1,3}}+(?:{_WORDS})?+){{0,2}}+\Z"
+# No name, and with a digit before a letter or capitals inside a word, as generated text all but always has.
+_GENERATED = rf"(?![a-z_.-]*+\Z)(?!{_NAME})[\w.=+/~-]{{0,48}}?(?:[0-9][A-Za-z]|[a-z][A-Z]{{2}})"
+_LONG_OR_GENERATED = rf"(?=.{{32}})[^A-Z]*+[A-Z]|{_GENERATED}"
+_NO_SAMPLE = r"(?!(?i:password|passwd|pass|pwd|pw|secret|token|x+|\.+)\Z)"
+_PASSWORD = (
+    r"""(?:(?<=["'])|(?<=PASSWORD=)|(?<=PASSWD=))(?![$%/~]|[A-Za-z_.:*-]++\Z)"""  # a literal, and no mere word
+    rf"|(?=.{{10}})(?:{_GENERATED})"
+)
 _ASSIGNED = r"""\\?["']?\]?[ \t]{0,4}+(?::=|=>|[:=])[ \t]{0,4}+"""
-_FIELD_VALUE = _ASSIGNED + r"""(?:\\?["'])?+([\w.+/~-]{16,}+={0,2}+)"""
+_FIELD_VALUE = _ASSIGNED + r"""(?:\\?["'])?+([\w.+/~-]{16,}+={0,2}+)(?![(\[])"""
 
 _KEYS = (
-    _key("api_key", "sk-", r"[\w-]{20,}+"),
-    _key("junie_key", "perm-", r"[\w.=+/-]{20,}+"),
-    _key("junie_key", "perm:", r"[\w.=+/-]{20,}+"),
+    _key("api_key", "sk-", r"[\w-]{20,}+", _LONG_OR_GENERATED),
+    _key("junie_key", "perm-", r"[\w.=+/-]{20,}+", _LONG_OR_GENERATED),
+    _key("junie_key", "perm:", r"[\w.=+/-]{20,}+", _LONG_OR_GENERATED),
     _key("cursor_key", "key_", r"[0-9a-f]{64}"),
     _key("cursor_key", "crsr_", r"[A-Za-z0-9]{32,}+"),
     _key("github_token", "github_pat_", r"\w{22,}+"),
@@ -49,9 +60,13 @@ _KEYS = (
     _key("huggingface_token", "hf_", r"[A-Za-z0-9]{34,}+"),
     _key("xai_key", "xai-", r"[A-Za-z0-9]{40,}+"),
     _key("groq_key", "gsk_", r"[A-Za-z0-9]{40,}+"),
-    _key("github_token", "gh", r"[opsur]_[A-Za-z0-9]{30,}+"),
-    _Shape("jwt", "eyJ", r"(?<!\weyJ(?<!\\[nrt]eyJ))[\w-]{8,}+(?:\.[\w-]{2,}+\.[\w-]*+)?"),
-    _Shape("uri_password", "://", r"""[^\s:/@"'<>]{0,128}+:(?![$<{%*\[])([^\s/"'<>]{1,256})@"""),
+    _Shape("github_token", "gh", r"[opsur]_[A-Za-z0-9]{36,}+"),
+    _Shape(
+        "jwt",
+        "eyJ",
+        r"(?<![^\Wnrt]eyJ)(?<![nrt]eyJ(?<!\\.eyJ))(?<![\w-]-eyJ)[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*+",
+    ),
+    _Shape("uri_password", "://", r"""[^\s:/@"'<>]{0,128}+:(?![$<{%*\[])([^\s/"'<>]{1,256})@""", _NO_SAMPLE),
     _Shape(
         "private_key",
         "-----BEGIN ",
@@ -61,22 +76,19 @@ _KEYS = (
 
 # Matched against the text in lower case.
 _FIELDS = (
-    _Shape("header", "bearer ", r"([\w.+/~-]{16,}+={0,2}+)"),
+    _Shape("header", "bearer ", r"([\w.+/~-]{16,}+={0,2}+)", _GENERATED),
     _Shape("authorization", "authorization", _ASSIGNED + r"""(?:\\?["'])?+(?:basic|token) ([\w+/-]{8,}+={0,2}+)"""),
-    _Shape("field", "token", _FIELD_VALUE),
-    _Shape("field", "secret", _FIELD_VALUE),
+    _Shape("field", "token", _FIELD_VALUE, _GENERATED),
+    _Shape("field", "secret", _FIELD_VALUE, _GENERATED),
     _Shape(
         "field",
         "key",
         r"(?=[\\\"'\] \t:=])(?:(?<=apikey)|(?<=api[_-]key)|(?<=(?:access|secret).key)|(?<=(?:access|secret)key)"
         r"|(?<=private.key)|(?<=(?:private|account)key))" + _FIELD_VALUE,
+        _GENERATED,
     ),
-    _Shape("password", "passw", r"(?:or)?d" + _ASSIGNED + r"""(?:\\?["'])?+([^\s"'\\,;()<>{}\[\]]{6,}+)"""),
+    _Shape("password", "passw", r"(?:or)?d" + _ASSIGNED + r"""(?:\\?["'])?+([^\s"'\\,;()<>{}\[\]]{6,}+)""", _PASSWORD),
 )
-
-_NEED_A_LOOK = {"api_key", "junie_key", "jwt", "uri_password", "private_key"}
-_UNMISTAKABLE = frozenset(shape.kind for shape in _KEYS) - _NEED_A_LOOK
-_SAMPLE_PASSWORDS = frozenset({b"password", b"passwd", b"pass", b"pwd", b"pw", b"secret", b"token", b"xxx", b"..."})
 
 
 @cache
@@ -84,49 +96,22 @@ def _compiled(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode())
 
 
-def spans(text: str) -> Iterator[Span]:
+def spans(text: str) -> list[Span]:
     """Where `text` holds something shaped like a secret. Spans come unordered and may overlap."""
+    found: list[Span] = []
     narrow = text.encode("ascii", "replace")  # one byte a character, so offsets hold, in lower case too
     for shapes, haystack in ((_KEYS, narrow), (_FIELDS, narrow.lower())):
-        for kind, literal, rest in shapes:
+        for kind, literal, rest, check in shapes:
             first = haystack.find(literal.encode())
             if first < 0:
                 continue
-            pattern = _compiled(re.escape(literal) + rest)
-            group, certain = pattern.groups, kind in _UNMISTAKABLE
-            for match in pattern.finditer(haystack, first):
-                start, end = match.span(group)
-                if kind == "private_key":
-                    yield from _key_block(narrow, start, end)
-                elif certain or _is_secret(kind, narrow, match.start(), start, end):
-                    yield start, end, kind
-
-
-def _is_secret(kind: str, text: bytes, name: int, start: int, end: int) -> bool:
-    """Tell a value from the identifier, slug or sample that source code has in the same place."""
-    value = text[start:end]
-    if kind == "jwt":
-        return b"." in value
-    if kind == "uri_password":
-        return value.lower() not in _SAMPLE_PASSWORDS
-    if kind == "authorization":
-        return True
-    if kind == "password":
-        literal = text[start - 1] in b"\"'" or (text[start - 1] in b"=" and text[name:start].isupper())
-        if literal:
-            return value[0] not in b"$%/~" and not _compiled(r"[A-Za-z_.:*-]+").fullmatch(value)
-        if len(value) < 10:
-            return False
-    if text[end : end + 1] in (b"(", b"["):
-        return False
-    if kind in ("api_key", "junie_key") and len(value) >= 32 and not value.islower():
-        return True
-    return bool(_compiled(_GENERATED).match(value)) and not _compiled(_NAME).fullmatch(value)
-
-
-# Words joined as in an identifier or a path, with a number between them at most twice: `oauth2_client.s3Token`.
-_WORDS = r"(?:[A-Z]?[a-z]{2,}+|[A-Z]{2,}(?![a-z])|(?<![A-Za-z0-9])[A-Za-z](?![A-Za-z])|[_./-])++"
-_NAME = rf"{_WORDS}(?:[0-9]{{1,3}}+(?:{_WORDS})?+){{0,2}}+"
+            pattern, passes = _compiled(re.escape(literal) + rest), _compiled(check).match
+            places = map(re.Match.span, pattern.finditer(haystack, first), repeat(pattern.groups))
+            if kind == "private_key":
+                found += (span for start, end in places for span in _key_block(narrow, start, end))
+            else:
+                found += [(start, end, kind) for start, end in places if not check or passes(narrow, start, end)]
+    return found
 
 
 def _key_block(text: bytes, start: int, end: int) -> Iterator[Span]:

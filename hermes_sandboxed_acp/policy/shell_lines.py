@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 Words = tuple[str, ...]
 
 MAX_LINE = 32 << 10
+MAX_PIPES_AND_ARRAYS = 1000  # the parser is quadratic in these when a line is cut short
 SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
 
 _MAX_NESTING = 3
@@ -37,13 +38,19 @@ def _bash() -> "Language":
     return Language(tree_sitter_bash.language())
 
 
+def is_too_large(line: str) -> bool:
+    return len(line) > MAX_LINE or line.count("|") + line.count("=(") > MAX_PIPES_AND_ARRAYS
+
+
 def parse(line: str, nesting: int = 0) -> ShellLine:
     from tree_sitter import Parser
 
-    source = line[:MAX_LINE].encode(errors="replace")
+    if is_too_large(line):
+        return ShellLine((), None)
+    source = line.encode(errors="replace")
     root = Parser(_bash()).parse(source).root_node
     commands: list[Words] = []
-    is_plain = len(line) <= MAX_LINE and not root.has_error
+    is_plain = not root.has_error
     covered = 0
     pending = [root]
     while pending:

@@ -1,0 +1,85 @@
+"""Our own cost of a rule decision, of a review by Jev (a local stand-in), and of redaction."""
+
+import asyncio
+import http.client
+import itertools
+import json
+import os
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+from urllib.parse import urlsplit
+
+from harness import Row, medians, show
+from support.jev import KEY, FakeJev
+
+from hermes_sandboxed_acp.approvals.approver import Approver
+from hermes_sandboxed_acp.config.approvals import Approvals, Reviewer
+from hermes_sandboxed_acp.config.schema import Settings
+from hermes_sandboxed_acp.journal import Journal
+from hermes_sandboxed_acp.policy.redaction import Redactor
+
+MEGABYTE = 1_000_000
+KNOWN = [f"known-value-{number:04}" for number in range(5)]
+# Each starts a match as often as it can, or makes one that never ends.
+HOSTILE = ["a", "sk-", " sk-", "eyJ", ".eyJ", "://", "://a:", "gh", "key", "token=", "password=", "bearer ", " "]
+HOSTILE += ["-----BEGIN PRIVATE KEY-----", "token=some_ordinary_identifier ", f"ghp_{'a1B2' * 9} ", "known-value-"]
+HOSTILE += ["sk-token=", "passwd=a1b2c3 "]
+
+
+def rows() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as state, mock.patch.dict(os.environ, ACP_SANDBOX_HOME=state):
+        yield from _decisions()
+    yield from _redaction()
+
+
+def _decisions() -> Iterator[Row]:
+    rules = Approvals(
+        allow=(*(f"tool{number} *" for number in range(20)), "git diff *", "pytest *", "wc -l"),
+        deny=tuple(f"tool{number} --force" for number in range(20)),
+    )
+    numbers = itertools.count()  # every command is new, so nothing is remembered
+    with FakeJev() as jev, asyncio.Runner() as runner:
+        settings = Settings(approvals=rules, reviewer=Reviewer("typesafe-jev", jev.url))
+        journal = Journal(Redactor(KNOWN))
+        approver = Approver(settings, "smart", Path("/project"), lambda path, write: None, journal, jev.env)
+        bare = http.client.HTTPConnection(urlsplit(jev.url).netloc)
+
+        def decide(command: str) -> None:
+            call = {"kind": "execute", "rawInput": {"command": f"{command} {next(numbers)}"}}
+            assert runner.run(approver.decide(call, None)).allowed
+
+        def post() -> None:
+            bare.request("POST", "/", json.dumps(jev.requests[0]).encode(), {"Authorization": f"Bearer {KEY}"})
+            bare.getresponse().read()
+
+        ruled, reviewed, posted = medians(
+            lambda: decide("git diff HEAD~1 | wc -l && pytest -q"), lambda: decide("make -j"), post, rounds=200
+        )
+        runner.run(approver.close())
+        bare.close()
+        journal.close()
+    yield Row("A rule decision: 3 commands, 43 rules, logged", show(ruled), "", show(ruled), "under 1 ms", ruled < 1e-3)
+    added = reviewed - posted
+    yield Row(
+        "A review, beside a bare POST", show(reviewed), show(posted), f"+{show(added)}", "under 5 ms", added < 5e-3
+    )
+
+
+def _seconds(sample: str, size: int, rounds: int) -> float:
+    redactor, text = Redactor(KNOWN), (sample * (size // len(sample) + 1))[:size]
+    return medians(lambda: redactor.redact(text), rounds=rounds)[0]
+
+
+def _redaction() -> Iterator[Row]:
+    library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    source = "".join(path.read_text(errors="replace") for path in library)
+    worst = max(HOSTILE, key=lambda sample: _seconds(sample, MEGABYTE // 4, 3))
+    for name, sample in (("source code", source), (f"the worst of {len(HOSTILE)} hostile texts", worst)):
+        for megabytes in (1, 10):
+            seconds = _seconds(sample, megabytes * MEGABYTE, 3)
+            speed = megabytes / seconds
+            work = f"Redacting {megabytes} MB of {name}"
+            yield Row(work, show(seconds), "", f"{speed:.0f} MB/s", "at least 20 MB/s", speed >= 20)

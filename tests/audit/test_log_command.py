@@ -1,0 +1,55 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hermes_sandboxed_acp.audit import AuditLog
+from hermes_sandboxed_acp.policy.redaction import Redactor
+
+FIXTURE = Path(__file__).with_name("format-1.jsonl")
+
+
+@pytest.fixture
+def stored(rig):
+    (rig.state / "audit").mkdir(parents=True)
+    return Path(shutil.copy(FIXTURE, rig.state / "audit/20261225-184000-abc123.jsonl"))
+
+
+def test_a_stored_log_of_format_1_is_shown_even_with_its_last_line_cut(rig, stored):
+    stored.write_text(stored.read_text() + '{"format": 1, "ti')
+    shown = rig.cli("log", "abc1").stdout.splitlines()
+    assert shown[0] == "Run 20261225-184000-abc123 (times in UTC)"
+    assert len(shown) == 3 + len(FIXTURE.read_text().splitlines())
+    assert any("denial      network  x.example:443" in line for line in shown)
+    assert "stop_reason=end_turn" in shown[-2] and shown[-1].endswith("was cut short")
+
+
+def test_an_unknown_run_or_format_is_named(rig, stored):
+    missing = rig.cli("log", "../other")
+    assert missing.returncode == 2 and "log --list" in missing.stderr
+    assert rig.cli("log", "--list").stdout == stored.stem + "\n"
+    stored.write_text('{"format": 2}\n')
+    newer = rig.cli("log")
+    assert newer.returncode == 2 and "format 2" in newer.stderr and "Traceback" not in newer.stderr
+
+
+def test_the_agents_text_stays_text(rig):
+    title = "\x1b[2J\n::error::a ##[group]b"
+    AuditLog("run", Redactor()).write("tool_call", title=title)
+    timeline, as_json = rig.cli("log").stdout, rig.cli("log", "--json").stdout
+    assert "\\x1b[2J\\n::error::a ##\\[group]b" in timeline
+    assert "##[" not in as_json and json.loads(as_json)["title"] == title
+
+
+def test_a_real_turn_leaves_its_whole_story_and_no_secret(rig):
+    secret = "open-sesame-4711"
+    rig.configure(pass_env=["APP_TOKEN"])
+    script = f"echo {secret} > made.txt\ncurl -s https://x.example/; true"
+    result = rig.turn(script, env={"APP_TOKEN": secret})
+    written = (rig.state / f"audit/{result['run_id']}.jsonl").read_text()
+    events = {record["event"]: record for record in map(json.loads, written.splitlines())}
+    assert set(events) >= {"start", "prompt", "tool_call", "permission", "denial", "change", "outcome"}
+    assert secret not in written and "[REDACTED]" in written
+    assert "made.txt" not in json.dumps(events["prompt"])
+    assert "x.example:443" in rig.cli("log").stdout

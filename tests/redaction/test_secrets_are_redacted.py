@@ -1,0 +1,142 @@
+import json
+import random
+import string
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from hermes_sandboxed_acp.policy.redaction import Redactor, has_stand_in, host_secrets, restore
+
+
+def generated(length, alphabet=string.ascii_letters + string.digits, seed=0):
+    """Made here, so that no secret scanner takes this file for a leak."""
+    return "".join(random.Random(f"{length} {seed}").choices(alphabet, k=length))
+
+
+KEYS = [
+    "sk-" + generated(48),
+    "sk-ant-api03-" + generated(93),
+    "sk-or-v1-" + generated(64, "0123456789abcdef"),
+    "perm-YWxpY2U=.NDItMQ==." + generated(28),
+    "perm-" + generated(24),
+    "key_" + generated(64, "0123456789abcdef"),
+    "ghp_" + generated(36),
+    "github_pat_" + generated(82),
+    "glpat-" + generated(20),
+    "AKIA" + generated(16, string.ascii_uppercase),
+    "AIza" + generated(35),
+    "xoxb-" + generated(40),
+    "sk_live_" + generated(24),
+    "npm_" + generated(36),
+    "hf_" + generated(34),
+    f"eyJ{generated(20)}.eyJ{generated(40)}.{generated(43)}",
+]
+VALUE = generated(32)
+BODY = [generated(64, seed=line) for line in range(4)] + ["c2hvcnQ="]
+BEGIN, END = (f"-----{edge} RSA PRIVATE KEY-----" for edge in ("BEGIN", "END"))
+BLOCK = "\n".join([BEGIN, *BODY, END])
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:7])
+def test_a_vendors_key_is_found_wherever_it_stands(key):
+    for place in ("{}", "-{}\n", 'x = "{}"', "İ😀\ud800{} é", '"a\\n{}"', "${{KEY:-{}}}", "?k={}&x"):
+        assert Redactor().redact(place.format(key)) == place.format("[REDACTED]")
+
+
+@pytest.mark.parametrize(
+    ("place", "secret"),
+    [
+        ('{{"api_key": "{}"}}', VALUE),
+        ('{{"accessToken":"{}"}}', VALUE),
+        ('"{{\\"client_secret\\": \\"{}\\"}}"', VALUE),
+        ('{{"password": "{}"}}', "hunter2!"),
+        ("DB_PASSWORD={}\r\n", "hunter22"),
+        ("aws_secret_access_key = {}", generated(20) + "/" + generated(19)),
+        ("X-Api-Key: {}", generated(32, "0123456789abcdef")),
+        ("Authorization: Bearer {}", VALUE),
+        ("authorization: Basic {}", "dXNlcjpwYXNz"),
+        ("postgres://app:{}@db.example:5432/app", "s3cr:et@x"),
+        ("redis://:{}@db.example", "swordfish"),
+        ("//packages.example/:_authToken={}", VALUE),
+    ],
+)
+def test_only_the_value_of_a_field_header_or_uri_goes(place, secret):
+    assert Redactor().redact(place.format(secret)) == place.format("[REDACTED]")
+
+
+def test_few_generated_values_are_taken_for_names():
+    values = [generated(length, seed=seed) for length in (24, 32, 40) for seed in range(500)]
+    missed = [value for value in values if not Redactor().find(f"token={value}")]
+    assert len(missed) <= len(values) // 200
+
+
+@pytest.mark.parametrize(
+    "text",
+    [BLOCK, BLOCK.replace("\n", "\r\n"), json.dumps({"private_key": BLOCK}), BLOCK.replace("\n", "\n+")],
+    ids=["file", "crlf", "json", "diff"],
+)
+def test_a_private_key_loses_every_line(text):
+    redacted = Redactor().redact(text + "\nafter")
+    assert not any(line in redacted for line in BODY)
+    assert BEGIN in redacted and END in redacted and redacted.endswith("after")
+
+
+def test_a_private_key_that_is_cut_short_takes_no_prose_with_it():
+    assert Redactor().redact(f"{BEGIN}\n{BODY[0]}\nand so on") == f"{BEGIN}\n[REDACTED]\nand so on"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "token = self.oauth2_client.access_token",
+        "secret = load_secret_from_s3Bucket2Go(name)",
+        "password: Optional[str] = None",
+        "connect(password=password2)",
+        '{"password": "Password", "api_key": "your-api-key-goes-here"}',
+        "PASSWORD=${DB_PASSWORD}",
+        'class="sk-circle-fade-dot-container perm-check-for-admin-users task-0123456789abcdefghijkl"',
+        "postgres://user:password@host https://host.example:8443/a@b postgres://u:${PW}@h",
+        f'if line.startswith("{BEGIN}"):\n    end = "{END}"',
+        "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",
+        "cache_key = 'a94a8fe5ccb19ba61c4c0873d391e987982fbbd3'",
+    ],
+)
+def test_ordinary_code_is_left_alone(code):
+    assert Redactor().find(code) == []
+
+
+def test_the_standard_library_is_left_alone():
+    library = Path(sysconfig.get_path("stdlib"))
+    files = [path for part in ("", "asyncio", "email", "http", "logging") for path in (library / part).glob("*.py")]
+    assert len(files) > 100
+    assert [path.name for path in files if Redactor().find(path.read_text(errors="replace"))] == []
+
+
+def test_an_exact_value_goes_in_its_json_and_url_spellings_too():
+    redactor = Redactor(['open "sesame"/1', "short", ""])
+    text = 'open "sesame"/1 open \\"sesame\\"/1 open%20%22sesame%22%2F1 short'
+    assert redactor.redact(text) == "[REDACTED] [REDACTED] [REDACTED] short"
+    assert redactor.find(text) == ["known"]
+
+
+def test_overlapping_secrets_leave_no_part():
+    assert Redactor(["abcdefgh", "efghijkl"]).redact("<abcdefghijkl>") == "<[REDACTED]>"
+
+
+def test_stand_ins_keep_the_lines_and_survive_an_edit():
+    redactor, text = Redactor(), f"name = 1\nkey = '{KEYS[0]}'\n{BLOCK}\n"
+    masked, stand_ins = redactor.mask(text)
+    assert has_stand_in(masked) and not has_stand_in(text)
+    assert masked.count("\n") == text.count("\n")
+    assert not any(secret in masked for secret in (KEYS[0], *BODY))
+    assert restore(masked.replace("name = 1", "name = 2"), stand_ins) == text.replace("name = 1", "name = 2")
+    assert redactor.mask(text)[0] == masked
+    assert Redactor().mask(text)[0] != masked, "a stand-in would confirm a guess"
+    assert restore(masked, {}) == masked
+
+
+def test_host_secrets_are_the_values_of_secret_names():
+    secret = {"OPENAI_API_KEY": VALUE, "GH_TOKEN": "x1234567", "PGPASSWORD": "hunter2!!"}
+    other = {"PATH": "/usr/bin:/bin", "SSH_KEY": "/home/a/.ssh/id", "DB_PASSWORD": "postgres", "MAX_TOKENS": "1234567x"}
+    assert host_secrets(secret | other) == list(secret.values())
