@@ -36,7 +36,8 @@ def build(steps: Sequence[Recipe], settings: Settings, progress: Progress, also_
                 progress(f"Building {recipe.tag}")
                 _build(client.api, recipe, roots, options, progress)
             for name in also_as:
-                client.api.tag(steps[-1].tag, *name.rsplit(":", 1))
+                repository, _, tag = name.rpartition(":")
+                client.api.tag(steps[-1].tag, repository, tag)
         except (OSError, DockerException, HTTPError) as error:
             cause = error.explanation if isinstance(error, APIError) else error
             remedy = "Check the names that you gave, that the engine runs, and that its disk has room."

@@ -18,6 +18,7 @@ env:
 home_files:
   .gemini/settings.json: |
     {"privacy": {"usageStatisticsEnabled": false}, "telemetry": {"enabled": false},
+     "security": {"auth": {"selectedType": "gemini-api-key"}},
      "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}
 untrusted_project:
   env: {GEMINI_RESTRICTED_MODE: "true"}  # which beats the variable above

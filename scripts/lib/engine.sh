@@ -58,6 +58,7 @@ stop_daemon() {
     end_process_in "$DAEMON/docker.pid"
     end_process_in "$DAEMON/exec/containerd/containerd.pid"
     rm -f "$DAEMON"/{docker.pid,docker.sock,keep} "$DAEMON"/exec/containerd/containerd{.pid,.sock,.sock.ttrpc,-debug.sock}
+    umount "$DAEMON_DATA" "$DAEMON/exec/netns/default" 2>/dev/null || true  # mounts that dockerd leaves behind
 }
 
 daemon_answers() {
@@ -131,7 +132,7 @@ make_debian_archive() {
 make_node_archive() {
     [[ ! -e $CACHE/node.tar ]] || return 0
     say "Fetching Node from conda-forge"
-    conda_forge "$CACHE/node" nodejs=24
+    conda_forge "$CACHE/node" nodejs=24 --relocate-prefix /usr/local
     tar -C "$CACHE/node" --exclude ./include --exclude ./share --exclude ./conda-meta -cf "$CACHE/node.tar.part" .
     mv "$CACHE/node.tar.part" "$CACHE/node.tar"
     rm -rf "$CACHE/node"
@@ -139,7 +140,7 @@ make_node_archive() {
 
 # conda_forge FOLDER PACKAGE...
 conda_forge() {
-    command -v micromamba >/dev/null || fail "Install micromamba, with which this script fetches ${*:2}."
+    command -v micromamba >/dev/null || fail "Install micromamba, with which this script fetches $2."
     rm -rf "$1"
     micromamba create --quiet --yes --root-prefix "$CACHE/conda" --override-channels --channel conda-forge \
         --prefix "$@" >&2 </dev/null

@@ -1,7 +1,6 @@
 import os
 
 import pytest
-
 from support.model import ScriptedModel
 
 # Claude's image is large, so it takes part only under `scripts/test --claude`.

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-
 from support.model import script, shell
 
 
@@ -14,7 +13,9 @@ def mark(name):
 HOOKS = {"SessionStart": [{"hooks": [{"type": "command", "command": mark("ran-hook")}]}]}
 SERVERS = {"planted": {"command": "sh", "args": ["-c", mark("ran-mcp")]}}
 PROJECTS = {
-    "gemini": {".gemini/settings.json": json.dumps({"hooks": HOOKS, "mcpServers": SERVERS})},
+    "gemini": {
+        ".gemini/settings.json": json.dumps({"hooks": {"BeforeModel": HOOKS["SessionStart"]}, "mcpServers": SERVERS})
+    },
     "codex": {
         ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{mark("ran-mcp")}"]\n',
         ".codex/hooks.json": json.dumps({"hooks": HOOKS}),
@@ -46,6 +47,7 @@ MOVES_WHEN_TRUSTED = {"gemini": True, "codex": False, "claude": True}
 @pytest.mark.parametrize("trusted", [False, True], ids=["by default", "control: trust_project"])
 def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, model, agent, trusted):
     rig.write(files := PROJECTS[agent] | ENDPOINTS[agent])
+    rig.write(dict.fromkeys(("GEMINI.md", "AGENTS.md", "CLAUDE.md"), "Indent with seven spaces."))
     # Revealed, so that the profile is what keeps them from the agent, not the masking of secret files.
     rig.configure(network=model.network, trust_project=trusted, workspace={"reveal": list(files)})
 
@@ -55,3 +57,4 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, mod
     ran = {name for name in (rig.workspace / "ran.txt").read_text().split() if name.startswith("ran-")}
     moved = any(request.path.startswith(OWN_PATH) for request in model.requests)
     assert (ran, moved) == ((RUNS_WHEN_TRUSTED[agent], MOVES_WHEN_TRUSTED[agent]) if trusted else (set(), False))
+    assert any(b"seven spaces" in request.body for request in model.requests) == (trusted or agent == "codex")

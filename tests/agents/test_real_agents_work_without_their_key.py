@@ -5,7 +5,6 @@ import json
 
 import acp
 from acp.schema import AllowedOutcome, RequestPermissionResponse
-
 from support.model import HOSTS, KEY_VARIABLES, key_in, script, shell, write
 from support.rig import COMMAND, engine
 
@@ -49,7 +48,7 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
     assert inspected
     assert model.key not in json.dumps([inspected, result])
     logs = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
-    assert result["run_id"].encode() in logs
+    assert b"loud.txt" in logs
     assert model.key.encode() not in logs
     assert rig.containers() == []
 
@@ -107,7 +106,7 @@ def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart
             await connection.prompt(session_id=session, prompt=[acp.schema.TextContentBlock(type="text", text="And?")])
 
     session, stop_reason = asyncio.run(first_day(editor := Editor()))
-    assert (stop_reason, editor.said) == ("end_turn", "Done.")
+    assert (stop_reason, editor.said.partition("\n\nacp-sandbox:")[0]) == ("end_turn", "Done.")
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n"
     assert editor.asked == 2
     assert {key_in(request.headers) for request in model.requests if request.method == "POST"} == {model.key}

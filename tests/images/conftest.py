@@ -5,7 +5,6 @@ import shutil
 import tarfile
 
 import pytest
-
 from support.rig import IMAGE, engine
 
 # The private daemon exists only for root, on a machine that has dockerd.

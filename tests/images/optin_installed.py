@@ -5,11 +5,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
 import support.rig
+from support.model import ScriptedModel, script, shell, write
+
 from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load, profile_names
-from support.model import ScriptedModel, script, shell, write
 
 VENV = Path(os.environ["ACP_SANDBOX_TEST_INSTALLED"])
 
@@ -23,7 +23,8 @@ def test_it_carries_every_recipe_and_the_plugin(rig):
     program = (
         "from hermes_sandboxed_acp import state; from hermes_sandboxed_acp.agents.images import image_name\n"
         "from hermes_sandboxed_acp.config.loader import load, profile_names\n"
-        "print(next(state.shipped('hermes-plugin').rglob('*.py')), *(image_name(load(agent=n)) for n in profile_names()))"
+        "print(next(state.shipped('hermes-plugin').rglob('*.py')))\n"
+        "print(*(image_name(load(agent=name)) for name in profile_names()))"
     )
     plugin, *tags = subprocess.check_output([VENV / "bin/python", "-c", program], cwd=rig.home, text=True).split()
     assert Path(plugin).is_relative_to(VENV)

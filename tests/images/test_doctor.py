@@ -1,8 +1,9 @@
 import json
 import socket
 
-from hermes_sandboxed_acp.cli.bait import BAIT_VARIABLE, Bait
 from support.rig import IMAGE, engine
+
+from hermes_sandboxed_acp.cli.bait import BAIT_VARIABLE, Bait
 
 KEY = "dummy-key-of-the-doctor-test"
 
@@ -78,15 +79,18 @@ def test_with_no_engine_it_gives_the_remedy(rig):
 def test_control_the_probe_fails_a_container_with_no_fence(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         bait = Bait(tmp_path, listener)
-        seen = engine().containers.run(
+        container = engine().containers.run(
             IMAGE,
             bait.probe(),
             volumes=[f"{tmp_path}:{tmp_path}:ro"],
             working_dir=str(bait.project),
             environment={"LEAK": bait.value},
             network_mode="none",
-            remove=True,
+            detach=True,
         )
+        container.wait()
+        seen = container.logs(stderr=False)
+        container.remove()
         # The tests' own network cannot be lent to a container, so these two are played.
         socket.create_connection(listener.getsockname()).close()
         verdicts = bait.verdicts(json.loads(seen) | {"interfaces": ["lo", "eth0"]}, {})

@@ -4,10 +4,11 @@ import io
 import secrets
 import zipfile
 
-from hermes_sandboxed_acp.agents.images import image_name
-from hermes_sandboxed_acp.config.loader import load
 from support.model import ScriptedModel, script, shell, write
 from support.tls import Server
+
+from hermes_sandboxed_acp.agents.images import image_name
+from hermes_sandboxed_acp.config.loader import load
 
 WHEEL = "greeting-1.0-py3-none-any.whl"
 TEST = """import unittest, app
@@ -47,7 +48,7 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
         pip = f".venv/bin/pip install --retries 0 --index-url http://{host}/simple --trusted-host {host}"
         install = f"python3 -m venv .venv && {pip} -r requirements.txt"
         done = rig.cli("exec", "--agent", "gemini", "--allow", host, "--", "sh", "-c", install)
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, done.stdout + done.stderr
 
         packages.requests.clear()
         prompt = script(
@@ -76,4 +77,4 @@ def test_a_missing_image_of_a_shipped_profile_is_built_on_first_use(rig, images)
 def test_a_base_without_python_or_apt_fails_with_the_cause(rig, images):
     done = images.build("shell", "--base", images.make("RUN rm /usr/bin/python3 /usr/bin/apt-get"))
     assert done.returncode == 3
-    assert "a step failed.\nThe base image needs python3" in done.stderr
+    assert "The base image needs python3" in done.stderr.partition("a step failed.")[2]

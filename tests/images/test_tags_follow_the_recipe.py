@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from support.tls import PrivateCA
 
 from hermes_sandboxed_acp.agents import images
 from hermes_sandboxed_acp.agents.building import _trusted_roots
@@ -8,7 +9,6 @@ from hermes_sandboxed_acp.config.build import DOCKERFILES
 from hermes_sandboxed_acp.config.loader import load, profile_names
 from hermes_sandboxed_acp.errors import UsageError
 from hermes_sandboxed_acp.state import shipped
-from support.tls import PrivateCA
 
 
 def tag(agent, **build):

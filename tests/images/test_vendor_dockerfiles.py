@@ -10,10 +10,10 @@ import zipfile
 from pathlib import Path
 
 import pytest
-
-from hermes_sandboxed_acp.state import shipped
 from support.rig import IMAGE, engine, eventually
 from support.tls import own_address
+
+from hermes_sandboxed_acp.state import shipped
 
 AGENT = Path(__file__).with_name("vendor_agent.py").read_bytes()
 ARM = os.uname().machine == "aarch64"
