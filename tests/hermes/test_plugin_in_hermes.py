@@ -1,11 +1,12 @@
 """The plugin as Hermes' own loader, scanner and auxiliary client see it."""
 
 import importlib.util
+import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
+from support.hermes import KEYS, REPORT, play, report_in
 
 from hermes_sandboxed_acp.config.loader import load, profile_names
 
@@ -64,17 +65,20 @@ print(json.dumps([found, jev, [name for name in sys.modules if name.startswith((
 def test_hermes_side_requests_and_model_list(hermes, rig):
     source = """
 import asyncio, json, os, providers
-from agent.auxiliary_client import async_call_llm, call_llm
+from agent.auxiliary_client import async_call_llm, aux_progress_hook, call_llm
 from hermes_cli.models import provider_model_ids
 from tools.approval_smart import _smart_approve
 
 hello = [{"role": "user", "content": "Hi"}]
-junie, cursor, jev = map(providers.get_provider_profile, ["junie-acp-sandboxed", "cursor-acp-sandboxed", "typesafe-jev"])
+names = ["junie-acp-sandboxed", "cursor-acp-sandboxed", "typesafe-jev"]
+junie, cursor, jev = map(providers.get_provider_profile, names)
 facts = {"approval": _smart_approve("rm -rf /tmp/x", "delete"), "unused": cursor.fetch_models()}
-facts["started"] = os.path.exists(os.environ["ACP_SANDBOX_HOME"] + "/runs") or "docker" in __import__("sys").modules
+facts["started"] = os.path.exists(os.environ["ACP_SANDBOX_HOME"] + "/audit")
 facts["models"] = provider_model_ids("junie-acp-sandboxed")
 facts["title"] = call_llm(task="title_generation", messages=hello, timeout=200).choices[0].message.content
 facts["awaited"] = asyncio.run(async_call_llm(task="compression", messages=hello)).choices[0].message.content
+with aux_progress_hook(lambda: None):  # makes Hermes stream
+    facts["streamed"] = call_llm(task="compression", messages=hello).choices[0].message.content
 os.environ["DOCKER_HOST"] = "unix:///no.sock"
 facts["cached"], facts["no engine"] = junie.fetch_models(), cursor.discover_models()
 try:
@@ -84,6 +88,7 @@ except Exception as error:
 print(json.dumps(facts))
 """
     facts = hermes.python(source)
+    assert (rig.state / "audit").exists()  # so its absence earlier means that no agent had started
     assert set(facts.pop("models")) == {"default", "small", "large"}
     assert facts == {
         "approval": "escalate",
@@ -91,10 +96,34 @@ print(json.dumps(facts))
         "started": False,
         "title": "Hello.",
         "awaited": "Hello.",
+        "streamed": "Hello.",
         "cached": ["small", "large"],
         "no engine": [],
         "jev": "not_an_approval",
     }
+
+
+def test_a_gateway_that_serves_several_profiles_uses_each_ones_own_config_and_key(hermes, rig):
+    other = rig.folder / "other-profile"
+    shutil.copytree(hermes.home, other)
+    (other / ".env").write_text("JUNIE_API_KEY=perm-the-other-profiles-key\n")
+    with (other / "config.yaml").open("a") as config:
+        config.write("junie_acp: {sandbox: docker, args: --other}\n")
+    source = f"""
+import json, pathlib, providers, hermes_constants
+from agent import secret_scope
+
+home = pathlib.Path({str(other)!r})
+secret_scope.set_multiplex_active(True)
+hermes_constants.set_hermes_home_override(home)
+secret_scope.set_secret_scope(secret_scope.build_profile_secret_scope(home), profile_home=str(home))
+client = providers.get_provider_profile("junie-acp").create_client()
+reply = client.chat.completions.create(messages=[dict(role="user", content={play([["shell", "env"], REPORT])!r})])
+print(json.dumps(reply.choices[0].message.content))
+"""
+    facts = report_in(hermes.python(source, env=KEYS))
+    assert facts["argv"][1:] == ["--other", "--auth", "perm-the-other-profiles-key"]
+    assert KEYS["JUNIE_API_KEY"] not in facts["output"]
 
 
 def test_installing_passes_hermes_scanner_adds_the_skill_and_is_undone(hermes):
@@ -119,14 +148,12 @@ def test_without_hermes_the_command_says_where_to_install(rig):
     assert done.returncode == 2 and f"pip install {PLUGIN.parent}" in done.stderr
 
 
-def test_a_plugin_installed_from_git_names_that_source_when_the_package_is_missing(hermes, rig):
+def test_a_plugin_installed_from_git_names_that_source_when_the_package_is_missing(hermes):
     hermes.install("--remove")
-    repository = rig.folder / "repository"
-    shutil.copytree(PLUGIN, repository / "hermes-plugin", ignore=shutil.ignore_patterns("__pycache__"))
-    commit = "git init -q && git add . && git -c user.name=a -c user.email=a@b.test commit -qm a && git rev-parse HEAD"
-    revision = subprocess.check_output(commit, shell=True, cwd=repository, text=True).strip()
-    done = hermes.command("hermes", "plugins", "install", f"file://{repository}#hermes-plugin", "--no-enable")
-    assert done.returncode == 0, done.output
+    # What `hermes plugins install` leaves. The command itself downloads a Python in this build, so it cannot run here.
+    shutil.copytree(PLUGIN, hermes.home / "plugins/sandboxed-acp")
+    record = {"pinned": False, "revision": "960c4ea6", "source": "https://git.example/sandbox.git#hermes-plugin"}
+    (hermes.home / "plugins/.install-metadata.json").write_text(json.dumps({"sandboxed-acp": record}))
 
     source = """
 import json, sys, providers
@@ -136,4 +163,4 @@ try:
 except Exception as error:
     print(json.dumps(str(error)))
 """
-    assert hermes.python(source).endswith(f"-m pip install git+file://{repository}@{revision}")
+    assert hermes.python(source).endswith("-m pip install git+https://git.example/sandbox.git@960c4ea6")

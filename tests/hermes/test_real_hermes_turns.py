@@ -1,7 +1,6 @@
 """Whole `hermes` processes, real containers, and the scripted Junie and Cursor."""
 
 import json
-import sqlite3
 from pathlib import Path
 
 import acp
@@ -39,9 +38,6 @@ def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(herm
     assert "did not run these calls: terminal" in after_memory
     assert "tool terminal (forwarded_tools)" in done.output
     assert [event["target"] for event in audit_events(rig, "denial")] == ["terminal", "terminal"]
-
-    history = sqlite3.connect(hermes.home / "state.db").execute("select tool_calls from messages").fetchall()
-    assert "junie_execute" in str(history)
     eventually(lambda: not rig.containers())
 
 
@@ -128,10 +124,8 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
             removals = [[call("terminal", command=f"rm -rf {rig.workspace}/{name}")] for name in ("wanted", "precious")]
             terminal.enter(play(*removals, [["report", reports[2].name], ["say", "Turn is over."]]))
             terminal.until(lambda: len(jev.requests) == 2)
-            terminal.wait_for("precious")
-            terminal.until(lambda: reports[2].exists() or "Deny" in terminal.text)
-            if not reports[2].exists():
-                terminal.type("2")  # Hermes lets its owner overrule a denial
+            terminal.wait_for("2. ")  # Hermes lets its owner overrule a denial
+            terminal.type("2")
             terminal.wait_for("Turn is over.")
             assert len(rig.containers()) == 1
 
@@ -142,6 +136,30 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
     assert not (rig.workspace / "wanted").exists() and (rig.workspace / "precious").exists()
     assert jev.requests[0]["state"]["operator_policy"] == "Build output may go."
     eventually(lambda: not rig.containers())
+
+
+def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(hermes, rig):
+    hermes.configure(auxiliary={"title_generation": {"enabled": True}}, memory={"nudge_interval": 1})
+    rig.write({"project.txt": ""})
+    memory = hermes.home / "memories/MEMORY.md"
+    review = ["if_no_project", call("memory", action="add", target="memory", content="Noted in review.")]
+    with hermes.terminal() as terminal:
+        terminal.wait_for("❯")  # noqa: RUF001
+        terminal.enter(play([["shell", "true"], review, ["say", "Turn is over."]]))
+        terminal.wait_for("Turn is over.")
+        terminal.until(lambda: memory.exists() and "Noted in review." in memory.read_text())
+
+        terminal.enter(play([["report", "before.json"], ["wait_for_cancel"], ["shell", "touch cancelled"]]))
+        terminal.until((rig.workspace / "before.json").exists)
+        terminal.type("\x03")
+        terminal.until((rig.workspace / "cancelled").exists)
+        terminal.wait_for("nterrupted")
+        terminal.enter(play([["report", "after.json"], ["say", "Turn is over."]]))
+        terminal.wait_for("Turn is over.")
+
+    before, after = (json.loads((rig.workspace / name).read_text()) for name in ("before.json", "after.json"))
+    assert len(before["prompts"]) == 2 and after["process"] == before["process"]
+    assert "junie_execute" in after["prompts"][0]  # Hermes' history, replayed to the new session
 
 
 def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_approvals(hermes):

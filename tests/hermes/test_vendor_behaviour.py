@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.hermes import KEYS, REPORT, call, play, report_in, vendor_image
+from support.rig import IMAGE
 
 from hermes_sandboxed_acp.errors import SandboxError
 
@@ -17,14 +18,14 @@ def facts_of(provider, *steps, **request):
 
 def test_junies_own_calls_come_back_finished_and_its_trailing_text_stays_in_its_turn(provider):
     provider.configure(trailing_text=2.5)
-    steps = [["shell", "echo out", 200_000], ["shell", "true"], ["say", "Early."], ["say_elsewhere", "Not ours."]]
+    steps = [["shell", "echo out"], ["shell", "true", 200_000], ["say", "Early."], ["say_elsewhere", "Not ours."]]
     history = [{"role": "user", "content": play([*steps, ["say_late", 0.2, " Late."]])}]
     response = provider.ask(history)
 
     message, rows = response.choices[0].message, response.hermes_projected_messages
     assert (message.content, message.tool_calls) == ("Early. Late.", None)
     assert [row.get("name") for row in rows] == [None, "junie_execute"] * 2
-    assert rows[1]["content"].startswith("[completed]\nout\n") and len(rows[1]["content"]) == 4000
+    assert rows[1]["content"] == "[completed]\nout\n" and len(rows[3]["content"]) == 4000
     assert (response.hermes_provider_tool_iterations, response.usage.total_tokens) == (2, 150)
 
     history += [*rows, {"role": "assistant", "content": message.content}]
@@ -153,3 +154,9 @@ def test_the_models_command_lists_both_kinds_of_advertisement(rig):
 
     failed = rig.cli("models", "--agent", "junie", env=KEYS | {"DOCKER_HOST": f"unix://{rig.folder}/no.sock"})
     assert (failed.returncode, failed.stdout) == (3, "") and "no.sock" in failed.stderr
+
+
+def test_the_shell_agent_gets_the_last_message_alone(provider):
+    (provider.home / "config.yaml").write_text(f"acp_sandbox: {{image: '{IMAGE}', permission: allow}}")
+    history = [{"role": "system", "content": "exit 1"}]
+    assert provider.chat(history, "echo $((6 * 7))", agent="shell", tools=["memory"]).content.strip() == "42"

@@ -92,7 +92,7 @@ def vendor_image():
 class Hermes:
     def __init__(self, rig, environment=None):
         self.rig, self.venv = rig, environment or venv()
-        self.home = rig.home / ".hermes"
+        self.home = rig.folder / "hermes-home"
         self.home.mkdir()
         self.env = rig.env | {"HERMES_HOME": str(self.home), "TERM": "xterm"}
         self.host_mark = rig.folder / "an-agent-ran-on-the-host"
@@ -103,7 +103,8 @@ class Hermes:
         config = {
             "model": {"provider": provider, "default": "default"},
             "auxiliary": {"title_generation": {"enabled": False}, **(auxiliary or {})},
-            "telemetry": {"shared_metrics": {"enabled": False}},
+            "telemetry": {"shared_metrics": {"enabled": False, "offer_version": 2}},
+            "display": {"busy_input_mode": "queue"},
             "security": {"tirith_enabled": False},
             "acp_sandbox": {"agents": agents, **(acp_sandbox or {})},
         }
@@ -178,8 +179,8 @@ class Terminal:
         os.write(self._descriptor, keys.encode())
 
     def enter(self, line):
-        self.type(line)
-        self.wait_for(line[-8:])
+        self.type(f"\x1b[200~{line}\x1b[201~ §")  # pasted, or Hermes redraws for every character
+        self.wait_for("§")
         self.until(_after(0.3))  # or Hermes takes the key for part of a paste
         self.type("\r")
 

@@ -152,6 +152,10 @@ class Vendor:
         mask = re.search(r"my key is (.+?) today", session["prompts"][-1])[1]
         await self.say(session, template.replace("MASK", mask))
 
+    async def if_no_project(self, session, step):
+        if not os.listdir(session["cwd"]):
+            await getattr(self, step[0])(session, *step[1:])
+
     async def wait_for_file(self, session, name):
         while not Path(session["cwd"], name).exists():
             await asyncio.sleep(0.05)
