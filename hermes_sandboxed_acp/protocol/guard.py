@@ -176,7 +176,7 @@ class Guard:
         if not self._refused_auth:
             names = ", ".join(dropped)
             self._front.remark(
-                f"Not offered, as they need a browser or the host: the sign-ins {names}. {sign_in_remedy(self._settings)}"
+                f"Left out, as they act on the host: the sign-ins {names}. {sign_in_remedy(self._settings)}"
             )
         self._refused_auth = set(dropped)
 
