@@ -101,7 +101,7 @@ def check_redaction(data):
     masked, stand_ins = redactor.mask(text)
     assert "open-sesame" not in masked + " " + redactor.redact(text)
     assert restore(masked, stand_ins) == text
-    assert len(masked.splitlines()) == len(text.splitlines())
+    assert masked.count("\n") == text.count("\n")
     assert bool(stand_ins) == bool(redactor.find(text))
     return bool(stand_ins)
 
@@ -172,6 +172,7 @@ TARGETS = {
             b'"token": "' + b"a1B2" * 6 + b'"\n',
             b"sk-" + b"a1B2" * 6,
             b"x://a:b1@c",
+            b"x://a:\x1d@c",
             b"PASSWORD=a1b2c3",
             b"-----BEGIN PRIVATE KEY-----\r\n" + b"Ab1/" * 11 + b"\nAA==\n-----END",
             b"eyJabcdefgh.ab.c [REDACTED:",

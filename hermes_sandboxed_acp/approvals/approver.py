@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["Approver", "Ask", "Decision", "Question"]
 
 _QUICK_TO_PARSE = 1000  # characters; longer commands are parsed off the event loop
+_MAX_TARGET = 10_000
 _UNATTENDED = "Use `permission: allow`, or `permission: smart` with rules in approvals.allow."
 
 
@@ -61,7 +62,7 @@ class Approver:
                 **evidence,
             )
         if not decision.allowed:
-            self._journal.deny(Denial("permission", request.target, decision.rule, decision.remedy))
+            self._journal.deny(Denial("permission", request.target[:_MAX_TARGET], decision.rule, decision.remedy))
         return decision
 
     async def close(self) -> None:
@@ -75,6 +76,10 @@ class Approver:
         if denied := by_deny_rules(request, self._settings.approvals.deny):
             return denied
         if self._permission == "allow":
+            if self._settings.approvals.deny and request.kind == "execute" and request.command is None:
+                return Decision(
+                    False, "approvals.deny: the request names no command to check", "Use `permission: ask`."
+                )
             return Decision(True, "permission: allow")
         if self._permission == "smart":
             return by_smart_rules(request, self._settings.approvals.allow, self._refusal)

@@ -4,13 +4,16 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from urllib.parse import quote
 
 from .secret_shapes import Span, spans
 
 REDACTED = "[REDACTED]"
 MIN_KNOWN_LENGTH = 8  # anything shorter turns up in ordinary text
+MAX_SECRETS = 250_000  # each costs memory; a text with more counts as one secret from end to end
+MAX_SECRET_LINES = 1000  # a longer secret gets a single stand-in
 
 _STAND_IN = r"\[REDACTED:[0-9a-f]{16}\]"
 _SECRET_NAME = r"(?i)(?:(?:^|_|API)KEY|TOKEN|SECRET|PASSW(?:OR)?D|PASSPHRASE|CREDENTIALS?|_PAT|_PASS|_AUTH)$"
@@ -44,24 +47,30 @@ class Redactor:
                 by_secret[secret] = f"[REDACTED:{digest.hexdigest()}]"
             return line.replace(secret, by_secret[secret])
 
-        masked = self._replace(text, lambda secret: "".join(map(stand_in, secret.splitlines(keepends=True))))
+        def line_by_line(secret: str) -> str:
+            if len(by_secret) > MAX_SECRETS or secret.count("\n") + secret.count("\r") > 2 * MAX_SECRET_LINES:
+                return stand_in(secret)
+            return "".join(map(stand_in, re.split(r"(?<=[\r\n])", secret)))
+
+        masked = self._replace(text, line_by_line)
         return masked, {name: secret for secret, name in by_secret.items()}
 
     def find(self, text: str) -> list[str]:
         """The kinds of secret in the text; an exact value is of the kind `known`."""
         return sorted({kind for _, _, kind in self._spans(text)})
 
-    def _spans(self, text: str) -> list[Span]:
-        found = spans(text)
+    def _spans(self, text: str) -> Iterator[Span]:
+        yield from spans(text)
         for value in self._known:
             start = text.find(value)
             while start >= 0:
-                found.append((start, start + len(value), "known"))
+                yield start, start + len(value), "known"
                 start = text.find(value, start + len(value))
-        return found
 
     def _replace(self, text: str, replacement: Callable[[str], str]) -> str:
-        found = sorted(self._spans(text))
+        found = sorted(islice(self._spans(text), MAX_SECRETS + 1))
+        if len(found) > MAX_SECRETS:
+            return replacement(text)
         if not found:
             return text
         parts: list[str] = []

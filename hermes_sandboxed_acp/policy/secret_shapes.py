@@ -32,9 +32,9 @@ _NAME = rf"{_WORDS}(?:[0-9]{{1,3}}+(?:{_WORDS})?+){{0,2}}+\Z"
 # No name, and with a digit before a letter or capitals inside a word, as generated text all but always has.
 _GENERATED = rf"(?![a-z_.-]*+\Z)(?!{_NAME})[\w.=+/~-]{{0,48}}?(?:[0-9][A-Za-z]|[a-z][A-Z]{{2}})"
 _LONG_OR_GENERATED = rf"(?=.{{32}})[^A-Z]*+[A-Z]|{_GENERATED}"
-_NO_SAMPLE = r"(?!(?i:password|passwd|pass|pwd|pw|secret|token|x+|\.+)\Z)"
+_NO_SAMPLE = r"(?=\W*+\w)(?!(?i:password|passwd|pass|pwd|pw|secret|token|x+)\Z)"
 _PASSWORD = (
-    r"""(?:(?<=["'])|(?<=PASSWORD=)|(?<=PASSWD=))(?![$%/~]|[A-Za-z_.:*-]++\Z)"""  # a literal, and no mere word
+    r"""(?:(?<=["'])|(?<=PASSWORD=)|(?<=PASSWD=))(?![$%/~]|[A-Za-z_.:*?-]++\Z|\W*+\Z)"""  # literal, no mere word
     rf"|(?=.{{10}})(?:{_GENERATED})"
 )
 _ASSIGNED = r"""\\?["']?\]?[ \t]{0,4}+(?::=|=>|[:=])[ \t]{0,4}+"""
@@ -96,9 +96,8 @@ def _compiled(pattern: str) -> re.Pattern[bytes]:
     return re.compile(pattern.encode())
 
 
-def spans(text: str) -> list[Span]:
+def spans(text: str) -> Iterator[Span]:
     """Where `text` holds something shaped like a secret. Spans come unordered and may overlap."""
-    found: list[Span] = []
     narrow = text.encode("ascii", "replace")  # one byte a character, so offsets hold, in lower case too
     for shapes, haystack in ((_KEYS, narrow), (_FIELDS, narrow.lower())):
         for kind, literal, rest, check in shapes:
@@ -108,10 +107,9 @@ def spans(text: str) -> list[Span]:
             pattern, passes = _compiled(re.escape(literal) + rest), _compiled(check).match
             places = map(re.Match.span, pattern.finditer(haystack, first), repeat(pattern.groups))
             if kind == "private_key":
-                found += (span for start, end in places for span in _key_block(narrow, start, end))
+                yield from (span for start, end in places for span in _key_block(narrow, start, end))
             else:
-                found += [(start, end, kind) for start, end in places if not check or passes(narrow, start, end)]
-    return found
+                yield from ((start, end, kind) for start, end in places if not check or passes(narrow, start, end))
 
 
 def _key_block(text: bytes, start: int, end: int) -> Iterator[Span]:

@@ -83,6 +83,8 @@ def test_deny_and_allow_ask_nobody_and_deny_rules_hold_in_every_mode():
     assert Desk("allow").decide(execute("x")) == [(True, "permission: allow")]
     for permission in ("allow", "ask", "smart"):
         assert Desk(permission, answer=True).decide(execute("git push")) == [(False, "approvals.deny: git push")]
+    unnamed = Desk("allow").decide({"kind": "execute", "rawInput": {"cut": "…"}})
+    assert unnamed == [(False, "approvals.deny: the request names no command to check")]
     too_large = Desk("allow").decide(execute(" " * 40_000 + "git push"), execute("a|" * 16_000))
     assert set(too_large) == {(False, "approvals.deny: the command is too large to check")}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from hermes_sandboxed_acp.policy import redaction
 from hermes_sandboxed_acp.policy.redaction import Redactor, has_stand_in, host_secrets, restore
 
 
@@ -94,6 +95,7 @@ def test_a_private_key_that_is_cut_short_takes_no_prose_with_it():
         "password: Optional[str] = None",
         "connect(password=password2)",
         '{"password": "Password", "api_key": "your-api-key-goes-here"}',
+        '{"password": "Contraseña", "new_password": "パスワード入力"}',
         "PASSWORD=${DB_PASSWORD}",
         'class="sk-circle-fade-dot-container perm-check-for-admin-users task-0123456789abcdefghijkl"',
         "postgres://user:password@host https://host.example:8443/a@b postgres://u:${PW}@h",
@@ -134,6 +136,14 @@ def test_stand_ins_keep_the_lines_and_survive_an_edit():
     assert redactor.mask(text)[0] == masked
     assert Redactor().mask(text)[0] != masked, "a stand-in would confirm a guess"
     assert restore(masked, {}) == masked
+
+
+def test_a_text_with_too_many_secrets_to_list_goes_whole(monkeypatch):
+    monkeypatch.setattr(redaction, "MAX_SECRETS", 3000)
+    text = "".join(f"x://a:b{number}@c\n" for number in range(3001))
+    masked, stand_ins = Redactor().mask(text)
+    assert Redactor().redact(text) == "[REDACTED]"
+    assert len(stand_ins) == 1 and restore(masked, stand_ins) == text
 
 
 def test_host_secrets_are_the_values_of_secret_names():
