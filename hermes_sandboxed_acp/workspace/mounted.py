@@ -5,7 +5,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from ..channel.host import Channel
+from ..channel.host import Channel, source_of
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..journal import Journal
@@ -14,10 +14,12 @@ from .base import Layout
 from .changes import Tracker, merged
 from .location import owner_of
 from .plan import Plan
+from .private import PrivateFolder
 from .survey import UNSCANNED, Survey, listing
 from .verification import verify
 
 _NAMED = 5
+_MAX_SEEDS = 20
 
 
 class MountedWorkspace:
@@ -49,6 +51,11 @@ class MountedWorkspace:
         assert self._current
         plan = self._current[0]
         await verify(plan, channel)
+        if plan.seeds:
+            copies = [(source, str(self.root / path)) for path, source in plan.seeds.items()]
+            await channel.call(source_of(__package__, "inside_seed.py"), copies, timeout=self._settings.start_timeout)
+            for path in plan.seeds:
+                PrivateFolder(self.root, path).note_copied()
         history, self._history = self._history, None
         if history and (held := await history):
             self._journal.tell(
@@ -125,6 +132,9 @@ class MountedWorkspace:
             self._stale |= bool(tracker.new_units) or any(path.rpartition("/")[2] == ".git" for path in new)
             # Between turns the user edits too, so only what the host may run is worth their attention.
             changes = [replace(c, reason=f"{c.reason} (between turns)") for c in changes if c.host_executable]
+        elif tree is not before:
+            for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
+                PrivateFolder(self.root, path).note_made_inside(tree.entries[path])
         if changes:
             self._unreported = merged(self._unreported, changes)
 

@@ -9,9 +9,9 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from ..engines.base import Mount
 from ..errors import StartError, TransientStartError, UsageError
 from ..policy.paths import ancestors, within
-from ..state import folder_key, state_folder
 from . import nofollow, repositories
 from .git_view import GitView, hidden_patterns
+from .private import PrivateFolder
 from .staging import Staging, make_readable_folder
 from .survey import Survey, Tree
 from .walk import CTIME, DEVICE, INODE, MODE, Entry, entry_of
@@ -52,6 +52,7 @@ class Plan:
         self.unverified: list[str] = []  # each `.git` that git will not work in
         self.writable_git: list[str] = []
         self.closed: set[str] = set()  # folders that the container cannot write, which no scan enters
+        self.seeds: dict[str, str] = {}  # private folder: where in the container its first content is
         self.git_settings = {"safe.directory": "*"}
         self._owner = owner
         self._covered: dict[str, Entry] = {}  # what each mount in the workspace sits on
@@ -101,7 +102,7 @@ class Plan:
                 if kind == "shared":
                     self._bind(path, read_only=True)
                 else:
-                    self._cover(path, self._private_folder(path), read_only=False)
+                    self._add_private(path)
         for path in tree.repositories:
             if within(path, tree.hidden) is None:
                 if S_ISDIR(tree.entries[path][MODE]) and survey.rules.unprotected(path, True):
@@ -179,12 +180,12 @@ class Plan:
                     self._staging.file(name + inner[len(path) :], mode=0o755 if entry[MODE] & 0o100 else 0o644)
         return make_readable_folder(self._staging.folder / name)
 
-    def _private_folder(self, path: str) -> Path:
-        # Side by side under names of ours, so that none lies in a folder that an agent has written.
-        folder = state_folder("private", folder_key(self.root), folder_key(Path(path)))
-        if os.geteuid() == 0 and folder.stat().st_uid != self._owner[0]:
-            os.chown(folder, *self._owner)
-        return folder
+    def _add_private(self, path: str) -> None:
+        folder, entry = PrivateFolder(self.root, path), self.tree.entries[path]
+        self._cover(path, folder.open(self._owner), read_only=False)
+        if folder.starts_from(entry):
+            self.seeds[path] = f"{_OURS}/seeds/{len(self.seeds)}"
+            self._add(self.root / path, self.seeds[path], True, entry)
 
     def _bind(self, path: str, *, read_only: bool) -> None:
         self._covered[path] = self.tree.entries[path]

@@ -1,0 +1,106 @@
+import asyncio
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from support.rig import IMAGE
+
+from hermes_sandboxed_acp.config.loader import load
+from hermes_sandboxed_acp.sandbox import Sandbox, new_journal
+
+
+@pytest.fixture(params=[0, 1001], ids=["root", "ordinary"])
+def hand_over(request, rig):
+    """Call it once the project is written: the container's user is then root, or an ordinary one."""
+
+    def to_its_user():
+        subprocess.run(["chown", "-hR", f"{request.param}:{request.param}", rig.workspace], check=True)
+        return request.param
+
+    return to_its_user
+
+
+@pytest.fixture
+def reachable_folder():
+    """Unlike pytest's own, one that an ordinary user can get to."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as name:
+        yield Path(name).resolve()
+
+
+@pytest.fixture
+def git(rig):
+    """The host's git."""
+
+    def run(*args, cwd=None):
+        settings = ("user.name=T", "user.email=t@example.test", "safe.directory=*", "protocol.file.allow=always")
+        command = ["git", *(word for setting in settings for word in ("-c", setting)), *map(str, args)]
+        return subprocess.run(command, cwd=cwd or rig.workspace, check=True, capture_output=True, text=True).stdout
+
+    def commit_all(cwd=None):
+        run("init", "-q", "-b", "main", cwd=cwd)
+        run("add", "-A", cwd=cwd)
+        run("commit", "-qm", "first", cwd=cwd)
+
+    run.commit_all = commit_all
+    return run
+
+
+class Warm:
+    """A sandbox that stays up between turns, driven as a conversation drives it."""
+
+    def __init__(self, runner, folder, flags):
+        self._run = runner.run
+        self.said = []
+        self.replacements = 0
+        settings = load(flags={"image": IMAGE, **flags})
+        self.sandbox = Sandbox(settings, folder, new_journal(settings, os.environ, self.said.append))
+        self._run(self.sandbox.start())
+
+    def begin(self):
+        while not self._run(self.sandbox.workspace.begin_turn(self.sandbox.channel)):
+            self.replacements += 1
+            assert self.replacements < 20
+            self._run(self.sandbox.start())
+
+    def sh(self, script):
+        async def output():
+            process = await self.sandbox.spawn(["sh", "-c", f"exec 2>&1; {script}"])
+            text = b""
+            while chunk := await process.stdio.read():
+                text += chunk
+            await process.wait()
+            return text.decode(errors="replace")
+
+        return self._run(output())
+
+    def end(self):
+        changes = self._run(self.sandbox.changes())
+        return changes and {change.path: (change.change, change.host_executable) for change in changes}
+
+    def turn(self, script):
+        """What the script printed. Its change report is left in `changes`."""
+        self.begin()
+        printed = self.sh(script)
+        self.changes = self.end()
+        return printed
+
+    def close(self):
+        self._run(self.sandbox.close())
+        self.sandbox.journal.close()
+
+
+@pytest.fixture
+def warm(rig):
+    started = []
+    with asyncio.Runner() as runner:
+
+        def start(folder=rig.workspace, **flags):
+            started.append(Warm(runner, folder, flags))
+            return started[-1]
+
+        start.run = runner.run
+        yield start
+        for sandbox in started:
+            sandbox.close()
