@@ -31,7 +31,9 @@ def _credentials(settings: Settings, config: Path | None) -> Redactor:
     return Redactor([*host_secrets(os.environ), *(os.environ.get(name, "") for name in names)])
 
 
-def _apply_stored(found: store.Review, settings: Settings, redactor: Redactor, allow: bool, skip: bool) -> dict[str, Edit]:
+def _apply_stored(
+    found: store.Review, settings: Settings, redactor: Redactor, allow: bool, skip: bool
+) -> dict[str, Edit]:
     if not found.root.is_dir():
         remedy = "Take `acp-sandbox diff RUN` to where it is now, and give that to `apply --patch`."
         raise UsageError("workspace_gone", f"The review is of {found.root}, which is no longer there.", remedy)

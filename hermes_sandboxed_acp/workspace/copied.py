@@ -9,7 +9,7 @@ from pathlib import Path
 from ..channel.host import Channel
 from ..config.schema import Settings
 from ..engines.base import Volume
-from ..errors import SandboxError
+from ..errors import AgentError, SandboxError
 from ..journal import Journal
 from ..records import Change, Denial
 from ..state import state_home
@@ -48,6 +48,7 @@ class CopiedWorkspace:
         self._refused: dict[str, tuple[str, str]] = {}
         self._unreported: dict[str, Edit] = {}
         self._wanted: dict[str, Entry] = {}
+        self._in_step = False  # False once a transfer was cut short: what the copy then holds is nobody's work
         self._notice = ""
 
     async def lay_out(self) -> Layout:
@@ -65,6 +66,8 @@ class CopiedWorkspace:
             await self._send(channel)
 
     async def begin_turn(self, channel: Channel) -> bool:
+        if not self._in_step:
+            return False
         with self._keeping_state():
             await self._bring_back(channel)  # what ran between turns
             await asyncio.to_thread(self._look)
@@ -74,6 +77,7 @@ class CopiedWorkspace:
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
         if self._mode == "readonly":
             return []
+        channel = channel if self._in_step else None
         with self._keeping_state():
             if channel:
                 await self._bring_back(channel)
@@ -146,13 +150,15 @@ class CopiedWorkspace:
     async def _send(self, channel: Channel) -> None:
         gone = sorted(self._tree.keys() - self._wanted.keys(), reverse=True)
         fresh = sorted(path for path, entry in self._wanted.items() if self._tree.get(path) != entry)
-        if not (gone or fresh or self._history.due):
+        self._in_step = not (gone or fresh or self._history.due)
+        if self._in_step:
             return
         items = itertools.chain(map(transfer.Item, gone), map(self._item, fresh), self._history.items())
         stamps = await transfer.put(channel, self.root, items)
         self._tree = dict(self._wanted)
         self._stamps = {path: (stamps.get(path) or self._stamps.get(path, "")) for path in self._tree}
         self._history.delivered()
+        self._in_step = True
         if held := self._history.hidden_in_history:
             self._journal.tell(
                 f"Hidden, but git history still holds it and the agent can read it there: {listing(held, _NAMED)}. "
@@ -168,7 +174,11 @@ class CopiedWorkspace:
             return
         harvest = Harvest(self._project, self._spool, self._journal.redactor, self._tree, self._stamps)
         pending = await asyncio.to_thread(store.load, self.root, self._key)
-        await harvest.gather(channel, pending.edits, keep_protected=self._mode == "direct")
+        try:
+            await harvest.gather(channel, pending.edits, keep_protected=self._mode == "direct")
+        except AgentError:
+            self._in_step = False
+            raise
         newly_refused = {path: why[0] for path, why in harvest.refused.items() if self._refused.get(path) != why}
         if harvest.edits or harvest.refused != self._refused:
             await asyncio.to_thread(self._record, harvest, newly_refused)

@@ -1,12 +1,11 @@
 import asyncio
-import functools
 import os
 
 import pytest
+from support.rig import IMAGE
 
 from hermes_sandboxed_acp import sandbox
 from hermes_sandboxed_acp.config.loader import load
-from support.rig import IMAGE
 
 
 class Talk:
@@ -55,7 +54,6 @@ def talk(rig, monkeypatch):
     opened = []
     with asyncio.Runner() as runner:
 
-        @functools.wraps(Talk)
         def start(mode="review", conversation=None, **flags):
             opened.append(Talk(runner, rig, mode, conversation, **flags))
             return opened[-1]

@@ -7,8 +7,9 @@ import signal
 import sys
 from pathlib import Path
 
-from hermes_sandboxed_acp.cli import apply
 from support.trees import tree_of
+
+from hermes_sandboxed_acp.cli import apply
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "os.chmod", "os.chown"}
 
@@ -49,6 +50,7 @@ def main():
     workspace, state = folder / "project", folder / "state"
     saved = {path: shutil.copytree(path, f"{path}-saved", symlinks=True) for path in (workspace, state)}
     before = tree_of(workspace)
+    apply._credentials(apply.load(), None)  # read the profiles once, not in every child
     attempt(None)
     after, partial = tree_of(workspace), 0
     for step in itertools.count():

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 
 from support.rig import IMAGE, eventually
 from support.trees import commit_all, git, tree_of
@@ -51,9 +53,6 @@ asyncio.run(main())
 
 
 def test_the_review_survives_its_owner(rig, talk):
-    import subprocess
-    import sys
-
     rig.write({"gone": "x"})
     assert subprocess.run([sys.executable, "-c", OWNER], cwd=rig.workspace).returncode == -signal.SIGKILL
     eventually(lambda: not rig.containers())
@@ -70,7 +69,9 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
     agent = talk("direct")
     assert {mount["Type"] for mount in rig.containers()[0]["Mounts"] if "project" in mount["Destination"]} == {"volume"}
 
-    agent.turn("echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth; git -c user.name=a -c user.email=b commit -qm mine a")
+    agent.turn(
+        "echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth; git -c user.name=a -c user.email=b commit -qm mine a"
+    )
     assert (rig.workspace / "a").read_text() == "1\n2\n" and not pending(rig) and not agent.notice
     assert agent.changes["a.pth"].host_executable
     assert (rig.workspace / ".vscode/tasks.json").read_text() == "{}"

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-
-from hermes_sandboxed_acp.errors import SandboxError
 from support.rig import COMMAND, IMAGE
 from support.trees import tree_of
+
+from hermes_sandboxed_acp.errors import SandboxError
 
 HERE = Path(__file__).parent
 FILES = {"edit": "1\n", "move": "moved\n" * 9, "file": "f\n" * 9, "folder/x": "x", "gone/y": "y"}

@@ -5,11 +5,11 @@ import json
 import zlib
 
 import pytest
+from support.trees import commit_all, tree_of
 
 from hermes_sandboxed_acp.cli import apply
 from hermes_sandboxed_acp.errors import AgentError, SandboxError
 from hermes_sandboxed_acp.workspace.review import harvest, transfer
-from support.trees import commit_all, tree_of
 
 KEY = "plain-words-0123456789abcdef"
 
@@ -143,6 +143,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     def answer(listing, files="sys.stdout.write('1\\nx' * 99)"):
         liar = f"import sys\nsys.stdin.read()\nif sys.argv[1] == 'list': {listing}\nelse: {files}"
         monkeypatch.setattr(transfer, "source_of", lambda *_: liar)
+        agent.box.workspace._in_step = True  # or each lie would cost a new container
         return agent._run(agent.box.changes())
 
     def listing(extra):
@@ -156,8 +157,18 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
         answer(listing({"x": "-1 -1 x"}))
     with pytest.raises(AgentError, match="more of a file"):
         answer(listing({"x": file}), "print(10 ** 12)")
+    assert not agent._run(agent.box.workspace.begin_turn(agent.box.channel))
 
-    outside = ("../outside/x", str(rig.folder / "outside/y"), "a/../../x", ".git/config", "nul\0", "\ud800", "", "x" * 9999)
+    outside = (
+        "../outside/x",
+        str(rig.folder / "outside/y"),
+        "a/../../x",
+        ".git/config",
+        "nul\0",
+        "\ud800",
+        "",
+        "x" * 9999,
+    )
     assert answer(listing(dict.fromkeys(outside, file))) == []
     assert len(agent.box.journal.take_denials()) == len(outside)
     assert len(answer(listing({"l": link, "l/x": file, "exit/x": file}))) == 3

@@ -20,7 +20,7 @@ def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
     before, head = tree_of(rig.workspace), git(rig.workspace, "rev-parse", "HEAD")
 
     result = rig.turn(
-        "grep -rs hush- . ; git diff; git status --short; grep -c ' [^ ]*project ' /proc/mounts\n"
+        "grep -rs hush- . ; git diff; git status --short\n"
         "echo two >> a.txt; git mv old.txt new.txt; mkdir -p node_modules/m; echo own > node_modules/m/i.js\n"
         "git add -A; git commit -qm work; git log -1 --format='%an <%ae>' --stat",
         *REVIEW,

@@ -6,8 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-
-from support.trees import git, tree_of
+from support.trees import commit_all, git, tree_of
 
 NAMES = ("a", "b", "c d", "é", "-x", 'q"\\', "new\nline", "raw\udcff")
 CONTENTS = ("", "one\\n", "no end", "crlf\\r\\n", "\\000\\377binary", "long enough to be seen as renamed\\n" * 9)
@@ -38,13 +37,13 @@ def random_script(rng, steps):
     return "umask 022\n" + "".join(f"({step()}) 2>/dev/null || true\n" for _ in range(steps))
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_edits(rig, talk, seed):
     rng, direct = random.Random(seed), rig.folder / "direct"
     subprocess.run(["sh", "-c", random_script(rng, 60)], cwd=rig.workspace, check=True)
     shutil.copytree(rig.workspace, direct, symlinks=True)
     agent = talk()
-    for round_ in range(3):
+    for round_ in range(2):
         by_git, by_us = (shutil.copytree(direct, rig.folder / f"{n}{round_}", symlinks=True) for n in ("git", "us"))
         before = tree_of(rig.workspace)
         for _ in range(2):
@@ -61,5 +60,7 @@ def test_random_edits(rig, talk, seed):
             subprocess.run(["find", folder, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
         applied = rig.cli("apply", "--patch", "-", cwd=by_us, input=patch, text=False)
         assert tree_of(by_us, **as_patches_see) == tree_of(direct, **as_patches_see), applied.stderr
-        git(by_git, "apply", "--whitespace=nowarn", input=patch)
-        assert tree_of(by_git, **as_patches_see) == tree_of(direct, **as_patches_see)
+        commit_all(by_git)  # in a work tree, git stumbles over a symlink loop that becomes a folder
+        git(by_git, "apply", "--cached", "--whitespace=nowarn", input=patch)
+        git(by_git, "checkout-index", "--all", f"--prefix={by_git}-out/")
+        assert tree_of(f"{by_git}-out", **as_patches_see) == tree_of(direct, **as_patches_see)

@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.trees import tree_of
 
 from hermes_sandboxed_acp.state import folder_key
-from support.trees import tree_of
 
 FIXTURE = Path(__file__).parent / "format-1"
 

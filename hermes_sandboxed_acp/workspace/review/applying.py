@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from ...errors import SandboxError
 from ...policy.redaction import Redactor
+from ..nofollow import open_folder
 from ..walk import entry_of
 from .edits import FOLDER, HOLDS_CREDENTIAL, Edit, Read, content_of, has_content, parents, path_fault
 from .folder import entry_at, names_in, status_of
@@ -109,9 +110,8 @@ class _Plan:
                 self.edits[parent] = Edit(None, FOLDER)
             elif not stat.S_ISDIR(status.st_mode):
                 return f"it lies behind {parent}, which is a symlink or a file"
-        if not os.access(self._root / nearest_folder(self._root, path), os.W_OK):
-            return "you may not write to its folder"
-        return ""
+        with open_folder(self._root / nearest_folder(self._root, path)) as folder:
+            return "" if os.access(".", os.W_OK, dir_fd=folder) else "you may not write to its folder"
 
     def _will_be_empty(self, folder: str) -> bool:
         children = {f"{folder}/{name}": self.edits.get(f"{folder}/{name}") for name in self._names_in(folder)}
