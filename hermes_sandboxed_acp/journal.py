@@ -11,6 +11,7 @@ from .records import Denial
 
 MAX_DENIALS_OF_A_KIND = 100
 _MAX_TARGET = 500
+_MAX_MESSAGES = 200  # an agent can provoke them
 
 
 def new_run_id() -> str:
@@ -43,7 +44,7 @@ class Journal:
 
     def tell(self, message: str) -> None:
         """Say something to the user, once a run. The front makes it inert."""
-        if message not in self._said:
+        if message not in self._said and len(self._said) < _MAX_MESSAGES:
             self._said.add(message)
             self.event("notice", message=message)
             self._show(self.redactor.redact(message))

@@ -128,16 +128,20 @@ class Sandbox:
 
     async def changes(self, *, final: bool = False) -> list[Change] | None:
         """End the workspace's turn. After a final one, nothing in the container is left to change anything."""
-        if final and self.running:
-            with contextlib.suppress(AgentError, TimeoutError):
-                await asyncio.wait_for(self.channel.kill_all(), _FAREWELL_SECONDS)
-                final = False
         if final or not self.running:
-            await self.stop(by_force=True)
+            await self.halt()
         changes = await self.workspace.end_turn(self.channel if self.running else None)
         for change in changes or ():
             self.journal.event("change", **vars(change))
         return changes
+
+    async def halt(self) -> None:
+        """End every process inside. The container stays if it can, since a copied workspace's work is still in it."""
+        if self.running:
+            with contextlib.suppress(AgentError, TimeoutError):
+                await asyncio.wait_for(self.channel.kill_all(), _FAREWELL_SECONDS)
+                return
+        await self.stop(by_force=True)
 
     async def stop(self, *, by_force: bool = False) -> None:
         """Remove the container, and keep the workspace for another."""

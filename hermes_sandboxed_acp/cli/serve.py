@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 from pathlib import Path
 
@@ -20,12 +21,15 @@ from .running import building_if_missing, run_until_signal
 from .stdio import Output, read_stdin
 
 
-def _likely_folder(settings: Settings) -> Path | None:
-    """Editors start an agent in the project, so the handshake's container is usually the first session's too."""
+def _handshake_folder(settings: Settings) -> Path | None:
+    """The folder that an editor happens to start us in is shown to no agent, unless its program is there."""
+    folder = folder_of(settings)
+    named = (Path(os.path.realpath(word)) for word in (*settings.command, *settings.args) if "." in word or "/" in word)
     if settings.workspace.path:
-        return check_location(folder_of(settings))
-    with contextlib.suppress(UsageError):
-        return check_location(Path.cwd())
+        return check_location(folder)
+    if any(os.path.isfile(path) and path.is_relative_to(folder) for path in named):
+        with contextlib.suppress(UsageError):
+            return check_location(folder)
     return None
 
 
@@ -36,7 +40,7 @@ async def _serve(settings: Settings) -> int:
         with contextlib.suppress(BrokenPipeError):  # the end of its input tells us that the client has left
             await stdout.write(encode(message))
 
-    relay = Relay(settings, _likely_folder(settings), write, say, functools.partial(building_if_missing, settings))
+    relay = Relay(settings, _handshake_folder(settings), write, say, functools.partial(building_if_missing, settings))
     try:
         async for message, _ in messages(read_stdin):
             await relay.receive(message)

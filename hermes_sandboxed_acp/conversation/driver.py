@@ -1,7 +1,6 @@
 """A conversation that our own client drives: `run`, `models`, `doctor` and Hermes."""
 
 import asyncio
-import contextlib
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -44,6 +43,7 @@ class Conversation:
         self.last_result: TurnResult | None = None  # also of a turn that was interrupted
         self._client: Client | None = None
         self._has_baseline = self._stale = self._finished = False
+        self._halting: asyncio.Task[None] | None = None
         self._answered: asyncio.Event | None = None
 
     @property
@@ -105,10 +105,12 @@ class Conversation:
         async with self._agent.turn(session.id, encoded, on_update=on_update, final=final) as turn:
             self.last_result = turn.result
             await self._exchange(self._client, session, text, turn, timeout or self.settings.timeout)
+        if not (final or self._agent.alive):
+            await self.sandbox.stop()
         return turn.result
 
     async def cancel(self) -> None:
-        """Ask the agent to stop, and remove its container if it does not."""
+        """Ask the agent to stop, and kill it if it does not."""
         if not (answered := self._answered):
             return
         try:
@@ -118,8 +120,8 @@ class Conversation:
                     await self._agent.guard.send(notice)
                 await answered.wait()
         except TimeoutError:
-            with contextlib.suppress(TimeoutError):  # the removal goes on without us
-                await asyncio.wait_for(self.sandbox.stop(by_force=True), 0.4)
+            self._halting = asyncio.create_task(self.sandbox.halt())
+            await asyncio.wait([self._halting], timeout=0.4)  # it goes on without us
 
     async def close(self) -> None:
         try:
@@ -152,6 +154,10 @@ class Conversation:
                 await self.cancel()
             request.cancel()
             await asyncio.gather(request, return_exceptions=True)
+            halting, self._halting = self._halting, None
+            if halting:
+                await halting
+                await self._agent.ended
 
     async def _deliver(self, message: Json) -> None:
         if self._client:

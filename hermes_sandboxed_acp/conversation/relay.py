@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from ..config.schema import Settings
-from ..errors import AgentError, SandboxError
+from ..errors import AgentError, SandboxError, TurnTimeout
 from ..policy import inert
 from ..protocol.framing import INTERNAL_ERROR, INVALID_REQUEST, RpcError, encode, failure, part, success
 from ..protocol.guard import Front
 from ..records import Json
 from ..sandbox import Sandbox, new_journal
 from .agent import Agent
+from .greetings import Greeting
 from .saved_sessions import SavedSessions
 from .sessions import apply_settings
 
@@ -47,6 +48,7 @@ class Relay:
         self._folder_is_final = settings.workspace.path is not None
         self._use(folder)
         self._handshake: dict[str, Json] = {}  # the client's own requests, to repeat to a new process
+        self._greeting: Greeting | None = None
         self._opening: dict[Any, Json] = {}  # by request id
         self._sessions: dict[str, dict[str, Json]] = {}  # the requests that bring each one back
         self._unconfigured: dict[str, Json] = {}  # what each new session offered, until its first prompt
@@ -125,7 +127,9 @@ class Relay:
         async with self._starting:
             if method == "initialize":
                 self._handshake = {method: copy.deepcopy(request)}
-                await self._write({**await self._start(), "id": request["id"]})
+                self._greeting = Greeting(self._settings, params)
+                remembered = self._greeting.recall() if self._folder is None else None
+                await self._write({**(remembered or await self._start()), "id": request["id"]})
                 return
             if method in _OPENS_SESSION and not self._folder_is_final:
                 await self._move_to(params.get("cwd"))
@@ -150,10 +154,12 @@ class Relay:
 
     async def _start(self) -> Json:
         async def handshake() -> Json:
-            responses = [await self._call(request) for request in self._handshake.values()]
+            agent = self._agent
+            requests = copy.deepcopy(self._handshake).values()
+            responses = [await agent.while_alive(agent.guard.call(request)) for request in requests]
             return responses[0]
 
-        if not self._handshake:
+        if not self._greeting:
             raise RpcError(INVALID_REQUEST, "Send `initialize` first")
         self._live.clear()
         try:
@@ -162,6 +168,7 @@ class Relay:
             self.failure = error
             raise
         self.failure = None
+        (self._greeting.forget_unless_same if self._folder else self._greeting.remember)(response)
         agent, guard = self._agent, self._agent.guard
         agent.ended.add_done_callback(lambda ended: self._spawn(self._fail_all(guard.unanswered(), ended)))
         return response
@@ -224,16 +231,22 @@ class Relay:
         agent, turn = self._agent, None
         try:
             async with agent.turn(session, encode(part(request, "params"))) as turn:
-                response = await asyncio.wait_for(agent.while_alive(agent.guard.call(request)), self._settings.timeout)
+                response = await self._exchange(request)
                 turn.answered(response.get("result"))
-        except TimeoutError:
-            await agent.sandbox.stop()
-            raise AgentError("timeout", f"The turn took more than {self._settings.timeout:g} s.") from None
         finally:
             await self._saved.save()
             if turn:
                 await self._show_notice(session, turn.result.notice)
         await self._write(response)
+
+    async def _exchange(self, request: Json) -> Json:
+        agent, timeout = self._agent, self._settings.timeout
+        try:
+            async with asyncio.timeout(timeout):
+                return await agent.while_alive(agent.guard.call(request))
+        except TimeoutError:
+            await agent.sandbox.halt()
+            raise TurnTimeout("timeout", f"The turn took more than {timeout:g} s.", "Raise --timeout.") from None
 
     async def _get_ready(self, session: str) -> None:
         await self._revive(session)

@@ -90,6 +90,12 @@ def test_time_outs_exit_124_even_when_the_agent_ignores_cancel(rig):
     assert rig.exec("sleep 300", "--timeout", "0.2").returncode == 124 and not rig.containers()
 
 
+def test_a_time_out_in_review_mode_keeps_the_work(rig):
+    result = play(rig, "open('half', 'w').write('x'); threading.Event().wait()", "--timeout", "3", "--mode", "review")
+    assert result["status"] == 124 and not (rig.workspace / "half").exists()
+    assert rig.cli("apply").returncode == 0 and (rig.workspace / "half").read_text() == "x"
+
+
 def test_a_refusal_is_status_1(rig):
     result = play(rig, "result['stopReason'] = 'refusal'")
     assert (result["status"], result["stop_reason"]) == (1, "refusal")

@@ -30,7 +30,7 @@ def test_a_recording_replays_with_nothing_lost(rig, agent):
     entries = [json.loads(line) for line in text.splitlines()]
     rig.write({"recording.json": json.dumps(entries)})
     rig.configure(briefing=False)
-    client = Editor(rig, "--image", IMAGE, "--", "python3", "-c", REPLAYER)
+    client = Editor(rig, "--workspace", rig.workspace, "--image", IMAGE, "--", "python3", "-c", REPLAYER)
     for entry in entries:
         client.write(entry["message"]) if entry["from"] == "client" else client.read()
     assert client.leave() == 0

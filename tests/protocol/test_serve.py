@@ -4,7 +4,7 @@ import json
 
 from support import puppet
 from support.puppet import Editor
-from support.rig import IMAGE, engine, eventually
+from support.rig import IMAGE, SUPPORT, engine, eventually
 
 PERMISSION = """
 options = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "allow_always", "reject_once")]
@@ -15,7 +15,7 @@ report(request("session/request_permission", toolCall=call, options=options, ven
 
 def editor(rig, *flags, **keys):
     puppet.install(rig, **keys)
-    return Editor(rig, *flags)
+    return Editor(rig, "--workspace", rig.workspace, *flags)
 
 
 def test_files_and_terminals_are_served_inside_and_never_reach_the_client(rig):
@@ -95,6 +95,24 @@ def test_the_first_cwd_is_the_workspace_and_a_later_one_outside_is_an_error(rig)
     client.open(cwd=str(rig.workspace / "sub"))
     assert "outside" in client.call("session/new", cwd=str(rig.folder), mcpServers=[])["error"]["message"]
     assert len(rig.containers()) == 1
+
+
+def test_the_folder_that_serve_starts_in_is_never_shown_and_a_known_agent_starts_once(rig):
+    (launched_in := rig.folder / "documents").mkdir()
+    puppet.install(rig, env={"PUPPET_START": "open('started', 'w').close()"})
+    for containers_in_the_handshake in (1, 0):
+        client = Editor(rig, cwd=launched_in)
+        assert client.initialize()["result"]["agentCapabilities"] == {"loadSession": True}
+        assert client.prompt(client.open(), "say('hi')") == ["hi"] and client.leave() == 0
+        newest = max(rig.state.glob("audit/*"), key=lambda log: log.stat().st_mtime_ns)
+        assert newest.read_text().count('"event": "start"') == containers_in_the_handshake + 1
+    assert not list(launched_in.iterdir()) and (rig.workspace / "started").exists()
+
+
+def test_an_agent_whose_program_is_in_the_project_needs_no_workspace_flag(rig):
+    rig.write({"agent.py": (SUPPORT / "inside_puppet.py").read_text()})
+    client = Editor(rig, "--image", IMAGE, "--", "python3", "agent.py")
+    assert client.prompt(client.open(), "say('hi')") == ["hi"]
 
 
 def test_sessions_run_at_once_and_one_can_be_cancelled(rig):
