@@ -65,6 +65,11 @@ async def retry_start(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
         raise StartError("start_timeout", f"The sandbox was not ready within {seconds:g} s.", remedy) from None
 
 
+def still_changing() -> AgentError:
+    message = "Hidden or protected files keep changing in the workspace, and each change needs a new container."
+    return AgentError("sandbox_stale", message, "Try again; nothing has been run.")
+
+
 def at_home(value: str) -> str:
     return HOME + value[1:] if value.startswith("~/") else value
 
@@ -283,6 +288,9 @@ class Sandbox:
             permission=settings.permission,
             allow=list(settings.network.allow),
             deny=list(settings.network.deny),
+            pinned=settings.network.hosts,
+            rules={"allow": list(settings.approvals.allow), "deny": list(settings.approvals.deny)},
+            reviewer=settings.reviewer.provider,
             paths={key: list(getattr(settings.workspace, key)) for key in ("hide", "reveal", "protect", "unprotect")},
             credentials=[f"{credential.env} ({credential.mode})" for credential in settings.credentials],
             limits=vars(settings.limits),

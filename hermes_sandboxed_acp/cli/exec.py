@@ -15,7 +15,7 @@ from ..config.schema import Settings
 from ..errors import TurnTimeout
 from ..policy import inert
 from ..protocol.notice import turn_notice
-from ..sandbox import Sandbox, new_journal
+from ..sandbox import Sandbox, new_journal, still_changing
 from .options import Choices, folder_of, shared_options
 from .output import report, say
 from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
@@ -54,8 +54,10 @@ async def _attend(process: Process) -> Exit:
 async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
     settings, journal = sandbox.settings, sandbox.journal
     await building_if_missing(settings, sandbox.start)
-    while not await sandbox.workspace.begin_turn(sandbox.channel):
+    if not await sandbox.workspace.begin_turn(sandbox.channel):
         await sandbox.start()
+        if not await sandbox.workspace.begin_turn(sandbox.channel):
+            raise still_changing()
     status: int | None = None
     try:
         ending = await asyncio.wait_for(_attend(await sandbox.spawn(argv)), settings.timeout)

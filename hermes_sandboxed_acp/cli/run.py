@@ -30,6 +30,7 @@ class _Progress:
         self._redact, self._show_reply = conversation.journal.redactor.redact, show_reply
         self._text = inert.TerminalStream()
         self._mid_line = False
+        self._untold: list[str] = []
         self._held: io.StringIO | None = None
 
     async def ask(self, question: Question) -> bool | None:
@@ -41,6 +42,15 @@ class _Progress:
         finally:
             self._held = None
             self._reply(held.getvalue())
+            while self._untold:
+                self.tell(self._untold.pop(0))
+
+    def tell(self, message: str) -> None:
+        if self._held is None:
+            self.end_line()
+            say(message)
+        else:
+            self._untold.append(message)
 
     def __call__(self, update: Json) -> None:
         kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
@@ -74,7 +84,7 @@ class _Run:
     async def turn(self, settings: Settings, prompt: str) -> None:
         conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
         progress = _Progress(conversation, show_reply=not self._as_json)
-        conversation.ask = progress.ask
+        conversation.ask, conversation.show = progress.ask, progress.tell
         self.result.run_id = conversation.journal.run_id
         try:
             try:
@@ -112,8 +122,8 @@ def _print_json(result: TurnResult, error: SandboxError | None) -> None:
     printed = result.as_json()
     if error:
         printed["error"] = {"code": error.code, "message": error.message, "remedy": error.remedy}
-    # Escaped to ASCII on one line, it is inert in a terminal; this older workflow command works even in mid-line.
-    print(json.dumps(printed).replace("##[", "#\\u0023["))
+    # Escaped to ASCII on one line, it is inert in a terminal; but CI runners read `##` commands even in mid-line.
+    print(json.dumps(printed).replace("##", "#\\u0023"))
 
 
 def print_usage_error(error: click.ClickException) -> None:

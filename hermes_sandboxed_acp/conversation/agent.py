@@ -177,7 +177,7 @@ class Agent:
         workspace = sandbox.workspace
         self._approver = self._approver or Approver(
             settings,
-            settings.permission or self.front.permission,
+            settings.permission or "deny",
             workspace.root,
             workspace.refusal,
             self.journal,

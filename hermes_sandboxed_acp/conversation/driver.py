@@ -1,6 +1,7 @@
 """A conversation that our own client drives: `run`, `models`, `doctor` and Hermes."""
 
 import asyncio
+import dataclasses
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from ..protocol.framing import MAX_LINE
 from ..protocol.guard import Front
 from ..protocol.turn import Turn
 from ..records import Json, TurnResult
-from ..sandbox import Sandbox, new_journal
+from ..sandbox import Sandbox, new_journal, still_changing
 from .agent import Agent
 from .sessions import Session, open_session
 
@@ -36,10 +37,11 @@ class Conversation:
         show: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
+        settings = dataclasses.replace(settings, permission=settings.permission or permission)
         self.settings, self.show = settings, show
         self.journal = new_journal(settings, environ, lambda message: self.show(message))
         self.sandbox = Sandbox(settings, folder, self.journal, environ=environ)
-        self._agent = Agent(self.sandbox, Front(permission, self._deliver, ask))
+        self._agent = Agent(self.sandbox, Front(self._deliver, ask))
         self.last_result: TurnResult | None = None  # also of a turn that was interrupted
         self._client: Client | None = None
         self._has_baseline = self._stale = self._finished = False
@@ -99,8 +101,7 @@ class Conversation:
         if not (self._client and session.generation == self._agent.generation and await self._ready()):
             if not self._agent.alive and self._agent.ended.done():
                 raise self._agent.ended.result()
-            remedy = "Send the prompt again; it did not reach the agent."
-            raise AgentError("sandbox_stale", "The workspace changed in a way that needs a new container.", remedy)
+            raise still_changing()
         self._has_baseline, self._finished = False, final
         async with self._agent.turn(session.id, encoded, on_update=on_update, final=final) as turn:
             self.last_result = turn.result

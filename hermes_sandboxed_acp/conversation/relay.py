@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import dataclasses
 import itertools
 import os
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,7 +15,7 @@ from ..policy import inert
 from ..protocol.framing import INTERNAL_ERROR, INVALID_REQUEST, RpcError, encode, failure, part, success
 from ..protocol.guard import Front
 from ..records import Json
-from ..sandbox import Sandbox, new_journal
+from ..sandbox import Sandbox, new_journal, still_changing
 from .agent import Agent
 from .greetings import Greeting
 from .saved_sessions import SavedSessions
@@ -41,7 +42,8 @@ class Relay:
         show: Callable[[str], None],
         starter: Starter,
     ) -> None:
-        self._settings, self._write, self._show, self._starter = settings, write, show, starter
+        self._settings = dataclasses.replace(settings, permission=settings.permission or "ask")
+        self._write, self._show, self._starter = write, show, starter
         self._untold: list[str] = []
         self._journal = new_journal(settings, os.environ, self._tell)
         self._folder = folder
@@ -99,7 +101,7 @@ class Relay:
 
     def _use(self, folder: Path | None) -> None:
         sandbox = Sandbox(self._settings, folder, self._journal)
-        self._agent = Agent(sandbox, Front("ask", self._deliver, remark=self._show, is_editor=True))
+        self._agent = Agent(sandbox, Front(self._deliver, remark=self._show, is_editor=True))
         self._saved = SavedSessions(sandbox)
 
     def _tell(self, message: str) -> None:
@@ -267,8 +269,7 @@ class Relay:
         await self._start()
         await self._revive(session)
         if not await self._agent.ready_for_turn():
-            message = "Hidden or protected files keep changing in the workspace."
-            raise AgentError("sandbox_stale", message, "Send the prompt again; it did not reach the agent.")
+            raise still_changing()
 
     async def _show_notice(self, session: str, notice: str) -> None:
         if notice:

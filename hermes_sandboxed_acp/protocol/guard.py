@@ -45,7 +45,6 @@ Handler = Callable[[Json], Awaitable[Any]]
 class Front:
     """The user's side of the guard."""
 
-    permission: str  # unless config sets it
     deliver: Callable[[Json], Awaitable[None]]
     ask: Ask | None = None
     remark: Callable[[str], None] = lambda _: None  # for what belongs in the editor's log, not in a reply

@@ -104,7 +104,7 @@ def test_the_folder_that_serve_starts_in_is_never_shown_and_a_known_agent_starts
         client = Editor(rig, cwd=launched_in)
         assert client.initialize()["result"]["agentCapabilities"] == {"loadSession": True}
         assert client.prompt(client.open(), "say('hi')") == ["hi"] and client.leave() == 0
-        newest = max(rig.state.glob("audit/*"), key=lambda log: log.stat().st_mtime_ns)
+        newest = max(rig.state.glob("audit/*.jsonl"), key=lambda log: log.stat().st_mtime_ns)
         assert newest.read_text().count('"event": "start"') == containers_in_the_handshake + 1
     assert not list(launched_in.iterdir()) and (rig.workspace / "started").exists()
 
