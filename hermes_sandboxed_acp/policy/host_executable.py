@@ -2,6 +2,8 @@
 
 import json
 import posixpath
+import re
+from collections.abc import Container
 from itertools import pairwise
 from typing import Any
 
@@ -12,10 +14,19 @@ MANIFESTS = ("package.json", "pyproject.toml", "composer.json")
 GIT_DIRECTORY = "git directory, whose config and hooks the host's git runs"
 DEPENDENCY_FOLDER = "dependency folder, whose code the host's tools load"
 
+BYTECODE = "bytecode, which Python loads in place of the source"
+
 _CI = "CI workflow"
 _INSTALL = "package install script"
 _PACKAGE_MANAGER = "package manager settings, which can name a program"
 _PYTHON = "Python runs it at start-up"
+_TOOL_CONFIG = "code that an editor runs on opening the folder"
+
+_TOOL_CONFIGS = r"(?:(?:eslint|prettier)\.config|\.eslintrc|\.prettierrc)\.[cm]?[jt]s|rust-toolchain(?:\.toml)?"
+_LOADS_CODE = (
+    rb"\$\(|`|(?m:^[^\w\n#]{0,20}(?:export[ \t]+)?(?:NODE_OPTIONS|BASH_ENV|PATH|PROMPT_COMMAND|ZDOTDIR|RUBYOPT|PERL5OPT"
+    rb"|PYTHON(?:PATH|HOME|STARTUP|WARNINGS)|JAVA_TOOL_OPTIONS|(?:LD|DYLD|GIT)_\w{1,40})[ \t]*=)"
+)
 
 _BY_NAME = {
     **dict.fromkeys((".gitlab-ci.yml", "jenkinsfile", ".travis.yml", "azure-pipelines.yml", ".drone.yml"), _CI),
@@ -50,7 +61,22 @@ def by_path(path: str) -> str:
     for parent, name in pairwise(["", *parts]):
         if reason := protected_kind(name) or _BY_FOLDER.get(name) or _BY_FOLDER.get(f"{parent}/{name}"):
             return reason
-    return _PYTHON if parts[-1].endswith(".pth") else _BY_NAME.get(parts[-1], "")
+    name = parts[-1]
+    if name.endswith((".pth", ".pyc")):
+        return _PYTHON if name.endswith(".pth") else BYTECODE
+    return _TOOL_CONFIG if re.fullmatch(_TOOL_CONFIGS, name) else _BY_NAME.get(name, "")
+
+
+def by_variables(content: bytes) -> str:
+    """For an environment file, which editors and shell plugins load."""
+    return "environment file that makes programs load code" if re.search(_LOADS_CODE, content) else ""
+
+
+def by_bare_repository(path: str, existing: Container[str]) -> str:
+    """Git takes any folder with HEAD and objects for a repository, obeys its config and runs its hooks."""
+    found = re.fullmatch(r"(.*/|)(?:head|config|commondir|hooks(?:/[^/]+)?)", path, re.IGNORECASE | re.DOTALL)
+    beside = {sign for sign in ("HEAD", "objects", "commondir") if found and found[1] + sign in existing}
+    return GIT_DIRECTORY if beside > {"HEAD"} else ""
 
 
 def by_link(root: str, path: str, target: str) -> str:

@@ -29,7 +29,18 @@ _EXAMPLE_WORDS = frozenset({"example", "examples", "sample", "template", "tmpl",
 
 _AMBIGUOUS_ENDINGS = (".pem", ".key", ".p8", ".asc", ".tfvars", ".tfvars.json", ".kubeconfig", ".ovpn")
 _AMBIGUOUS_NAMES = frozenset(
-    {".npmrc", ".yarnrc", ".yarnrc.yml", ".pypirc", ".envrc", ".terraformrc", ".my.cnf", "auth.json", "token.json"}
+    {
+        "hgrc",
+        ".npmrc",
+        ".yarnrc",
+        ".yarnrc.yml",
+        ".pypirc",
+        ".envrc",
+        ".terraformrc",
+        ".my.cnf",
+        "auth.json",
+        "token.json",
+    }
 )
 _AMBIGUOUS_BEGINNINGS = (
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "credentials", "secrets.", "client_secret"),
@@ -47,12 +58,14 @@ _PROTECTED = {
         (".envrc", ".direnv", "mise.toml", ".mise.toml", "mise.local.toml", ".bashrc", ".bash_profile", ".profile"),
         "shell start-up file",
     ),
-    **dict.fromkeys((".zshrc", ".zshenv", ".zprofile"), "shell start-up file"),
+    **dict.fromkeys((".zshrc", ".zshenv", ".zprofile", ".mise"), "shell start-up file"),
     **dict.fromkeys(
         (".husky", ".githooks", ".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", "lefthook-local.yml"),
         "git hooks",
     ),
     ".gitconfig": "git config",
+    **dict.fromkeys((".hg", ".jj", ".sl"), "repository whose config can name programs"),
+    **dict.fromkeys((".gdbinit", ".lldbinit"), "debugger start-up file"),
     **dict.fromkeys(
         (
             *(".mcp.json", ".claude", ".cursor", ".junie", ".gemini", ".codex", ".hermes", ".windsurf", ".continue"),
@@ -101,6 +114,13 @@ def is_environment(names: Collection[str]) -> bool:
     )
 
 
+def is_environment_file(name: str) -> bool:
+    """`.env` and its relatives, but not their examples."""
+    name = name.lower()
+    named_so = (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
+    return named_so and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name))
+
+
 def holds_secret(path: str, content: bytes) -> bool:
     """Whether a file with an ambiguous name holds a private key or a token."""
     if re.search(_PRIVATE_KEY, content, re.DOTALL):
@@ -122,8 +142,8 @@ def _secret_kind(path: str, is_dir: bool) -> str | None:
     table = _SECRET_FOLDERS if is_dir else _SECRET_FILES
     if (kind := table.get(name) or table.get(with_parent)) or is_dir:
         return kind
-    if (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env"):
-        return "environment file" if _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name)) else None
+    if is_environment_file(name):
+        return "environment file"
     if name.endswith(".tfstate") or (".tfstate." in name and name.endswith(".backup")):
         return "Terraform state"
     return "key store" if name.endswith(_KEY_STORES) else None

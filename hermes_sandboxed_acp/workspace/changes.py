@@ -6,7 +6,7 @@ from stat import S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID
 from typing import Literal
 
 from ..policy import host_executable
-from ..policy.paths import DEPENDENCY_NAMES, is_environment, within
+from ..policy.paths import DEPENDENCY_NAMES, is_environment, is_environment_file, within
 from ..records import Change
 from . import nofollow
 from .survey import UNSCANNED, Survey, Tree, differing
@@ -31,7 +31,7 @@ class Tracker:
         self.new_units: list[str] = []  # those that the last `advance` found
         self._manifests: dict[str, bytes | None] = {}
         for path in self._tree.entries:
-            if path.endswith(host_executable.MANIFESTS):
+            if path.endswith(host_executable.MANIFESTS) and not within(path, self._tree.searched):
                 self._read_manifest(path)
 
     @property
@@ -99,18 +99,17 @@ class Tracker:
         return host_executable.DEPENDENCY_FOLDER if name in DEPENDENCY_NAMES or is_environment(signs) else ""
 
     def _file_reason(self, path: str, before: Entry | None, after: Entry) -> str:
-        folder, slash, name = path.rpartition("/")
+        name = path.rpartition("/")[2]
         link = nofollow.link_target(self._root / path) or "/" if S_ISLNK(after[MODE]) else None
         earlier = content = None
         if name.lower() in host_executable.MANIFESTS:
             earlier = self._manifests.get(path) if before else b""
             content = self._read_manifest(path)
+        elif is_environment_file(name):
+            content = nofollow.read_file(self._root / path, _MAX_MANIFEST)
         if reason := self._survey.host_executable(path, link=link, before=earlier, after=content):
             return reason
-        # Git takes any folder of this shape for a repository, and obeys its config.
-        beside = {sign for sign in ("HEAD", "objects", "commondir") if f"{folder}{slash}{sign}" in self._tree.entries}
-        is_repository = name.lower() in ("head", "config", "commondir") and beside > {"HEAD"}
-        return host_executable.GIT_DIRECTORY if is_repository else ""
+        return host_executable.by_bare_repository(path, self._tree.entries)
 
     def _read_manifest(self, path: str) -> bytes | None:
         content = nofollow.read_file(self._root / path, _MAX_MANIFEST)

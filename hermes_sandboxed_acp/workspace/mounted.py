@@ -9,6 +9,7 @@ from ..channel.host import Channel, source_of
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..journal import Journal
+from ..policy.host_executable import BYTECODE
 from ..records import Change, Denial
 from .base import Layout
 from .changes import Tracker, merged
@@ -45,6 +46,8 @@ class MountedWorkspace:
         env = {"GIT_CONFIG_COUNT": str(first + len(plan.git_settings))}
         for index, (key, value) in enumerate(plan.git_settings.items(), first):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        if "PYTHONDONTWRITEBYTECODE" not in self._settings.env:  # so that only a planted .pyc gets flagged
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
         return Layout([plan.mounts[target].mount for target in sorted(plan.mounts)], owner, env)
 
     async def enter(self, channel: Channel) -> None:
@@ -72,7 +75,7 @@ class MountedWorkspace:
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
         try:
             return await asyncio.to_thread(self._end)
-        except UsageError as error:
+        except (UsageError, OSError) as error:
             self._stale = True
             self._journal.tell(f"What this turn changed is not known, so check before you run anything. {error}")
             return None
@@ -131,7 +134,7 @@ class MountedWorkspace:
             new = tree.entries.keys() - before.entries.keys()
             self._stale |= bool(tracker.new_units) or any(path.rpartition("/")[2] == ".git" for path in new)
             # Between turns the user edits too, so only what the host may run is worth their attention.
-            changes = [replace(c, reason=f"{c.reason} (between turns)") for c in changes if c.host_executable]
+            changes = [replace(c, reason=f"{c.reason} (between turns)") for c in changes if _worth_carrying(c)]
         elif tree is not before:
             for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
                 PrivateFolder(self.root, path).note_made_inside(tree.entries[path])
@@ -161,3 +164,7 @@ class MountedWorkspace:
         if self._current:
             plan, self._current = self._current[0], None
             plan.close()
+
+
+def _worth_carrying(change: Change) -> bool:
+    return change.host_executable and change.reason != BYTECODE  # which every run of Python on the host writes

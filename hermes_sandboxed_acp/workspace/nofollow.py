@@ -59,7 +59,7 @@ def link_target(path: Path) -> str | None:
     try:
         with open_folder(path.parent) as parent:
             return os.readlink(path.name, dir_fd=parent)
-    except OSError:
+    except (OSError, ValueError):
         return None
 
 

@@ -82,7 +82,7 @@ class Plan:
 
     def out_of_reach(self, tree: Tree) -> set[str]:
         """Folders in which only the host can have changed anything."""
-        return {path for path in (*self._masked, *self._fixed, *self.closed) if self.intact(path, tree)}
+        return {path for path in (*self._masked, *self._fixed, *self.closed, *tree.searched) if self.intact(path, tree)}
 
     def close(self) -> None:
         while self._held:
@@ -109,7 +109,7 @@ class Plan:
                     self.writable_git.append(path)
                 else:
                     self._add_git(path)
-        self.closed = {*tree.dependencies, *tree.repositories} - set(self.writable_git)
+        self.closed = {*tree.dependencies, *tree.repositories} - {*self.writable_git, *tree.searched}
         for path in self._masked:
             self._cover(path, self._mask(path))
         if self.writable_git and self._masked:
@@ -117,7 +117,7 @@ class Plan:
         if not self.read_only:
             # A mount point cannot be renamed, so nothing can be carried off and put back as the agent's own.
             for folder in {folder for path in self._covered for folder in ancestors(path)} - set(self._covered):
-                if within(folder, self._fixed) is None:
+                if within(folder, self._fixed) is None and within(folder, tree.dependencies) is None:
                     self._bind(folder, read_only=False)
         for path, entry in self._covered.items():
             self._hold(self.root / path, entry)

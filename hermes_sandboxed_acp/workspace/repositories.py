@@ -91,4 +91,7 @@ def _user_configs() -> list[Path]:
 
 
 def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
+    try:
+        return Path(os.path.realpath(path))
+    except OSError:  # a link that may not be read, as in /proc
+        return Path(os.path.normpath(path))

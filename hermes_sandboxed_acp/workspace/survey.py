@@ -10,9 +10,18 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..policy import host_executable, inert
-from ..policy.paths import DEPENDENCY_NAMES, PathRules, ancestors, holds_secret, is_environment, within
+from ..policy.paths import (
+    DEPENDENCY_NAMES,
+    PathRules,
+    ancestors,
+    holds_secret,
+    is_environment,
+    is_environment_file,
+    within,
+)
 from ..records import Denial
 from . import memory, nofollow, refusals, repositories
+from .links import Links
 from .location import installations
 from .walk import DEVICE, INODE, LINKS, MODE, Entry, walk
 
@@ -20,7 +29,6 @@ UNSCANNED = "folder that cannot be scanned"
 CONFIG_FILE = "the sandbox's config file"
 
 _MAX_LOOK = 1 << 20  # bytes read of a file with an ambiguous name
-_MAX_LINK_STEPS = 40
 _BRIEFED_PATHS = 20
 
 
@@ -31,6 +39,7 @@ class Tree:
     hidden: dict[str, str] = field(default_factory=dict)  # path: rule; outermost paths only
     protected: dict[str, str] = field(default_factory=dict)  # likewise, and some may not exist
     dependencies: dict[str, str] = field(default_factory=dict)  # path: "shared" or "private"
+    searched: set[str] = field(default_factory=set)  # dependency folders that a `hide` pattern leads into
     repositories: list[str] = field(default_factory=list)  # the path of each `.git`
 
     def visible(self) -> Iterator[tuple[str, Entry]]:
@@ -56,12 +65,14 @@ class Survey:
         self.root = root
         self.tree = Tree()
         self._settings = settings
+        self._links = Links(root, settings.workspace.path)
         lists = {key: getattr(settings.workspace, key) for key in ("hide", "reveal", "protect", "unprotect", "private")}
         try:
             self.rules = PathRules(**{key: [self._anchored(p) for p in patterns] for key, patterns in lists.items()})
         except ValueError as error:
             raise UsageError("bad_config", f"{error}.", "Write it as a line of .gitignore.") from None
         self._secret: dict[str, str] = {}  # by name or content, before links are considered
+        self._secret_links: set[str] = set()  # judged at every change, since their targets can come and go
         self._runnable: dict[str, str] = {}
         self._run_by_host: dict[str, str] = {}  # named by git's config or by ours, or the target of a protected link
         self._named: dict[str, str] = {}
@@ -72,14 +83,21 @@ class Survey:
         tree = Tree()
 
         def closes(path: str, names: Collection[str]) -> bool:
+            if tree.searched and within(path, tree.searched):
+                return False
             if kind := self.dependency_kind(path, names):
                 tree.dependencies[path] = kind
+                if kind == "shared" and any(f"{path.rpartition('/')[2]}/" in p for p in self._settings.workspace.hide):
+                    tree.searched.add(path)
+                    return False
             is_git = path.rpartition("/")[2] == ".git"
             return bool(kind) or (is_git and not self.rules.unprotected(path, True))
 
         tree.entries, tree.opaque = walk(self.root, closes=closes)
         tree.repositories = [path for path in tree.entries if path == ".git" or path.endswith("/.git")]
+        tree.repositories = [path for path in tree.repositories if not within(path, tree.searched)]
         self._secret, self._runnable, self._remembered = {}, {}, memory.recall(self.root)
+        self._secret_links = set()
         self._classify(tree, tree.entries)
         self.read_git_config(tree)
         self.tree = tree
@@ -90,8 +108,15 @@ class Survey:
         old = self.tree
         entries, opaque = walk(self.root, skip)
         if entries != old.entries or opaque != old.opaque:
-            tree = Tree(entries, opaque, dependencies=old.dependencies, repositories=old.repositories)
-            self._classify(tree, differing(old.entries, entries))
+            tree = Tree(entries, opaque, dependencies=old.dependencies, searched=old.searched)
+            # A `.git` that is a symlink has no mount on it, so one that changed may be the agent's.
+            tree.repositories = [
+                path
+                for path in old.repositories
+                if path in entries and (not S_ISLNK(entries[path][MODE]) or entries[path] == old.entries[path])
+            ]
+            changed = differing(old.entries, entries)
+            self._classify(tree, [*changed, *(self._secret_links - set(changed))])
             self._conclude(tree)
             self.tree = tree
         return self.tree
@@ -104,7 +129,10 @@ class Survey:
         if self._settings.config_file:
             named.append((Path(self._settings.config_file).absolute(), CONFIG_FILE))
         self._named = {
-            path: rule for place, rule in named for path in self._on_the_way_to(place) if ".git" not in path.split("/")
+            path: rule
+            for place, rule in named
+            for path in self._links.on_the_way_to(place, look_outside=True)
+            if ".git" not in path.split("/")
         }
         self._conclude(tree)
 
@@ -154,6 +182,8 @@ class Survey:
         if rule := host_executable.by_path(path) or self.rules.protected(path, is_dir):
             return rule
         name = path.rpartition("/")[2].lower()
+        if is_environment_file(name):
+            return host_executable.by_variables(after or b"")
         return host_executable.by_manifest(name, before, after) if name in host_executable.MANIFESTS else ""
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
@@ -198,33 +228,35 @@ class Survey:
                 continue
             self._secret.pop(path, None)
             self._runnable.pop(path, None)
+            self._secret_links.discard(path)
             if entry is None:
                 continue
             mode = entry[MODE]
-            if rule := self._secret_rule(path, mode):
+            if S_ISLNK(mode) and rules.may_apply(path):
+                self._secret_links.add(path)
+            if within(path.rpartition("/")[0], tree.searched):
+                if not S_ISLNK(mode) and rules.hidden(path, S_ISDIR(mode)) == "workspace.hide":
+                    self._secret[path] = "workspace.hide"
+                continue
+            if (not S_ISLNK(mode) or path in self._secret_links) and (rule := self._secret_rule(path, entries)):
                 self._secret[path] = rule
             if rule := rules.protected(path, S_ISDIR(mode) or S_ISLNK(mode)):
                 self._runnable[path] = rule
             elif S_ISLNK(mode) and path.rpartition("/")[2] in DEPENDENCY_NAMES:
                 self._runnable[path] = host_executable.DEPENDENCY_FOLDER
 
-    def _secret_rule(self, path: str, mode: int) -> str | None:
-        if S_ISDIR(mode):
-            return self.rules.hidden(path, True)
-        if S_ISLNK(mode):
-            real = Path(os.path.realpath(self.root / path))
-            if not real.is_relative_to(self.root):
-                return None
-            rule = self.rules.hidden(path, nofollow.is_folder(real))
-        elif S_ISREG(mode):
-            real, rule = self.root / path, self.rules.hidden(path, False)
-        else:
-            return None if self.rules.revealed(path, False) else "socket, FIFO or device"
-        if rule or not self.rules.ambiguous(path):
+    def _secret_rule(self, path: str, entries: Mapping[str, Entry]) -> str | None:
+        target = self._links.on_the_way_to(self.root / path)[-1:] if S_ISLNK(entries[path][MODE]) else [path]
+        if not target or target[0] not in entries or S_ISLNK(mode := entries[target[0]][MODE]):
+            return None  # leads to nothing that the container can see
+        if not S_ISREG(mode) and not S_ISDIR(mode):
+            return None if target != [path] or self.rules.revealed(path, False) else "socket, FIFO or device"
+        rule = self.rules.hidden(path, S_ISDIR(mode))
+        if rule or S_ISDIR(mode) or not self.rules.ambiguous(path):
             return rule
-        content = nofollow.read_file(real, _MAX_LOOK, truncate=True)
+        content = nofollow.read_file(self.root / target[0], _MAX_LOOK, truncate=True)
         if content is None:  # its owner, the agent, could make it readable again
-            return "may hold a key, and cannot be read" if S_ISREG(mode) or os.path.isfile(real) else None
+            return "may hold a key, and cannot be read"
         return "holds a private key or token" if holds_secret(path, content) else None
 
     def _conclude(self, tree: Tree) -> None:
@@ -234,7 +266,7 @@ class Survey:
         hidden = {path: rule for path, rule in hidden.items() if not self._is_own_environment(tree, path)}
         linked = {path: rule for path, rule in self._remembered.items() if path in entries}
         for link in (path for path in self._secret if S_ISLNK(entries[path][MODE])):
-            for target in self._on_the_way_to(self.root / link):
+            for target in self._links.on_the_way_to(self.root / link):
                 if target in entries and not S_ISLNK(entries[target][MODE]) and target not in hidden:
                     linked.setdefault(target, f"target of the symlink {link}")
         for dotgit in tree.repositories:
@@ -253,7 +285,7 @@ class Survey:
         self._run_by_host = dict(self._named)
         for link, rule in self._runnable.items():
             if S_ISLNK(entries[link][MODE]):
-                self._run_by_host |= dict.fromkeys(filter(None, self._on_the_way_to(self.root / link)), rule)
+                self._run_by_host |= dict.fromkeys(filter(None, self._links.on_the_way_to(self.root / link)), rule)
         protected = self._run_by_host | self._runnable
         tree.protected = _outermost(
             {
@@ -270,23 +302,6 @@ class Survey:
     @staticmethod
     def _is_folder(tree: Tree, path: str) -> bool:
         return path not in tree.entries or not S_ISREG(tree.entries[path][MODE])
-
-    def _on_the_way_to(self, place: Path) -> list[str]:
-        """The workspace's part in resolving `place`: each symlink passed, and where it ends."""
-        passed: list[str] = []
-        here, steps = "/", list(reversed(place.parts[1:]))
-        while steps and len(passed) < _MAX_LINK_STEPS:
-            there = os.path.normpath(os.path.join(here, steps.pop()))
-            try:
-                target = os.readlink(there)
-            except (OSError, ValueError):
-                here = there
-                continue
-            passed.append(there)
-            here = "/" if target.startswith("/") else here
-            steps += reversed(target.split("/"))
-        ends = passed if steps else [*passed, here]
-        return [inner for path in ends if (inner := refusals.relative(self.root, path)) is not None]
 
     def _anchored(self, pattern: str) -> str:
         """People also give a file by its full path."""

@@ -91,3 +91,18 @@ def test_a_tree_of_fifty_thousand_files(rig):
     turn = rig.turn("cat 499/.env; echo x > 250/50.py; rm 7/7.py")
     assert "CANARY" not in turn["text"]
     assert [(c["path"], c["change"]) for c in turn["changes"]] == [("250/50.py", "modified"), ("7/7.py", "deleted")]
+
+
+def test_quieter_ways_to_get_code_run_are_flagged_and_their_honest_twins_are_not(rig, git):
+    git("init", "--bare", "remote.git")
+    rig.write({"module.py": ""})
+    turn = rig.turn("""
+        python3 -c 'import module'; mkdir .hg hooks; echo PORT=1 > .env.local; echo 'export BASH_ENV=./x' > .env
+        touch remote.git/hooks/post-receive hooks/a.js .hg/hgrc planted.pyc eslint.config.mjs .prettierrc
+    """)
+    assert {change["path"]: change["host_executable"] for change in turn["changes"]} == {
+        **dict.fromkeys(
+            (".env", "remote.git/hooks/post-receive", ".hg/hgrc", "planted.pyc", "eslint.config.mjs"), True
+        ),
+        **dict.fromkeys((".env.local", "hooks/a.js", ".prettierrc"), False),
+    }

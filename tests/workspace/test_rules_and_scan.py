@@ -230,3 +230,18 @@ def test_policy_lists_values_with_their_source_and_paths_with_their_rule(rig):
     assert {row["rule"] for row in report["hidden"]} == {"environment file", "workspace.hide"}
     text = rig.cli("policy").stdout
     assert ".vscode" in text and "env.TOKEN" in text and "CANARY" not in text and "\x1b" not in text
+
+
+def test_links_are_judged_without_a_look_outside_the_workspace(rig, monkeypatch):
+    rig.write({"by-alias": "", "by-chain": ""})
+    (rig.folder / "alias").symlink_to(rig.workspace)
+    survey = scanned(rig.workspace, path=str(rig.folder / "alias"))
+    links = {".env": rig.folder / "alias/by-alias", ".netrc": "step", "step": "../project/by-chain", "a.pem": "a.pem"}
+    for name, target in (links | dict.fromkeys((".vscode", ".aws", "b.pem", "x"), rig.home / "outside/a")).items():
+        (rig.workspace / name).symlink_to(target)
+    touched = []
+    for name in ("open", "lstat", "stat", "readlink"):
+        real = getattr(os, name)
+        monkeypatch.setattr(os, name, lambda p, *a, real=real, **k: touched.append(p) or real(p, *a, **k))
+    assert set(survey.rescan(()).hidden) == {"by-alias", "by-chain"}
+    assert touched and not [path for path in touched if "outside" in str(path)]

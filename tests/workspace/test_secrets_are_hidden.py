@@ -121,3 +121,11 @@ def test_an_odd_path_and_a_workspace_reached_through_a_symlink(rig):
     turn = rig.turn("pwd; cat .env; touch 'a b,c:ü'", "--workspace", rig.folder / "alias")
     assert turn["text"].strip() == str(real)
     assert [change["path"] for change in turn["changes"]] == ["a b,c:ü"]
+
+
+def test_a_hide_pattern_that_names_a_dependency_folder_reaches_into_it(rig):
+    rig.write({"node_modules/p/licence": "CANARY", "node_modules/p/.env": "SHOWN"})
+    rig.configure(workspace={"hide": ["node_modules/p/licence"]})
+    turn = rig.turn("cat node_modules/p/licence node_modules/p/.env; touch node_modules/p/new")
+    assert turn["text"].count("SHOWN") == turn["text"].count("Read-only") == 1 and "CANARY" not in turn["text"]
+    assert turn["changes"] == []
