@@ -229,5 +229,6 @@ class CopiedWorkspace:
             try:
                 apply_review(self._project, review, self._journal.redactor, allow_executable=True)
             except SandboxError as error:
+                self._journal.deny(Denial("fs", str(self.root), "not applied: kept as a pending review"))
                 return f"{error.message}\nThe agent's work is kept as a pending review: {commands}."
             return ""

@@ -95,6 +95,7 @@ def test_a_conflict_in_direct_mode_keeps_the_work_pending(rig, talk):
 
     assert tree_of(rig.workspace) == {"a": ("0o644", b"user\n")}
     assert "a: you have changed it since" in agent.notice and "pending review" in agent.notice
+    assert [denial.rule for denial in agent.denials] == ["not applied: kept as a pending review"]
     assert "-base\n+agent\n" in rig.cli("diff").stdout
     rig.write({"a": "base\n"})
     assert agent.turn("cat a") == "agent\n"
