@@ -16,12 +16,13 @@ from ..engines.owner import is_from_this_machine
 from ..errors import SandboxError, StartError
 from ..policy import inert
 from ..state import state_home
+from ..workspace.staging import Staging
 from .options import config_option
 from .output import say
 from .ps import agent_option
 
-# Not `audit`, which bounds itself, nor `hermes-workspaces`, which holds work.
-_REPLACEABLE = ("private", "logins", "sessions", "staging", "models", "etc")
+# Not `audit`, which bounds itself, `hermes-workspaces`, which holds work, or `hidden`, which protects files.
+_REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 
 
 @click.command("prune")
@@ -38,6 +39,7 @@ def command(config: Path | None, agent: str | None, everything: bool, reviews: b
     except StartError as error:  # logins must be removable after the engine has been uninstalled
         running, unreachable = [], error
     prune_logs()
+    Staging().close()  # making one sweeps those of dead owners
     if running and (everything or reviews):
         cause = f"Sandboxes of this machine are still running: {', '.join(listing.name for listing in running)}."
         raise SandboxError("sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders.")

@@ -3,6 +3,8 @@
 WORK=/run/engine            # gone with the namespace
 TESTS=$STORE/tests          # the tests' workspaces, which a remote engine must not see
 AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true
+# Runs an engine that has an empty folder where the workspaces are.
+ELSEWHERE=(unshare --mount sh -c 'mount -t tmpfs remote "$0" && exec "$@"' "$TESTS")
 
 . "$HERE/docker.sh"
 . "$HERE/podman.sh"

@@ -1,25 +1,34 @@
 # Docker, near and far, and gVisor.
 
-# launch_dockerd here|elsewhere [OPTION...]. Elsewhere, the daemon has an empty folder where the workspaces are.
+# launch_dockerd here|elsewhere [OPTION...].
 launch_dockerd() {
     local apart=()
-    [[ $1 == here ]] || apart=(unshare --mount sh -c 'mount -t tmpfs remote "$0" && exec "$@"' "$TESTS")
+    [[ $1 == here ]] || apart=("${ELSEWHERE[@]}")
     # Without --network=none, runsc takes a network namespace with only loopback for the host's and gives up.
     echo '{"runtimes": {"runsc": {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]}}}' >"$WORK/daemon.json"
-    daemon dockerd "${apart[@]}" dockerd --config-file "$WORK/daemon.json" --data-root "$STORE/docker/data" \
+    daemon dockerd keep_up "${apart[@]}" dockerd --config-file "$WORK/daemon.json" --data-root "$STORE/docker/data" \
         --bridge=none --iptables=false --ip-forward=false --host unix:///run/docker.sock "${@:2}"
     DOCKERD=$! STOP=stop_dockerd
     wait_for docker info
     load_image docker docker load
 }
 
+# Tests kill the daemon. It comes back once they remove the file `down`.
+keep_up() {
+    until "$@"; do
+        while [[ -e $WORK/down ]]; do sleep 0.1; done
+        sleep 0.5
+    done
+}
+
 stop_dockerd() {
-    kill "$DOCKERD"
+    kill "$(cat /run/docker.pid)"
     wait "$DOCKERD" || true
 }
 
 start_docker() {
     launch_dockerd here
+    MORE_TESTS+=(tests/engines/outages)
 }
 
 start_docker_user() {

@@ -56,7 +56,7 @@ start_control_plane() {
     daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir="$WORK/certs" \
         --advertise-address=$NODE --service-cluster-ip-range=203.0.113.0/24 --service-account-issuer=test \
         --service-account-key-file="$WORK/accounts.key" --service-account-signing-key-file="$WORK/accounts.key" \
-        --token-auth-file="$WORK/tokens.csv" --authorization-mode=RBAC \
+        --token-auth-file="$WORK/tokens.csv" --authorization-mode=RBAC --allow-privileged \
         --disable-admission-plugins=TaintNodesByCondition --kubelet-preferred-address-types=InternalIP
     wait_for kubectl get --raw /readyz
     daemon scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0

@@ -95,9 +95,7 @@ async def main():
     rounds = [[(await timed(start, 1))[0] for start in starts.values()] for _ in range(9)]
     for (name, start), alone in zip(starts.items(), zip(*rounds, strict=True), strict=True):
         seconds, megabytes = await timed(start, CROWD)
-        print(
-            f"{name}: ready in {statistics.median(alone):.2f} s; {CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each"
-        )
+        print(f"{name}: {statistics.median(alone):.2f} s; {CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each")
     print(f"output: {await throughput():.0f} MB/s; load average {os.getloadavg()[0]:.1f}")
 
 

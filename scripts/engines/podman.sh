@@ -1,6 +1,6 @@
 # Podman, at the socket where it is usually found.
 
-# launch_podman SOCKET
+# launch_podman SOCKET [WRAPPER...]
 launch_podman() {
     # runc, because crun refuses a machine with both versions of cgroups.
     local podman=("${AS_USER[@]}" podman --root "$STORE/$NAME/data" --storage-driver overlay --runtime runc
@@ -10,14 +10,18 @@ launch_podman() {
     mount --make-rshared /
     load_image "$NAME" "${podman[@]}" load --quiet
     # Podman hands its own proxy variables to containers, and the suite checks that they do not reach the agent.
-    ftp_proxy=http://engines-proxy.test daemon podman "${podman[@]}" system service --time 0 "unix://$1"
+    ftp_proxy=http://engines-proxy.test daemon podman "${@:2}" "${podman[@]}" system service --time 0 "unix://$1"
     wait_for test -S "$1"
 }
 
 start_podman() {
     mkdir -p "$STORE/$NAME"
     mount -t tmpfs cache /var/lib
-    launch_podman /run/podman/podman.sock
+    launch_podman /run/podman/podman.sock "$@"
+}
+
+start_podman_elsewhere() {
+    start_podman "${ELSEWHERE[@]}"
 }
 
 start_podman_rootless() {

@@ -19,16 +19,17 @@ _ADDRESSES = {name: os.environ[name] for name in ("KUBECONFIG", "XDG_RUNTIME_DIR
 _KEYS = {
     "gvisor": {"runtime": "runsc"},
     "podman": {"engine": "podman"},
+    "podman-elsewhere": {"engine": "podman"},
     "podman-rootless": {"engine": "podman"},
     "kubernetes": {"engine": "kubernetes", "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"}},
 }
 
-collect_ignore = [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", "disposable"]
+collect_ignore = [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", "disposable", "outages"]
 
 
 class Target:
     name = NAME
-    remote = NAME in ("docker-elsewhere", "docker-tls", "docker-ssh", "kubernetes")
+    remote = NAME in ("docker-elsewhere", "podman-elsewhere", "docker-tls", "docker-ssh", "kubernetes")
 
     def __init__(self, rig):
         self.rig = rig

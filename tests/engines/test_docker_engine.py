@@ -145,7 +145,7 @@ def test_case_17_the_engine_is_told_the_whole_fence_and_mounts_no_socket(target,
 
 
 def test_case_18_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
-    """This kernel has no SELinux, so the engine's report of it is scripted. The engine that takes the request is real."""
+    """Only the engine's report of SELinux is scripted; the engine that takes the request is real."""
 
     def reporting_selinux(kind):
         daemon = connect(kind)
@@ -254,3 +254,24 @@ asyncio.run(asyncio.wait_for(choice.open_engine(Settings()).containers(), 0.5))
         environment = rig.env | {"DOCKER_HOST": f"unix://{path}"}
         done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, timeout=100)
     assert done.stderr.endswith(b"TimeoutError\n")
+
+
+def test_case_18_a_workspace_that_cannot_be_read_inside_fails_before_the_prompt(rig):
+    rig.write({"file": "1"})
+    os.chown(rig.workspace, 1001, 1001)
+    rig.workspace.chmod(0)
+
+    result = rig.turn("echo ran")
+
+    assert (result["status"], result["text"]) == (3, ""), result
+    assert result["error"]["remedy"]
+
+
+def test_a_workspace_that_holds_the_key_to_the_engine_is_refused(rig):
+    rig.write(dict.fromkeys(("tls/ca.pem", "tls/cert.pem", "tls/key.pem", "cluster.yaml"), ""))
+    tls = {"DOCKER_HOST": "tcp://127.0.0.1:1", "DOCKER_CERT_PATH": str(rig.workspace / "tls")}
+    assert rig.turn("true", env=tls)["error"]["code"] == "workspace_refused"
+
+    rig.configure(engine="kubernetes")
+    assert rig.turn("true", env={"KUBECONFIG": "cluster.yaml"})["error"]["code"] == "workspace_refused"
+    assert rig.turn("true")["error"]["code"] == "engine_unreachable"

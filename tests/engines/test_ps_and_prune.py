@@ -17,9 +17,9 @@ def kept(rig):
 @pytest.mark.parametrize(
     ("flags", "left"),
     [
-        ([], FOLDERS),
+        ([], FOLDERS - {"staging"}),
         (["--all"], {"reviews", "audit", "hermes-workspaces"}),
-        (["--reviews"], FOLDERS - {"reviews"}),
+        (["--reviews"], FOLDERS - {"staging", "reviews"}),
     ],
 )
 def test_prune_removes_the_state_asked_for_even_without_an_engine(rig, kept, flags, left):

@@ -9,6 +9,7 @@ import socket
 import ssl
 from urllib.parse import urlsplit
 
+from docker.errors import APIError
 from docker.tls import TLSConfig
 
 from ..wire import FramedWire
@@ -21,17 +22,19 @@ _MAX_HEAD = 16 << 10
 class Attachment(FramedWire):
     def __init__(self) -> None:
         super().__init__()
-        self.status_line = b""
+        self.upgraded = False
+        self.answer = b""
         self.answered = asyncio.Event()
-        self._head = b""
 
     def data_received(self, data: bytes) -> None:
-        if not self.answered.is_set():
-            self._head += data
-            head, complete, data = self._head.partition(b"\r\n\r\n")
-            if not complete and len(head) < _MAX_HEAD:
+        if not self.upgraded:
+            self.answer += data
+            head, complete, data = self.answer.partition(b"\r\n\r\n")
+            self.upgraded = bool(complete) and head.split()[1:2] in ([b"101"], [b"200"])
+            if not self.upgraded:
+                if data or len(self.answer) > _MAX_HEAD:  # the reason for a refusal has come
+                    self.hang_up()
                 return
-            self.status_line = head.partition(b"\r\n")[0]
             self.answered.set()
         super().data_received(data)
 
@@ -56,8 +59,11 @@ async def attach(wire: Attachment, address: Address, api_version: str, container
     headers = f"Host: {host}\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0"
     wire.write(f"POST {prefix}{target} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     await wire.answered.wait()
-    if wire.status_line.split()[1:2] not in ([b"101"], [b"200"]):
-        raise ConnectionError(f"attaching failed ({wire.status_line.decode(errors='replace') or 'no answer'})")
+    if not wire.answer:
+        raise ConnectionResetError("it hung up")
+    if not wire.upgraded:  # Podman sets the container up on attaching, so this is where it reports a failed start
+        reason = wire.answer.partition(b"\r\n\r\n")[2].decode(errors="replace").strip()
+        raise APIError("attaching failed", explanation=reason)
 
 
 async def _dial(path: str) -> socket.socket:

@@ -22,7 +22,7 @@ from ..owner import OWNER_LABEL, is_leftover, new_name
 from .address import find_address, usual_sockets
 from .attach import Attachment, attach
 from .daemon import Daemon, connect, explained, unreachable
-from .request import check_created, container_user, creation_request
+from .request import RESOLVER, check_created, container_user, creation_request
 from .sharing import sees
 
 
@@ -55,8 +55,9 @@ class DockerEngine:
         self._shared: dict[Path, bool] = {}
 
     async def sockets(self) -> Sequence[Path]:
-        own = find_address(self._kind).socket
-        return [*([own] if own else []), *filter(os.path.exists, usual_sockets())]
+        address = find_address(self._kind)
+        key = Path(address.tls.cert[1]).absolute() if address.tls and address.tls.cert else None
+        return [*filter(None, (address.socket, key)), *filter(os.path.exists, usual_sockets())]
 
     async def shares_files(self, image: str, folder: Path) -> bool:
         if folder not in self._shared:
@@ -86,7 +87,7 @@ class DockerEngine:
                 inspected = await outcome(inspection)
                 container.image_id = inspected["Image"]
                 container.warnings = check_created(inspected, spec, daemon, self._runtime)
-                await bounded(lambda: _start(daemon, name, spec, container_user(spec, daemon, shared)))
+                await bounded(lambda: _start(daemon, name, spec, shared))
         except BaseException:
             await container.remove()
             raise
@@ -131,19 +132,23 @@ def _name(row: dict[str, Any]) -> str:
     return str((row.get("Names") or [row["Id"]])[0]).removeprefix("/")
 
 
-def _start(daemon: Daemon, name: str, spec: ContainerSpec, user: tuple[int, int]) -> None:
-    for mount in spec.mounts:
-        # Podman gives a new volume to the container's user. Docker leaves it to root, unless an archive says otherwise.
-        if isinstance(mount, Volume) and not daemon.podman:
-            daemon.client.api.put_archive(name, mount.target, _archive_of_folder_owned_by(user))
-    daemon.client.api.start(name)
+def _start(daemon: Daemon, name: str, spec: ContainerSpec, shares_files: bool) -> None:
+    api = daemon.client.api
+    if not daemon.podman:  # Docker leaves a new volume to root, unless an archive says otherwise
+        for volume in (mount for mount in spec.mounts if isinstance(mount, Volume)):
+            folder = tarfile.TarInfo("/")
+            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+            folder.uid, folder.gid = container_user(spec, daemon, shares_files)
+            api.put_archive(name, volume.target, _archive(folder))
+    elif not shares_files:
+        api.put_archive(name, "/etc", _archive(tarfile.TarInfo("resolv.conf"), f"{RESOLVER}\n".encode()))
+    api.start(name)
 
 
-def _archive_of_folder_owned_by(user: tuple[int, int]) -> bytes:
-    entry = tarfile.TarInfo("/")
-    entry.type, entry.mode, (entry.uid, entry.gid) = tarfile.DIRTYPE, 0o755, user
+def _archive(entry: tarfile.TarInfo, content: bytes = b"") -> bytes:
+    entry.size = len(content)
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
-        writer.addfile(entry)
+        writer.addfile(entry, io.BytesIO(content))
     return archive.getvalue()
 
 

@@ -12,6 +12,8 @@ from .daemon import Daemon
 
 Json = dict[str, Any]
 
+RESOLVER = "nameserver 127.0.0.1"
+
 
 def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> tuple[int, int]:
     if not shares_files:
@@ -126,7 +128,7 @@ def _system_files(user: tuple[int, int], home: str, daemon: Daemon) -> list[Moun
     groups = {gid: f"sandbox:x:{gid}:", 0: "root:x:0:", NOBODY[1]: "nogroup:x:65534:"}
     files = {"passwd": list(users.values()), "group": list(groups.values())}
     if daemon.podman:  # which takes no DNS settings for a container without a network
-        files["resolv.conf"] = ["nameserver 127.0.0.1"]
+        files["resolv.conf"] = [RESOLVER]
     folder = state_folder("etc", f"{uid}-{gid}{home.replace('/', '-')}")
     for name, lines in files.items():
         if not (folder / name).exists():

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from docker.errors import APIError, ImageNotFound
+from docker.errors import APIError
 
 from ..base import LABEL
 from ..owner import OWNER_LABEL, new_name, this_process
@@ -20,7 +20,8 @@ def sees(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
     # Under userns-remap no container can have the user's uid, so a mount would be of no use.
     if not daemon.address.socket or daemon.has("userns"):
         return False
-    return _has_our_mounts(daemon, folders) or _finds_markers(daemon, image, folders)
+    # Podman cannot be asked about a marker: it would make a folder of that name on its own machine.
+    return _has_our_mounts(daemon, folders) or (not daemon.podman and _finds_markers(daemon, image, folders))
 
 
 def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
@@ -53,10 +54,8 @@ def _unescape(path: bytes) -> bytes:
 
 
 def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
-    """An engine refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
+    """Docker refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
     markers = [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
-    if daemon.podman and any(sign in str(marker) for marker in markers for sign in ',"=\n'):
-        return False
     mounts = [{"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True} for path in markers]
     request = {
         "Image": image,
@@ -73,8 +72,6 @@ def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
             return False
         try:
             daemon.create(request, name := new_name("probe"))
-        except ImageNotFound:
-            raise
         except APIError as error:
             if ".acp-sandbox-probe-" in str(error.explanation):
                 return False

@@ -33,7 +33,7 @@ class Cluster:
             raise StartError("engine_unreachable", "The Kubernetes client is not installed.", remedy) from None
         self._configuration = client.Configuration()
         try:
-            if files := _kubeconfig():
+            if files := kubeconfig():
                 config.load_kube_config(files, settings.context, self._configuration, persist_config=False)
                 contexts, current = config.list_kube_config_contexts(files)
                 chosen = next((entry for entry in contexts if entry["name"] == settings.context), current)
@@ -98,7 +98,7 @@ class Cluster:
         }
 
 
-def _kubeconfig() -> str | None:
+def kubeconfig() -> str | None:
     usual = os.path.expanduser("~/.kube/config")
     return os.environ.get("KUBECONFIG") or (usual if os.path.exists(usual) else None)
 

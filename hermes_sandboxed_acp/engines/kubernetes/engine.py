@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import dataclasses
+import os
 import socket
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, in_background, outcome
 from ..owner import OWNER_LABEL, is_leftover, new_name, process_table
 from ..wire import FramedWire
 from . import manifest, policies, progress
-from .api import Cluster, Json, PodSecurityRefusal
+from .api import Cluster, Json, PodSecurityRefusal, kubeconfig
 
 T = TypeVar("T")
 
@@ -93,7 +94,7 @@ class KubernetesEngine:
         self._contact: concurrent.futures.Future[Cluster] | None = None
 
     async def sockets(self) -> Sequence[Path]:
-        return ()
+        return [Path(name).expanduser().absolute() for name in (kubeconfig() or "").split(os.pathsep) if name]
 
     async def shares_files(self, image: str, folder: Path) -> bool:
         return False

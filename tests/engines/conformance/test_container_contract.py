@@ -143,3 +143,16 @@ def test_a_cancelled_start_leaves_nothing(target):
 
     target.call(cancel)
     assert not target.containers()
+
+
+@pytest.mark.parametrize("name", ["a,rw,source=x", "a:rw", 'a:,"=', "é $(HOME) b"])
+def test_punctuation_in_a_path_is_only_a_name_or_is_refused(target, rig, name):
+    rig.write({f"{name}/file": "seen"})
+    folder = rig.workspace / name
+    mounts = [Volume(str(folder))] if target.remote else [Mount(folder, str(folder), True)]
+    script = f"cd '{folder}' && {'printf seen' if target.remote else 'cat file; touch x 2>&-'}"
+    try:
+        assert target.output(script, mounts=mounts) == "seen"
+    except StartError as error:
+        assert (target.name[:6], error.code, "," in name) == ("podman", "mount_refused", True)
+    assert os.listdir(folder) == ["file"]

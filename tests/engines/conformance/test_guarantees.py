@@ -74,9 +74,10 @@ def test_g3_no_credential_gets_in_but_the_one_passed_directly(target, rig):
     secrets = {name: f"{name.lower()}-0123456789abcdef" for name in ("BROKERED_KEY", "DIRECT_KEY", "OTHER_KEY")}
     script = "env; cat /proc/*/environ /proc/*/cmdline; find /run /var/run/ -type f -o -type s"
 
-    seen = rig.exec(script, env=secrets, errors="replace").stdout
+    done = rig.exec(script, env=secrets, errors="replace")
+    seen = done.stdout
 
-    assert [name for name, value in secrets.items() if value in seen] == ["DIRECT_KEY"]
+    assert [name for name, value in secrets.items() if value in seen] == ["DIRECT_KEY"], done.stderr
     assert not [
         word for word in ("serviceaccount", ".sock\n", "engines-proxy.test", "KUBERNETES_PORT=") if word in seen
     ]
