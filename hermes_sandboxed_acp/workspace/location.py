@@ -31,7 +31,7 @@ def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
         *((home, "your home folder", _CHOOSE) for home in homes),
         *((home, "Hermes' home", f"{_CHOOSE} Or move HERMES_HOME out of it.") for home in hermes_homes),
         (state_home(), "the sandbox's own state", f"{_CHOOSE} Or move ACP_SANDBOX_HOME out of it."),
-        *((_real(socket), "the container engine's socket", _CHOOSE) for socket in sockets),
+        *((_real(socket), "the container engine's socket or key", _CHOOSE) for socket in sockets),
     ]
     for path, what, remedy in precious:
         if any(_same(root, above) for above in (path, *path.parents)):
