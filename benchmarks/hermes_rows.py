@@ -15,16 +15,21 @@ from support.rig import Rig, engine
 from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load
 
-MODEL = "gemini-2.5-flash"
+MODEL = "gemini-2.5-pro"
 
-# Hermes has read its config by the time that it looks for plugins.
+# Importing Hermes loads the user's plugins, so the clock goes round that step of its own start.
 _LOAD_PLUGINS = """
-import time, providers, hermes_cli.plugin_isolation
-from hermes_cli.config import load_config_readonly, read_raw_config
-load_config_readonly(), read_raw_config(), providers._discover_providers()
-began = time.perf_counter()
+import time, providers
+scan, spent = providers._scan_home_layer, []
+def timed_scan(*arguments):
+    providers._scan_home_layer = scan
+    began = time.perf_counter()
+    scan(*arguments)
+    spent.append(time.perf_counter() - began)
+providers._scan_home_layer = timed_scan
+import hermes_cli.main
 providers.list_providers()
-print(time.perf_counter() - began)
+print(spent[0])
 """
 
 _TEN_TURNS = """
@@ -46,6 +51,11 @@ def _hermes(folder: Path, *, plugin: bool) -> Hermes:
     folder.mkdir()
     hermes = Hermes(Rig(folder))
     (hermes.home / "config.yaml").write_text("model: {provider: copilot-acp}\n")
+    # Hermes pays once for having any user plugin at all, so the baseline has an empty one.
+    empty = hermes.home / "plugins/empty"
+    empty.mkdir(parents=True)
+    (empty / "plugin.yaml").write_text("name: empty\nkind: model-provider\n")
+    (empty / "__init__.py").touch()
     if plugin:
         hermes.install().check_returncode()
     return hermes
@@ -66,8 +76,7 @@ def _gemini_on_the_host(folder: Path) -> dict:
             subprocess.run([shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True)
     finally:
         container.remove()
-    (gemini,) = [*folder.glob("agent/bin/gemini"), *folder.glob("agent/node_modules/.bin/gemini")]
-    return {"command": str(folder / "node/bin/node"), "args": [str(gemini), "--acp", "-m", MODEL]}
+    return {"command": str(folder / "agent/node_modules/.bin/gemini"), "args": ["--acp", "-m", MODEL]}
 
 
 def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
@@ -83,6 +92,7 @@ def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
     with ScriptedModel(ours.rig.folder) as behind_tls, ScriptedModel(plain.rig.folder, tls=False) as local:
         (ours.home / "config.yaml").write_text(json.dumps({"acp_sandbox": {"network": behind_tls.network}}))
         host_env = {**profile.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
+        host_env["PATH"] = f"{folder}/node/bin:{plain.env['PATH']}"
         sandboxed, unsandboxed = medians(
             lambda: ten_turns(ours, "gemini-acp-sandboxed", {}, behind_tls.env),
             lambda: ten_turns(plain, "copilot-acp", launch, host_env),

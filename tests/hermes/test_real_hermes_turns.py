@@ -116,15 +116,15 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
         with hermes.terminal(env=jev.env) as terminal:
             terminal.wait_for("❯")  # noqa: RUF001
             for report, key in zip(reports, "12", strict=False):
-                finish = [["report", report.name], ["say", "Turn is over."]]
-                terminal.enter(play([["ask", "deploy --to \x1b[2Jproduction"], *finish]))
-                terminal.wait_for("[2Jproduction")
+                finish = [["report", report.name], ["say", f"Turn {key} is over."]]
+                terminal.enter(play([["ask", f"deploy --to \x1b[2Jserver-{key}"], *finish]))
+                terminal.wait_for(f"[2Jserver-{key}")
                 terminal.type(key)
-                terminal.wait_for("Turn is over.")
+                terminal.wait_for(f"Turn {key} is over.")
             removals = [[call("terminal", command=f"rm -rf {rig.workspace}/{name}")] for name in ("wanted", "precious")]
             terminal.enter(play(*removals, [["report", reports[2].name], ["say", "Turn is over."]]))
             terminal.until(lambda: len(jev.requests) == 2)
-            terminal.wait_for("2. ")  # Hermes lets its owner overrule a denial
+            terminal.until(lambda: "2. " in terminal.text.partition("precious")[2])  # the owner may overrule Jev
             terminal.type("2")
             terminal.wait_for("Turn is over.")
             assert len(rig.containers()) == 1
@@ -154,8 +154,8 @@ def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(he
         terminal.type("\x03")
         terminal.until((rig.workspace / "cancelled").exists)
         terminal.wait_for("nterrupted")
-        terminal.enter(play([["report", "after.json"], ["say", "Turn is over."]]))
-        terminal.wait_for("Turn is over.")
+        terminal.enter(play([["report", "after.json"], ["say", "Last turn."]]))
+        terminal.wait_for("Last turn.")
 
     before, after = (json.loads((rig.workspace / name).read_text()) for name in ("before.json", "after.json"))
     assert len(before["prompts"]) == 2 and after["process"] == before["process"]
