@@ -40,6 +40,8 @@ def rows() -> Iterator[Row]:
 
         host = SimpleNamespace(workspace=rig.workspace, start=start_on_the_host)
         taken = medians(
-            lambda: _first_session(rig, "--agent", "gemini", env=KEY), lambda: _first_session(host), rounds=5
+            lambda: _first_session(rig, "--agent", "gemini", env=KEY, stderr=subprocess.DEVNULL),
+            lambda: _first_session(host),
+            rounds=5,
         )
     yield at_most("Start to first session, real Gemini CLI, through `serve`, against the host", *taken, 1.35)

@@ -176,18 +176,22 @@ class Sandbox:
     async def _launch(self) -> None:
         settings = self.settings
         image = image_name(settings)
-        gateway = Gateway(settings.network, settings.credentials, self.environ, self.journal)
-        self.env = self._agent_env(gateway)
-        setup = Setup(_BASE_ENV, self._home_files(gateway), gateway.direct_routes, settings.limits.lease)
         if not hasattr(self, "workspace"):
             self.workspace = await self._open_workspace(image)
         layout = await self.workspace.lay_out()
-        self.env |= layout.env
 
-        container = await self._engine.start(self._spec(image, layout))
-        self._gateway, self._container = gateway, container
-        self.channel = Channel(container, self._serve, gateway.note_lookup)
-        self._teardown.push_async_callback(container.remove)
+        # Making the broker's certificates takes a third as long as starting the container, so they overlap.
+        making = asyncio.to_thread(Gateway, settings.network, settings.credentials, self.environ, self.journal)
+        pending = asyncio.create_task(making)
+        try:
+            container = await self._engine.start(self._spec(image, layout))
+            self._container = container
+            self._teardown.push_async_callback(container.remove)
+            self.channel = Channel(container, self._serve, lambda name: self._gateway.note_lookup(name))
+        finally:
+            gateway = self._gateway = await pending  # a mistake in the config is reported before the engine's
+        self.env = self._agent_env(gateway) | dict(layout.env)
+        setup = Setup(_BASE_ENV, self._home_files(gateway), gateway.direct_routes, settings.limits.lease)
         self._teardown.push_async_callback(gateway.close)
         self._teardown.push_async_callback(self.channel.close)
         self._teardown.push_async_callback(self.logins.detach, None)

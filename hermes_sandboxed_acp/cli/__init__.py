@@ -1,5 +1,6 @@
 """The `acp-sandbox` command."""
 
+import gc
 import importlib
 import os
 import sys
@@ -64,6 +65,7 @@ def _status(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     status = _status(sys.argv[1:])
     try:
         sys.stdout.flush()

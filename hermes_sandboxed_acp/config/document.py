@@ -42,6 +42,8 @@ def read_document(path: Path) -> dict[Any, Any]:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Correct the YAML. Indent with spaces, and put quotes around a value that starts with `*`."
+        if "\N{NO-BREAK SPACE}".encode() in content:
+            remedy = "It holds no-break spaces, as text copied from a page does. Retype them as plain spaces."
         raise UsageError("bad_config", f"{path}{line}: {error.problem}.", remedy) from None
     except (yaml.YAMLError, RecursionError) as error:
         cause = str(error).partition("\n")[0]

@@ -28,7 +28,7 @@ def dotted_keys(schema: type = Settings) -> Iterable[str]:
 
 def home_of(word: object) -> str | None:
     """The nested key that a misplaced one probably means: `network.deny` for `deny`."""
-    return next((key for key in dotted_keys() if word in (key, key.rpartition(".")[2])), None)
+    return next((key for key in dotted_keys() if word in (key, *key.split("."))), None)
 
 
 def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import platformdirs
 from ..errors import UsageError
 from ..state import hermes_home
 from .document import read_document
-from .layers import Layer, merge, near_miss, nested
+from .layers import Layer, home_of, merge, near_miss, nested
 from .schema import ENGINES, Settings
 
 BLOCK = "acp_sandbox"
@@ -48,7 +48,7 @@ class _File:
         self.path = (named or usual / "config.yaml").absolute()
         self.exists = named is not None or os.path.lexists(self.path)
         self.document = read_document(self.path) if self.exists else {}
-        self._check_top_level(must_have_a_block=named is not None)
+        self._check_top_level(must_have_a_block=named is not None, ours_alone=not (named or hermes))
         self._check_no_twin()
         block = self.document.get(BLOCK)
         agents = None
@@ -76,7 +76,7 @@ class _File:
     def _error(self, cause: str, remedy: str) -> UsageError:
         return UsageError("bad_config", f"{self.path}: {cause}.", remedy)
 
-    def _check_top_level(self, must_have_a_block: bool) -> None:
+    def _check_top_level(self, must_have_a_block: bool, ours_alone: bool) -> None:
         ours = (BLOCK, *VENDOR_BLOCKS)
         for key in self.document.keys() - set(ours):
             if meant := near_miss(str(key).partition(".")[0], ours):
@@ -85,7 +85,9 @@ class _File:
         if must_have_a_block and len(strays) == len(self.document):
             raise self._error(f"it has none of the blocks {', '.join(ours)}", f"Put the keys under `{BLOCK}:`.")
         for key in strays:
-            if _is_policy(key, self.document[key]):
+            if str(key)[:1].isspace():
+                raise self._error(f"{key!r} is indented with no-break spaces", "Retype its indent with plain spaces.")
+            if _is_policy(key, self.document[key]) or (ours_alone and home_of(key)):
                 raise self._error(f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`.")
 
     def _check_no_twin(self) -> None:

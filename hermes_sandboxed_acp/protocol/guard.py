@@ -174,9 +174,7 @@ class Guard:
     def _note_refused_auth(self, dropped: list[str]) -> None:
         if not self._refused_auth:
             names = ", ".join(dropped)
-            self._front.remark(
-                f"Left out, as they act on the host: the sign-ins {names}. {sign_in_remedy(self._settings)}"
-            )
+            self._front.remark(f"Sign-ins that cannot work in a sandbox: {names}. {sign_in_remedy(self._settings)}")
         self._refused_auth = set(dropped)
 
     async def _response(self, message: Json) -> None:

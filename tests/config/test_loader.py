@@ -56,6 +56,8 @@ def test_scalars_stay_as_typed(loaded):
         ("acp_sandbox: {agents: {unused: {imag: x}}}", ["agents.unused.imag", "`image`"]),
         ("junie_acp: {sandbx: docker}", ["junie_acp.sandbx", "`sandbox`"]),
         ("junie_acp: {sandbox: on}", ["junie_acp.sandbox", "docker, podman"]),
+        (CLEAN.replace("  ", "\xa0\xa0"), ["no-break spaces"]),
+        (CLEAN.replace("engine: ", "engine:\xa0"), ["no-break spaces"]),
         ("model: x", ["none of the blocks"]),
         ("", ["none of the blocks"]),
         ("acp_sandbox: {limits: {memory: 4}}", ["limits.memory", "unit"]),
@@ -106,6 +108,13 @@ def test_config_never_comes_from_the_workspace(rig, monkeypatch):
     assert load().network.deny == ()
     rig.configure(network={"deny": ["a.example"]})
     assert load().network.deny == ("a.example",)
+
+
+def test_in_our_own_file_any_key_of_ours_at_the_top_level_has_lost_its_indent(rig):
+    rig.configure()
+    rig.config_file.write_text("engine: kubernetes")
+    with pytest.raises(UsageError, match="Indent it"):
+        load()
 
 
 def test_every_shipped_profile_loads(rig):

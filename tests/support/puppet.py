@@ -32,7 +32,7 @@ class Editor:
     """Speaks raw JSON-RPC, so that a test sees exactly what crossed the wire."""
 
     def __init__(self, rig, *flags, **options):
-        self.process = rig.start("serve", *flags, stderr=None, **options)
+        self.process = rig.start("serve", *flags, **{"stderr": None, **options})
         self.workspace = rig.workspace
         self.seen = []
         self.on_request = lambda request: {"error": {"code": -32601, "message": "Method not found"}}
