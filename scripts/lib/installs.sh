@@ -6,7 +6,7 @@ uv build --wheel --out-dir "$INSTALLS" "$ROOT"
 wheel=$(echo "$INSTALLS"/*.whl)
 
 for version in 3.11 3.14; do
-    if ! python=$(uv python find --system "$version" 2>/dev/null); then
+    if ! python=$("$CACHE/uv/bin/uv" python find --system "$version" 2>/dev/null); then
         python=$CACHE/python-$version/bin/python
         [[ -x $python ]] || conda_forge "$CACHE/python-$version" "python=$version"
     fi

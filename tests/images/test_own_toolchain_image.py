@@ -38,12 +38,14 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
     rig.write({"requirements.txt": "greeting==1.0\n", "test_app.py": TEST, "app.py": ""})
     with ScriptedModel(rig.folder) as model, Server(index) as packages:
         model.network["hosts"]["index.test"] = packages.address
-        rig.configure(network=model.network, build={"base": f"overridden-by-the-flag:{secrets.token_hex(4)}"})
+        # Without the model's CA for now, so that the build finds npm's download in the engine's cache.
+        rig.configure(build=(build := {"base": f"overridden-by-the-flag:{secrets.token_hex(4)}"}))
         built = images.build("gemini", "--base", toolchain)
         assert built.returncode == 0, built.stderr
         assert "now use this image" in built.stderr
         images.remove_after(image_name(load(agent="shell", flags={"build.base": toolchain})))
 
+        rig.configure(build=build, network=model.network)
         host = f"index.test:{packages.port}"
         pip = f".venv/bin/pip install --retries 0 --index-url http://{host}/simple --trusted-host {host}"
         install = f"python3 -m venv .venv && {pip} -r requirements.txt"
