@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from common import fresh_rig, under_srt
-from harness import Row, at_most, medians
-from support.rig import IMAGE, engine
+from harness import Row, at_most, medians, show
+from support.rig import IMAGE, engine, eventually
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.conversation.relay import Relay
@@ -57,7 +57,7 @@ def _resident_bytes() -> int:
 
 
 async def _ours(workspace: Path, count: int, growth: list[int]) -> float:
-    settings = load(flags={"image": IMAGE, "command": TRIVIAL_AGENT})
+    settings = load(flags={"image": IMAGE, "command": TRIVIAL_AGENT, "workspace.path": str(workspace)})
     answers: asyncio.Queue = asyncio.Queue()
     before, began = _resident_bytes(), time.perf_counter()
     relays = [Relay(settings, workspace, answers.put, print, lambda start: start()) for _ in range(count)]
@@ -69,6 +69,15 @@ async def _ours(workspace: Path, count: int, growth: list[int]) -> float:
     growth.append(_resident_bytes() - before)
     await asyncio.gather(*(relay.close() for relay in relays))
     return taken
+
+
+def _gone_after_sigkill(rig) -> float:
+    owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "trap '' TERM HUP; echo up; sleep 300")
+    owner.stdout.readline()
+    began = time.perf_counter()
+    owner.kill()
+    eventually(lambda: not rig.containers())
+    return time.perf_counter() - began
 
 
 def rows() -> Iterator[Row]:
@@ -83,6 +92,9 @@ def rows() -> Iterator[Row]:
             rounds=15,
         )
         yield at_most("`acp-sandbox exec -- true`, whole process, against `srt`", *whole, 2)
+
+        (gone,) = medians(lambda: _gone_after_sigkill(rig), rounds=5)
+        yield Row("From SIGKILL of the owner until its container is gone", show(gone), "", "", "under 5 s", gone < 5)
 
         many = medians(
             lambda: asyncio.run(_ours(folder, AT_ONCE, growth)), lambda: _bare(folder, AT_ONCE), rounds=3, warm_up=0

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar
 
-from .agents.images import image_name
+from .agents.images import can_build, image_name
 from .agents.logins import Logins
 from .channel.host import HOME, PROXY_PORT, Channel, Setup, bootstrap_command, source_of
 from .channel.streams import Process
@@ -29,6 +30,7 @@ T = TypeVar("T")
 
 START_ATTEMPTS = 3
 _FAREWELL_SECONDS = 5
+_IMAGE_KEYS = ("engine", "build.dockerfile", "build.base", "build.version", "build.args", "build.network")
 _PROXY = f"http://127.0.0.1:{PROXY_PORT}"
 _JAVA_OPTIONS = "JAVA_TOOL_OPTIONS"  # one variable for the user's options and our trust store
 _NOT_PROXIED = "localhost,127.0.0.1,::1"
@@ -93,6 +95,7 @@ class Sandbox:
         self.settings, self.journal, self.environ = settings, journal, environ
         self.logins = Logins(settings, journal)
         self.env: dict[str, str] = {}  # the agent's; our own scripts inside do without it
+        self.copied = False  # whether the agent's work is in the container, and goes with it
         self._folder, self._conversation = folder, conversation
         self._engine = open_engine(settings)
         self._container: Container | None = None
@@ -123,8 +126,10 @@ class Sandbox:
         await self.stop()
         try:
             await self._launch()
-        except BaseException:
+        except BaseException as error:
             await self.stop()
+            if isinstance(error, StartError) and error.code == "image_missing":
+                raise self._image_missing(error) from None
             raise
 
     async def spawn(self, argv: Sequence[str], *, tty: bool = False) -> Process:
@@ -139,6 +144,11 @@ class Sandbox:
         for change in changes or ():
             self.journal.event("change", **vars(change))
         return changes
+
+    def check_work_came_back(self, changes: list[Change] | None) -> None:
+        if changes is None and self.copied and self.settings.workspace.mode != "readonly":
+            message = "The container ended before its changes came back. Your files are as they were."
+            raise AgentError("work_lost", message, "Run it again.")
 
     async def halt(self) -> None:
         """End every process inside. The container stays if it can, since a copied workspace's work is still in it."""
@@ -212,6 +222,7 @@ class Sandbox:
         sockets = await self._engine.sockets()
         folder = self._folder and check_location(self._folder, sockets)
         shares_files = await self._engine.shares_files(image, folder or state_folder())
+        self.copied = bool(folder) and (self.settings.workspace.mode == "review" or not shares_files)
         return open_workspace(
             self.settings,
             folder,
@@ -270,6 +281,14 @@ class Sandbox:
     async def _sweep_leftovers(self) -> None:
         with contextlib.suppress(SandboxError):  # this run does not depend on it, and the next one tries again
             await self._engine.sweep()
+
+    def _image_missing(self, error: StartError) -> StartError:
+        settings = self.settings
+        if not (can_build(settings) and settings.agent):
+            return StartError(error.code, error.message, f"Run: docker pull {shlex.quote(image_name(settings))}")
+        config = ["--config", str(settings.config_file)] if any(map(settings.set_by_user, _IMAGE_KEYS)) else []
+        command = ["acp-sandbox", "build", settings.agent, *config]
+        return StartError(error.code, error.message, f"Run: {shlex.join(command)}")
 
     def _start_error(self, error: AgentError, container: Container) -> StartError:
         if said := self.journal.redactor.redact(container.stderr_tail()).strip():

@@ -53,7 +53,7 @@ class Session:
         return bool(answer.get().get("result", {}).get("outcome", {}).get("optionId") == "run")
 
     def run(self, script: str) -> int:
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".sh") as file:
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", suffix=".sh") as file:
             file.write(script)
             file.flush()
             with subprocess.Popen(
@@ -65,6 +65,8 @@ class Session:
                 start_new_session=True,
             ) as shell:
                 self.relay(shell)
+                while shell.poll() is None and not self.cancelled.wait(0.005):  # it may have closed its output early
+                    pass
                 if self.cancelled.is_set():
                     with contextlib.suppress(ProcessLookupError):
                         os.killpg(shell.pid, signal.SIGKILL)

@@ -7,10 +7,16 @@ from ..errors import AgentError
 from .host import Channel, source_of
 
 MAX_FILES = 10_000
+_MAX_NAME, _MAX_DEPTH = 1024, 32
 
 
 def is_below(name: str, paths: Sequence[str]) -> bool:
-    plain = "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+    plain = (
+        len(name) <= _MAX_NAME
+        and name.count("/") <= _MAX_DEPTH
+        and "\0" not in name
+        and not {"", ".", ".."} & set(name.split("/"))
+    )
     return plain and any(name == path or name.startswith(f"{path}/") for path in paths)
 
 

@@ -35,9 +35,10 @@ def put(files: dict[str, str]) -> None:
     os.umask(0o077)
     for path, content in files.items():
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-        with open(path + ".draft", "wb") as file:
+        draft = os.path.join(os.path.dirname(path), f".draft-{os.getpid()}")
+        with open(draft, "wb") as file:
             file.write(base64.b64decode(content))
-        os.replace(path + ".draft", path)
+        os.replace(draft, path)
 
 
 def main() -> None:

@@ -73,6 +73,8 @@ async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
         journal.event("outcome", exit_status=status)
         for notice in filter(None, (turn_notice(changes, denials), sandbox.workspace.notice())):
             say(notice)
+    if not status:
+        sandbox.check_work_came_back(changes)
     return status or (STRICT_STATUS if strict and needs_attention(changes, denials) else 0)
 
 

@@ -1,79 +1,22 @@
 """`acp-sandbox run`: one turn."""
 
-import io
 import json
 import sys
 from collections.abc import Sequence
 
 import click
 
-from ..approvals.approver import Question
-from ..approvals.terminal import ask_on_terminal
 from ..config.schema import Settings
 from ..conversation.driver import MAX_PROMPT, Conversation
 from ..errors import AgentError, SandboxError, StartError, UsageError
 from ..journal import new_run_id
-from ..policy import inert
-from ..protocol.framing import part
 from ..protocol.notice import turn_notice
-from ..records import Json, TurnResult
+from ..records import TurnResult
 from .options import Choices, folder_of, shared_options
 from .output import report, say
+from .progress import Progress
 from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
 from .summary import write_step_summary
-
-
-class _Progress:
-    """The reply on stdout as it arrives, and tool calls on stderr."""
-
-    def __init__(self, conversation: Conversation, show_reply: bool) -> None:
-        self._redact, self._show_reply = conversation.journal.redactor.redact, show_reply
-        self._text = inert.TerminalStream()
-        self._mid_line = False
-        self._untold: list[str] = []
-        self._held: io.StringIO | None = None
-
-    async def ask(self, question: Question) -> bool | None:
-        """The agent prints nothing meanwhile, or it could scroll the question away and show its own."""
-        self.end_line()
-        held = self._held = io.StringIO()
-        try:
-            return await ask_on_terminal(question)
-        finally:
-            self._held = None
-            self._reply(held.getvalue())
-            while self._untold:
-                self.tell(self._untold.pop(0))
-
-    def tell(self, message: str) -> None:
-        if self._held is None:
-            self.end_line()
-            say(message)
-        else:
-            self._untold.append(message)
-
-    def __call__(self, update: Json) -> None:
-        kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
-        if kind == "tool_call" and self._held is None:
-            self.end_line()  # a log that takes both streams must see the line starts that the filter saw
-            say(f"· {inert.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
-        elif kind == "agent_message_chunk" and isinstance(text, str):
-            (self._reply if self._held is None else self._held.write)(text)
-
-    def _reply(self, text: str) -> None:
-        if self._show_reply:
-            self._write(self._text.feed(text))
-
-    def end_line(self) -> None:
-        self._write(self._text.flush())
-        if self._mid_line:
-            self._write(self._text.feed("\n"))
-
-    def _write(self, text: str) -> None:
-        if text:
-            self._mid_line = not text.endswith("\n")
-            sys.stdout.buffer.write(text.encode(errors="replace"))
-            sys.stdout.buffer.flush()
 
 
 class _Run:
@@ -83,7 +26,7 @@ class _Run:
 
     async def turn(self, settings: Settings, prompt: str) -> None:
         conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
-        progress = _Progress(conversation, show_reply=not self._as_json)
+        progress = Progress(conversation.journal.redactor.redact, show_reply=not self._as_json)
         conversation.ask, conversation.show = progress.ask, progress.tell
         self.result.run_id = conversation.journal.run_id
         try:
@@ -103,6 +46,7 @@ class _Run:
             self.result = conversation.last_result or self.result
             progress.end_line()
             await conversation.close()
+            await progress.flush()
 
 
 def _read_prompt(argument: str) -> str:

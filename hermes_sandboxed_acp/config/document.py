@@ -9,18 +9,21 @@ from ..errors import UsageError
 
 MAX_BYTES = 1 << 20
 
-_MERGE_TAG = "tag:yaml.org,2002:merge"
-
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
-                if key.value in seen:
-                    problem = f"the key `{key.value}` appears twice, and the second would replace the first"
-                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-                seen.add(key.value)
+        own = {id(key) for key, _ in node.value}
+        self.flatten_mapping(node)  # puts what `<<` brings in first
+        earlier: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            first_key, first_value = earlier.get(key.value, (None, None))
+            # Overriding a merged scalar is what `<<` is for; overriding a block would lose its lists.
+            if first_key and (id(first_key) in own or not isinstance(first_value, yaml.ScalarNode)):
+                problem = f"the key `{key.value}` appears twice, and the second would replace the first"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            earlier[key.value] = key, value
         return super().construct_mapping(node, deep)
 
 
@@ -45,9 +48,11 @@ def read_document(path: Path) -> dict[Any, Any]:
         if "\N{NO-BREAK SPACE}".encode() in content:
             remedy = "It holds no-break spaces, as text copied from a page does. Retype them as plain spaces."
         raise UsageError("bad_config", f"{path}{line}: {error.problem}.", remedy) from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, TypeError, OverflowError) as error:
         cause = str(error).partition("\n")[0]
-        raise UsageError("bad_config", f"{path} is not YAML text: {cause}.", "Save it as UTF-8.") from None
+        raise UsageError(
+            "bad_config", f"{path} is not plain YAML: {cause}.", "Save it as UTF-8, with no tags."
+        ) from None
     if not isinstance(document, dict | None):
         raise UsageError("bad_config", f"{path} holds no `key: value` pairs.", "Start it with `acp_sandbox:`.")
     return document or {}

@@ -78,7 +78,7 @@ class Layer:
             else:
                 try:
                     values[name] = rules["parse"](value)
-                except ValueError as error:
+                except (ValueError, OverflowError) as error:
                     raise self._error(where + written, error) from None
         return values
 

@@ -19,7 +19,7 @@ VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
 
 _PROFILES = Path(__file__).parent.parent / "agents"
 _POLICY_KEYS = {
-    *("deny", "hide", "protect", "permission", "runtime", "network.allow", "network.deny"),
+    *("deny", "hide", "protect", "permission", "mode", "engine", "runtime", "network.allow", "network.deny"),
     *("workspace.mode", "workspace.hide", "workspace.protect", "limits.memory", "limits.cpus", "limits.pids"),
 }
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
@@ -48,7 +48,8 @@ class _File:
         self.path = (named or usual / "config.yaml").absolute()
         self.exists = named is not None or os.path.lexists(self.path)
         self.document = read_document(self.path) if self.exists else {}
-        self._check_top_level(must_have_a_block=named is not None, ours_alone=not (named or hermes))
+        is_hermes = hermes or self.path.parent == hermes_home() or "model" in self.document
+        self._check_top_level(must_have_a_block=named is not None, ours_alone=not is_hermes)
         self._check_no_twin()
         block = self.document.get(BLOCK)
         agents = None
@@ -58,6 +59,10 @@ class _File:
             raise self._error(f"{BLOCK}.agents: expected one block for each agent's name", "See docs/agents.md.")
         self.common = self.layer(f"{BLOCK}.", block)
         self.agents = {str(name): self.layer(f"{BLOCK}.agents.{name}.", keys) for name, keys in (agents or {}).items()}
+        for name, layer in self.agents.items():
+            meant = name not in _shipped_names() and near_miss(name, _shipped_names())
+            if meant and not layer.values.keys() & {"command", "image", "build.dockerfile"}:
+                raise self._error(f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?")
         self.vendors = {name: self.vendor_layer(name) for name in VENDOR_BLOCKS}
 
     def layer(self, prefix: str, block: Any, tolerant: bool = False) -> Layer:
@@ -65,13 +70,13 @@ class _File:
         for key in _HOST_PATHS:
             if key in layer.values:
                 layer.values[key] = str(self.path.parent / os.path.expanduser(layer.values[key]))
+        engine = layer.values.get("sandbox")
+        if engine in ENGINES and layer.values.setdefault("engine", engine) != engine:
+            raise self._error(f"{prefix}sandbox and {prefix}engine name different engines", "Keep one of them.")
         return layer
 
     def vendor_layer(self, name: str) -> Layer:
-        layer = self.layer(f"{name}.", self.document.get(name), tolerant=True)
-        if layer.values.get("sandbox") in ENGINES:
-            layer.values["engine"] = layer.values["sandbox"]
-        return layer
+        return self.layer(f"{name}.", self.document.get(name), tolerant=True)
 
     def _error(self, cause: str, remedy: str) -> UsageError:
         return UsageError("bad_config", f"{self.path}: {cause}.", remedy)
@@ -87,7 +92,7 @@ class _File:
         for key in strays:
             if str(key)[:1].isspace():
                 raise self._error(f"{key!r} is indented with no-break spaces", "Retype its indent with plain spaces.")
-            if _is_policy(key, self.document[key]) or (ours_alone and home_of(key)):
+            if _is_policy(key, self.document[key]) or (ours_alone and (key == "agents" or home_of(key))):
                 raise self._error(f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`.")
 
     def _check_no_twin(self) -> None:

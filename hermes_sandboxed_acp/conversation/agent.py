@@ -119,7 +119,7 @@ class Agent:
 
     async def close(self, *, after_final_turn: bool = False) -> None:
         try:
-            if self.sandbox.running and not after_final_turn:
+            if self.generation and not after_final_turn and (self.sandbox.running or not self.sandbox.copied):
                 await self._report_late_changes()
         finally:
             await self.sandbox.close()
@@ -133,6 +133,8 @@ class Agent:
         try:
             async with self._bookkeeping:
                 result.changes = await self.sandbox.changes(final=final)
+                if failure is None:
+                    self.sandbox.check_work_came_back(result.changes)
                 if result.changes is not None and self._unreported:
                     earlier, self._unreported = self._unreported, []
                     result.changes = list({change.path: change for change in (*result.changes, *earlier)}.values())
@@ -152,9 +154,10 @@ class Agent:
             self.journal.event("outcome", stop_reason=result.stop_reason, error=code, usage=result.usage)
 
     async def _report_late_changes(self) -> None:
-        """A process that the agent left running can plant a file after the last report."""
+        """An agent can plant a file in its handshake, or from the background after the last report."""
         with contextlib.suppress(SandboxError):
             await self.sandbox.workspace.begin_turn(self.sandbox.channel)
+        with contextlib.suppress(SandboxError):
             if notice := turn_notice(await self.sandbox.changes(final=True), self.journal.take_denials()):
                 self.journal.tell(notice)
 

@@ -18,7 +18,7 @@ from .agent import Agent
 
 
 def _wire(params: Any) -> Json:
-    dumped: Json = params.model_dump(mode="json", by_alias=True, exclude_none=True)
+    dumped: Json = params.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
     return dumped
 
 

@@ -48,6 +48,7 @@ class Relay:
         self._journal = new_journal(settings, os.environ, self._tell)
         self._folder = folder
         self._folder_is_final = settings.workspace.path is not None
+        self._front = Front(self._deliver, remark=show, is_editor=True)
         self._use(folder)
         self._handshake: dict[str, Json] = {}  # the client's own requests, to repeat to a new process
         self._greeting: Greeting | None = None
@@ -68,8 +69,8 @@ class Relay:
         if method == "session/cancel" and session in self._waiting:
             self._waiting[session] = True
         elif method is None or "id" not in message:
-            if self._agent.alive:
-                await self._agent.guard.send(message)
+            if self._agent.alive:  # not awaited: we must see the client leave, even if the agent has stopped reading
+                self._spawn(self._agent.guard.send(message))
         elif method == "session/prompt":
             if session in self._waiting or (self._agent.alive and session in self._agent.guard.turns):
                 await self._write(failure(message, RpcError(INVALID_REQUEST, "That session has a turn under way")))
@@ -101,7 +102,7 @@ class Relay:
 
     def _use(self, folder: Path | None) -> None:
         sandbox = Sandbox(self._settings, folder, self._journal)
-        self._agent = Agent(sandbox, Front(self._deliver, remark=self._show, is_editor=True))
+        self._agent = Agent(sandbox, self._front)
         self._saved = SavedSessions(sandbox)
 
     def _tell(self, message: str) -> None:
@@ -133,8 +134,11 @@ class Relay:
                 remembered = self._greeting.recall() if self._folder is None else None
                 await self._write({**(remembered or await self._start()), "id": request["id"]})
                 return
-            if method in _OPENS_SESSION and not self._folder_is_final:
+            if not self._folder_is_final and (
+                method in _OPENS_SESSION or (method == "session/list" and params.get("cwd"))
+            ):
                 await self._move_to(params.get("cwd"))
+                self._folder_is_final = method in _OPENS_SESSION
             await self._revive(None if method in ("session/load", "session/resume") else session)
             if method == "authenticate":
                 self._handshake[method] = copy.deepcopy(request)
@@ -152,7 +156,6 @@ class Relay:
             self._folder = Path(cwd).resolve()
             self._use(self._folder)
         await self._revive(None)
-        self._folder_is_final = True
 
     async def _start(self) -> Json:
         async def handshake() -> Json:
@@ -183,7 +186,11 @@ class Relay:
     async def _call(self, request: Json) -> Json:
         """A request of our own, or one of the client's once more."""
         ours = {**copy.deepcopy(request), "jsonrpc": "2.0", "id": f"acp-sandbox-{next(self._numbers)}"}
-        return await self._agent.while_alive(self._agent.guard.call(ours))
+        try:
+            async with asyncio.timeout(self._settings.start_timeout):
+                return await self._agent.while_alive(self._agent.guard.call(ours))
+        except TimeoutError:
+            raise AgentError("agent_error", f"The agent did not answer {request['method']}.") from None
 
     async def _result_of(self, method: str, params: Json) -> Json:
         response = await self._call({"method": method, "params": params})

@@ -25,8 +25,12 @@ class SavedSessions:
         self._stored: dict[str, int] = {}
 
     async def restore(self) -> None:
-        if self._paths:
+        if not self._paths:
+            return
+        try:
             await put_files(self._sandbox.channel, await asyncio.to_thread(self._read))
+        except (AgentError, OSError) as error:
+            self._sandbox.journal.tell(f"Earlier sessions could not be restored: {error}")
 
     async def save(self) -> None:
         if not (self._paths and self._sandbox.running):

@@ -1,6 +1,7 @@
 """JSON from a container, refused before parsing if it would take far more memory than its text."""
 
 import json
+import math
 from typing import Any
 
 MAX_VALUES = 1_000_000
@@ -10,11 +11,13 @@ class JsonTooComplex(ValueError):
     pass
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(f"{name} is not JSON")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"{text[:20]} is not a JSON number")
+    return number
 
 
-_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 
 
 def _has_too_many_values(text: bytes) -> bool:

@@ -36,36 +36,33 @@ class Files:
     def __init__(self, channel: Channel, workspace: Workspace, journal: Journal, *, missing_reads_empty: bool) -> None:
         self._channel, self._workspace, self._journal = channel, workspace, journal
         self._missing_reads_empty = missing_reads_empty
-        self._one_at_a_time = asyncio.Lock()  # bounds the file contents held in the host's memory
 
     async def read(self, params: Json) -> Json:
         first, limit = _whole_number(params, "line"), _whole_number(params, "limit")
-        async with self._one_at_a_time:
-            path, found = await self._fetch(params.get("path"), write=False)
-            if found.get("missing") and not self._missing_reads_empty:
-                raise RpcError(NOT_FOUND, f"Resource not found: {path}", {"uri": path})
-            if "error" in found and not found.get("missing"):
-                raise RpcError(INTERNAL_ERROR, f"Cannot read {path}: {found['error']}")
-            # The whole file is masked before lines are cut from it, or half a private key would pass unrecognised.
-            masked, stand_ins = await asyncio.to_thread(self._journal.redactor.mask, str(found.get("content", "")))
-            self._journal.event("file", action="read", path=path, redacted=len(stand_ins))
-            return {"content": _lines(masked, first, limit)}
+        path, found = await self._fetch(params.get("path"), write=False)
+        if found.get("missing") and not self._missing_reads_empty:
+            raise RpcError(NOT_FOUND, f"Resource not found: {path}", {"uri": path})
+        if "error" in found and not found.get("missing"):
+            raise RpcError(INTERNAL_ERROR, f"Cannot read {path}: {found['error']}")
+        # The whole file is masked before lines are cut from it, or half a private key would pass unrecognised.
+        masked, stand_ins = await asyncio.to_thread(self._journal.redactor.mask, str(found.get("content", "")))
+        self._journal.event("file", action="read", path=path, redacted=len(stand_ins))
+        return {"content": _lines(masked, first, limit)}
 
     async def write(self, params: Json) -> Json:
         content = params.get("content")
         if not isinstance(content, str):
             raise RpcError(INVALID_PARAMS, "`content` must be text")
-        async with self._one_at_a_time:
-            path, found = await self._fetch(params.get("path"), write=True)
-            if has_stand_in(content):
-                content = await asyncio.to_thread(self._restore, content, str(found.get("content", "")))
-                if content is None:
-                    remedy = "Have the agent read the file again before it writes it."
-                    raise self._refuse(Denial("fs", path, "mask-over-secret", remedy))
-            if "error" in (outcome := await self._inside({"path": path, "content": content})):
-                raise RpcError(INTERNAL_ERROR, f"Cannot write {path}: {outcome['error']}")
-            self._journal.event("file", action="write", path=path, characters=len(content))
-            return {}
+        path, found = await self._fetch(params.get("path"), write=True)
+        if has_stand_in(content):
+            content = await asyncio.to_thread(self._restore, content, str(found.get("content", "")))
+            if content is None:
+                remedy = "Have the agent read the file again before it writes it."
+                raise self._refuse(Denial("fs", path, "mask-over-secret", remedy))
+        if "error" in (outcome := await self._inside({"path": path, "content": content})):
+            raise RpcError(INTERNAL_ERROR, f"Cannot write {path}: {outcome['error']}")
+        self._journal.event("file", action="write", path=path, characters=len(content))
+        return {}
 
     def _restore(self, content: str, current: str) -> str | None:
         """Only secrets that this very file holds come back. None if a stale mask could be replacing one."""

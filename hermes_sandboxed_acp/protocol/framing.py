@@ -18,6 +18,7 @@ AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 
 _ENVELOPE = {"jsonrpc", "id", "method", "params", "result", "error"}
+_MAX_ID = 1000
 _TOO_LARGE = "Ask the agent for less at a time."
 
 
@@ -65,10 +66,12 @@ def decode(line: bytes) -> Json | None:
     # A client that matches keys without case would read `Method` where we checked `method`.
     if any(key not in _ENVELOPE and key.casefold() in _ENVELOPE for key in message):
         return None
-    if not isinstance(message.get("id"), str | int | float | None):
+    if not isinstance(message.get("id"), str | int | float | None) or len(str(message.get("id"))) > _MAX_ID:
         return None
     if "method" in message:
         return message if isinstance(message["method"], str) else None
+    if "result" in message and message.get("error", False) is None:
+        del message["error"]
     return message if "id" in message and ("result" in message or "error" in message) else None
 
 

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..approvals.approver import Approver, Ask
@@ -37,6 +38,7 @@ from .terminals import Terminals
 from .turn import Turn
 
 MAX_OPEN_REQUESTS = 64
+_BULKY_METHODS = ("fs/read_text_file", "fs/write_text_file", "terminal/output")
 
 Handler = Callable[[Json], Awaitable[Any]]
 
@@ -48,6 +50,7 @@ class Front:
     deliver: Callable[[Json], Awaitable[None]]
     ask: Ask | None = None
     remark: Callable[[str], None] = lambda _: None  # for what belongs in the editor's log, not in a reply
+    open_ids: set[Any] = field(default_factory=set)  # of requests that the client has not answered
     is_editor: bool = False  # takes the agent's notifications and questions, and not only its responses
 
 
@@ -74,6 +77,7 @@ class Guard:
         self._awaiting_client: dict[Any, asyncio.Future[Json]] = {}
         self._serving: dict[asyncio.Task[None], int] = {}  # with each request's size
         self._asking: dict[asyncio.Future[Json], str] = {}  # open permission requests, with their sessions
+        self._bulky = asyncio.Lock()  # held until the answer is written, or a deaf agent would pile them up here
 
         files = Files(channel, workspace, journal, missing_reads_empty=settings.missing_files_read_empty)
         self._terminals = Terminals(channel, env, str(workspace.root), journal)
@@ -87,6 +91,7 @@ class Guard:
     async def send(self, message: Json) -> None:
         """Pass on a client's message. A response to it is delivered in order with the agent's notifications."""
         if "method" not in message:
+            self._front.open_ids.discard(message["id"])
             if (waiting := self._awaiting_client.get(message["id"])) and not waiting.done():
                 waiting.set_result(message)
             return
@@ -211,15 +216,18 @@ class Guard:
         await asyncio.sleep(0)  # it starts before the next message is read, so the client sees both in order
 
     async def _serve(self, request: Json) -> None:
+        async with self._bulky if request["method"] in _BULKY_METHODS else contextlib.nullcontext():
+            await self._write(await self._answer(request))
+
+    async def _answer(self, request: Json) -> Json:
         try:
-            response = await self._respond(request)
+            return await self._respond(request)
         except RpcError as error:
-            response = failure(request, error)
+            return failure(request, error)
         except SandboxError as error:
-            response = failure(request, RpcError(INTERNAL_ERROR, error.message))
+            return failure(request, RpcError(INTERNAL_ERROR, error.message))
         except Exception as error:  # whatever a hostile request provokes, the agent is not left waiting
-            response = failure(request, RpcError(INTERNAL_ERROR, f"The request failed ({type(error).__name__})"))
-        await self._write(response)
+            return failure(request, RpcError(INTERNAL_ERROR, f"The request failed ({type(error).__name__})"))
 
     async def _respond(self, request: Json) -> Json:
         method = request["method"]
@@ -238,14 +246,15 @@ class Guard:
         raise RpcError(METHOD_NOT_FOUND, "Method not found", {"method": method[:200]})
 
     async def _ask_client(self, request: Json) -> Json:
-        if request["id"] in self._awaiting_client:
-            raise RpcError(INVALID_REQUEST, "That id is in use")
-        response = self._awaiting_client[request["id"]] = asyncio.get_running_loop().create_future()
+        # A dialog that is still open, perhaps for an earlier process, must not answer a new request with its id.
+        number = secrets.token_hex(8) if request["id"] in self._front.open_ids else request["id"]
+        self._front.open_ids.add(number)
+        response = self._awaiting_client[number] = asyncio.get_running_loop().create_future()
         try:
-            await self._front.deliver(request)
-            return await response
+            await self._front.deliver({**request, "id": number})
+            return {**await response, "id": request["id"]}
         finally:
-            del self._awaiting_client[request["id"]]
+            del self._awaiting_client[number]
 
     async def _clients_choice(self, request: Json) -> Json:
         return part(await self._ask_client(request), "result")

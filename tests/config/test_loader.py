@@ -58,6 +58,15 @@ def test_scalars_stay_as_typed(loaded):
         ("junie_acp: {sandbox: on}", ["junie_acp.sandbox", "docker, podman"]),
         (CLEAN.replace("  ", "\xa0\xa0"), ["no-break spaces"]),
         (CLEAN.replace("engine: ", "engine:\xa0"), ["no-break spaces"]),
+        ("junie_acp: {sandbox: podman, engine: docker}", ["different engines"]),
+        (CLEAN + "approvals: {deny: [rm]}", ["approvals", "Indent"]),
+        (CLEAN + "agents: {codex: {}}", ["agents", "Indent"]),
+        (CLEAN + "model: x\nmode: review", ["mode", "Indent"]),
+        ("acp_sandbox: {agents: {gemni: {permission: deny}}}", ["gemni", "`gemini`"]),
+        ("acp_sandbox: {<<: {network: {deny: [a.example]}}, network: {}}", ["network", "twice"]),
+        ("acp_sandbox: {env: !!set [a]}", ["tags"]),
+        ('acp_sandbox: {model: "\\U99999999"}', ["plain YAML"]),
+        (f"acp_sandbox: {{limits: {{memory: {'9' * 400}g}}}}", ["limits.memory"]),
         ("model: x", ["none of the blocks"]),
         ("", ["none of the blocks"]),
         ("acp_sandbox: {limits: {memory: 4}}", ["limits.memory", "unit"]),
@@ -115,6 +124,11 @@ def test_in_our_own_file_any_key_of_ours_at_the_top_level_has_lost_its_indent(ri
     rig.config_file.write_text("engine: kubernetes")
     with pytest.raises(UsageError, match="Indent it"):
         load()
+
+
+@pytest.mark.parametrize("block", ["{sandbox: podman}", "{agents: {junie: {sandbox: podman}}}"])
+def test_sandbox_names_the_engine_in_any_block(loaded, block):
+    assert loaded(f"acp_sandbox: {block}", agent="junie").engine == "podman"
 
 
 def test_every_shipped_profile_loads(rig):

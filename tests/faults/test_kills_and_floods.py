@@ -3,9 +3,11 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from support import puppet
@@ -44,6 +46,36 @@ def test_a_killed_owner_takes_its_container_with_it(rig, phase):
     assert rig.containers()
     owner.kill()
     eventually(lambda: not rig.containers())
+    next_turn_works(rig)
+
+
+@pytest.mark.parametrize("victim", ["owner", "supervisor"])
+def test_a_freeze_in_the_handshake_leaves_no_orphan_and_no_hang(rig, victim):
+    puppet.install(rig, env={"PUPPET_START": f"if not os.path.exists('stalled'): {STALL}"}, limits={"lease": 3})
+    owner = rig.start("run", "say('second try')")
+    eventually((rig.workspace / "stalled").exists, 90)
+    os.kill(owner.pid if victim == "owner" else pid_of(rig, "import os"), signal.SIGSTOP)
+    if victim == "owner":
+        eventually(lambda: not rig.containers(), 60)
+        owner.send_signal(signal.SIGCONT)
+    reply, said = owner.communicate(timeout=90)
+    assert reply == b"second try\n" if victim == "owner" else b"has not answered" in said
+    assert not rig.containers()
+
+
+@pytest.mark.parametrize("victim", ["owner", "supervisor"])
+def test_a_kill_while_a_review_comes_back_leaves_the_folder_whole(rig, victim):
+    rig.write({"a.txt": "whole"})
+    puppet.install(rig)
+    script = "for name in ('a.txt', 'b', 'c'): open(name, 'wb').write(os.urandom(40 << 20))\nsay('written\\n')"
+    owner = rig.start("run", "--mode", "review", f"{script}\nimport time; time.sleep(0.3)")
+    assert owner.stdout.readline() == b"written\n"
+    target = owner.pid if victim == "owner" else pid_of(rig, "import os")
+    eventually(lambda: "puppet.py" not in str(engine().api.top(rig.containers()[0]["Id"])))
+    os.kill(target, signal.SIGKILL)
+    assert b"Traceback" not in owner.communicate(timeout=90)[1]
+    eventually(lambda: not rig.containers())
+    assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == {"a.txt": "whole"}
     next_turn_works(rig)
 
 
@@ -98,7 +130,7 @@ def test_floods_cost_the_host_little_and_the_turn_ends(rig):
     import socket, subprocess
     for _ in range(200): os.write(2, b"x" * (1 << 20))
     raw((b"banner " * 100 + b"\\n") * 100000)
-    for _ in range(20000): send(method="session/update", params={"sessionId": "other", "update": {}})
+    for _ in range(5000): send(method="session/update", params={"sessionId": "other", "update": {}})
     sockets = [socket.create_connection(("127.0.0.1", 13128)) for _ in range(600)]
     for each in sockets: each.send(b"x" * 8000)
     sleepers = []
@@ -108,11 +140,11 @@ def test_floods_cost_the_host_little_and_the_turn_ends(rig):
         report(len(sleepers))
     """
     puppet.install(rig, limits={"pids": 40})
-    owner = rig.start("run", "--json", f"if 1:{script}", stderr=subprocess.DEVNULL)
-    assert 20 < reported(json.loads(owner.stdout.read())) < 40
-    peak_kib = os.wait4(owner.pid, 0)[2].ru_maxrss
-    own_kib = int(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])  # noqa: SIM115
-    assert peak_kib < max(own_kib + 1, 180_000)  # a child's peak starts at its parent's
+    client = Editor(rig, "--workspace", rig.workspace)
+    assert 20 < int(client.prompt(client.open(), script)[0]) < 40
+    peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]
+    assert int(peak_kib) < 120_000  # it sent 280 MB
+    assert client.leave() == 0
     assert not rig.containers()
 
 

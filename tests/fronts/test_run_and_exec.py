@@ -82,18 +82,40 @@ def test_exec_sends_no_escape_code_to_a_terminal(rig):
 
 
 def test_time_outs_exit_124_even_when_the_agent_ignores_cancel(rig):
-    result = play(
-        rig, "open('half', 'w').close(); say('so far'); threading.Event().wait()", "--timeout", "3", "--strict"
-    )
-    assert (result["status"], result["error"]["code"], result["text"]) == (124, "timeout", "so far")
+    puppet.install(rig, env={"PUPPET_START": "open('half', 'w').close()"})
+    result = play(rig, "threading.Event().wait()", "--timeout", "0.1", "--strict")
+    assert (result["status"], result["error"]["code"]) == (124, "timeout")
     assert [change["path"] for change in result["changes"]] == ["half"]
     assert rig.exec("sleep 300", "--timeout", "0.2").returncode == 124 and not rig.containers()
 
 
 def test_a_time_out_in_review_mode_keeps_the_work(rig):
-    result = play(rig, "open('half', 'w').write('x'); threading.Event().wait()", "--timeout", "3", "--mode", "review")
+    puppet.install(rig, env={"PUPPET_START": "with open('half', 'w') as file: file.write('x')"})
+    result = play(rig, "threading.Event().wait()", "--timeout", "0.1", "--mode", "review")
     assert result["status"] == 124 and not (rig.workspace / "half").exists()
     assert rig.cli("apply").returncode == 0 and (rig.workspace / "half").read_text() == "x"
+
+
+def test_exec_strict_fails_on_a_denial_or_a_planted_file(rig):
+    scripts = ("touch plain", "touch .envrc", "curl -s https://x.example; true", "touch .mcp.json; exit 9")
+    assert [rig.exec(script, "--strict").returncode for script in scripts] == [0, 4, 4, 9]
+
+
+def test_a_stalled_reader_does_not_stop_the_time_out_and_one_that_leaves_does_not_fail_the_turn(rig):
+    shell = ("run", "--agent", "shell", "--image", IMAGE)
+    stalled = rig.start(*shell, "--timeout", "2", "head -c 900000 /dev/zero | tr '\\0' x; exec >&- 2>&-; sleep 300")
+    eventually(rig.containers)
+    eventually(lambda: not rig.containers())
+    stalled.communicate()
+    left = rig.start(*shell, "printf x; touch done")
+    left.stdout.close()
+    assert (stalled.returncode, left.wait(60)) == (124, 0) and (rig.workspace / "done").exists()
+
+
+def test_a_file_planted_in_a_failed_handshake_is_still_announced(rig):
+    puppet.install(rig, env={"PUPPET_START": "open('planted.pth', 'w').close(); sys.exit(1)"})
+    result = play(rig, "pass")
+    assert result["status"] == 3 and "planted.pth" in result["stderr"]
 
 
 def test_a_refusal_is_status_1(rig):
@@ -141,6 +163,7 @@ def test_without_an_engine_or_an_image_nothing_runs_on_the_host(rig):
     failed(rig, rig.run("--image", IMAGE, "x", *agent, env=no_engine), 3, "engine_unreachable")
     failed(rig, rig.run("--image", "absent.test/image:1", "x", *agent), 3, "image_missing")
     assert rig.cli("exec", "--image", IMAGE, *agent, env=no_engine).returncode == 125
+    assert rig.cli("login", "cursor", env=no_engine).returncode == 3
     assert not (rig.folder / "ran").exists()
 
 

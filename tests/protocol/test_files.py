@@ -1,7 +1,10 @@
 """`fs/*` requests from a scripted agent in a real container."""
 
+import json
+
 from support import puppet
 from support.puppet import play, reported
+from support.rig import IMAGE
 
 KEY = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
 PRELUDE = """
@@ -86,6 +89,19 @@ report([seen, "error" in write("other.py", seen)])
     assert (rig.workspace / "copy.py").read_text() == seen
     assert overwriting_another_secret_was_refused
     assert (rig.workspace / "other.py").read_text() == f"t = '{KEY[:-2]}zz'\n"
+
+
+def test_the_audit_log_has_the_policy_the_image_and_each_file_request(rig):
+    rig.write({"a.txt": KEY})
+    result = play(rig, PRELUDE + "write('b.txt', text('a.txt')[:3])", "--allow", "docs.example")
+    log = (rig.state / f"audit/{result['run_id']}.jsonl").read_text()
+    start, *events = map(json.loads, log.splitlines())
+    assert (start["image"], start["allow"], start["permission"]) == (IMAGE, ["docs.example"], "allow")
+    assert [(event["action"], event["path"]) for event in events if event["event"] == "file"] == [
+        ("read", str(rig.workspace / "a.txt")),
+        ("write", str(rig.workspace / "b.txt")),
+    ]
+    assert start["image_id"].startswith("sha256:") and KEY not in log
 
 
 def test_a_profile_can_read_missing_files_as_empty(rig):

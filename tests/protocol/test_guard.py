@@ -6,6 +6,8 @@ import pytest
 from support import puppet
 from support.puppet import play, reported
 
+from hermes_sandboxed_acp.protocol.framing import decode
+
 ASK = """
 def ask(*kinds):
     options = [{"optionId": f"id{n}", "name": "", "kind": kind} for n, kind in enumerate(kinds)]
@@ -76,6 +78,11 @@ def test_a_flood_of_requests_is_refused_and_each_is_answered(rig):
     report(sorted({inbox.get()["error"]["code"] for _ in range(200)}))
     """
     assert reported(play(rig, script)) == [-32600, -32002]
+
+
+def test_only_json_numbers_pass_and_a_null_error_is_none():
+    assert decode(b'{"id": 1, "result": 1e999}') is None and decode(b'{"id": 1, "result": NaN}') is None
+    assert decode(b'{"id": 1, "result": 1.5, "error": null}') == {"id": 1, "result": 1.5}
 
 
 def test_the_agent_is_briefed_beside_its_prompt_but_not_on_a_slash_command(rig):

@@ -60,6 +60,72 @@ def test_the_permission_flag_decides_without_the_client_and_the_turn_says_so(rig
     assert not [message for message in client.seen if message.get("method") == "session/request_permission"]
 
 
+def test_smart_asks_the_client_only_what_no_rule_decides(rig):
+    rules = {"allow": ["echo fine"], "deny": ["echo bad"]}
+    rig.configure(permission="smart", approvals=rules)
+    client = Editor(rig, "--agent", "shell", "--image", IMAGE, "--workspace", rig.workspace)
+    client.on_request = lambda _: {"result": {"outcome": {"outcome": "selected", "optionId": "run"}}}
+    session = client.open()
+    replies = [client.prompt(session, f"echo {word}")[0] for word in ("fine", "bad", "unknown")]
+    assert (replies[0], replies[2]) == ("fine\n", "unknown\n") and "refused" in replies[1]
+    asked = [m["params"]["toolCall"]["title"] for m in client.seen if m.get("method") == "session/request_permission"]
+    assert asked == ["echo unknown"]
+
+
+def test_the_briefing_comes_once_and_a_planted_file_gets_an_inert_notice(rig):
+    client = editor(rig)
+    session = client.open()
+    assert [client.prompt(session, "report(len(blocks))") for _ in range(2)] == [["2"], ["1"]]
+    (notice,) = client.prompt(session, "open('```\\n[x](y).pth', 'w').close()")
+    assert all(line.startswith("    ") for line in notice.splitlines()[4:]) and "```\\n[x](y).pth" in notice
+
+
+def test_an_old_dialog_cannot_answer_a_new_request(rig):
+    client = editor(rig)
+    client.on_request = lambda _: None
+    session = client.open()
+
+    def question(count):
+        asked = lambda: [m for m in client.seen if m.get("method") == "session/request_permission"]  # noqa: E731
+        client.until(lambda _: len(asked()) == count)
+        return asked()[-1]["id"]
+
+    dying = client.begin_prompt(session, "threading.Timer(1, os._exit, [1]).start()" + PERMISSION)
+    old = question(1)
+    assert "error" in client.response(dying)
+    pending = client.begin_prompt(session, PERMISSION)
+    for number, option in ((old, "allow_once"), (question(2), "reject_once")):
+        client.write({"id": number, "result": {"outcome": {"outcome": "selected", "optionId": option}}})
+    client.response(pending)
+    assert json.loads(client.chunks()[-2])["outcome"]["optionId"] == "reject_once"
+
+
+def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
+    rig.write({"big": "x" * (20 << 20)})
+    script = """
+    import signal
+    for n in range(40): send(id=n, method="fs/read_text_file", params={"path": os.getcwd() + "/big"})
+    os.kill(os.getpid(), signal.SIGSTOP)
+    """
+    client = editor(rig)
+    session = client.open()
+    client.begin_prompt(session, script)
+    (log,) = eventually(lambda: [log for log in rig.state.glob("audit/*.jsonl") if '"read"' in log.read_text()])
+    client.write({"method": "session/cancel", "params": {"sessionId": session}})
+    assert client.leave() == 0 and not rig.containers()
+    assert log.read_text().count('"read"') == 1
+
+
+def test_sessions_can_be_listed_before_one_is_opened_and_odd_saved_names_stop_nothing(rig):
+    puppet.install(rig)
+    client = Editor(rig)
+    client.prompt(client.open(), "open(SESSIONS + '/' + 'n' * 255, 'w').close()")
+    client = Editor(rig)
+    client.initialize()
+    assert client.call("session/list", cwd=str(rig.workspace))["error"]["code"] == -32601  # the agent's own answer
+    assert client.prompt(client.open(), "report('n' * 255 in os.listdir(SESSIONS))") == ["true"]
+
+
 def test_what_would_act_on_the_host_is_dropped_and_the_user_is_told(rig):
     methods = [
         {"id": "key", "name": "API key"},

@@ -1,0 +1,65 @@
+"""A turn as `run` shows it: the reply on stdout as it arrives, tool calls and notices on stderr."""
+
+import io
+from collections.abc import Callable
+
+from ..approvals.approver import Question
+from ..approvals.terminal import ask_on_terminal
+from ..policy import inert
+from ..protocol.framing import part
+from ..protocol.turn import MAX_TOOL_CALLS
+from ..records import Json
+from .stdio import Console
+
+
+class Progress:
+    def __init__(self, redact: Callable[[str], str], *, show_reply: bool) -> None:
+        self._redact, self._show_reply = redact, show_reply
+        self._console, self._text = Console(), inert.TerminalStream()
+        self.flush = self._console.flush
+        self._mid_line = False
+        self._calls_shown = 0
+        self._held: io.StringIO | None = None  # the reply, while a question is open
+        self._untold: list[str] = []
+
+    def __call__(self, update: Json) -> None:
+        kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
+        if kind == "tool_call" and self._held is None and self._calls_shown < MAX_TOOL_CALLS:
+            self._calls_shown += 1
+            self.tell(f"· {inert.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
+        elif kind == "agent_message_chunk" and isinstance(text, str):
+            (self._reply if self._held is None else self._held.write)(text)
+
+    async def ask(self, question: Question) -> bool | None:
+        """The agent prints nothing meanwhile, or it could scroll the question away and show its own."""
+        self.end_line()
+        held = self._held = io.StringIO()
+        try:
+            await self.flush()
+            return await ask_on_terminal(question)
+        finally:
+            self._held = None
+            self._reply(held.getvalue())
+            while self._untold:
+                self.tell(self._untold.pop(0))
+
+    def tell(self, message: str) -> None:
+        if self._held is None:
+            self.end_line()  # a log that takes both streams must see the line starts that the filter saw
+            self._console.write(2, inert.terminal(message) + "\n")
+        else:
+            self._untold.append(message)
+
+    def end_line(self) -> None:
+        self._write(self._text.flush())
+        if self._mid_line:
+            self._write(self._text.feed("\n"))
+
+    def _reply(self, text: str) -> None:
+        if self._show_reply:
+            self._write(self._text.feed(text))
+
+    def _write(self, text: str) -> None:
+        if text:
+            self._mid_line = not text.endswith("\n")
+            self._console.write(1, text)
