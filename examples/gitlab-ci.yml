@@ -45,5 +45,5 @@ push:
     - acp-sandbox apply --workspace target --patch agent.patch
     - git -C target add --all
     - if git -C target diff --cached --quiet; then exit 0; fi
-    - git -C target -c user.name='Sandboxed agent' -c user.email=agent@example.invalid commit --quiet -m "Apply the agent's patch"
+    - git -C target -c user.name='Sandboxed agent' -c user.email=agent@ci.example commit --quiet -m "Apply the agent's patch"
     - git -C target push --quiet -o ci.skip "$TARGET_PUSH_URL" "HEAD:refs/heads/agent/mr-$MERGE_REQUEST-$CI_PIPELINE_ID"

@@ -67,6 +67,6 @@ jobs:
         run: |
           git add --all
           if git diff --cached --quiet; then exit 0; fi
-          git -c core.hooksPath=/dev/null -c user.name='Sandboxed agent' -c user.email=agent@example.invalid \
+          git -c core.hooksPath=/dev/null -c user.name='Sandboxed agent' -c user.email=agent@ci.example \
             commit --quiet --message "Apply the agent's patch"
           git -c core.hooksPath=/dev/null push --quiet origin "HEAD:refs/heads/$BRANCH"
