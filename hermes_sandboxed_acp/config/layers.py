@@ -60,9 +60,10 @@ class Layer:
     def _parse(self, schema: type, block: Any, where: str, tolerant: bool = False) -> dict[str, Any]:
         if not isinstance(block, dict | None):
             raise self._error(where, "expected `key: value` pairs")
-        keys, values = _keys(schema), {}
+        keys = _keys(schema)
+        values: dict[str, Any] = {}
         for written, value in (block or {}).items():
-            name = _SPELLINGS.get(written, written)
+            name = _SPELLINGS.get(written) or str(written)
             if (rules := keys.get(name)) is None:
                 self._unknown(written, keys, where, tolerant)
             elif "section" in rules:

@@ -150,7 +150,7 @@ class Agent:
             result.notice = "\n".join(filter(None, (turn_notice(result.changes, result.denials), workspace.notice())))
             if isinstance(failure, SandboxError):
                 failure.result = result
-            code = failure and getattr(failure, "code", "interrupted")
+            code = getattr(failure, "code", "interrupted") if failure else None
             self.journal.event("outcome", stop_reason=result.stop_reason, error=code, usage=result.usage)
 
     async def _report_late_changes(self) -> None:

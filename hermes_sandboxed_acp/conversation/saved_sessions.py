@@ -48,7 +48,8 @@ class SavedSessions:
 
     def _newest_within_limits(self) -> list[Path]:
         """Deletes the rest."""
-        kept, room = [], MAX_RESTORED
+        kept: list[Path] = []
+        room = MAX_RESTORED
         found = [(path.stat(), path) for path in self._folder().glob("[!.]*")]
         for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime_ns):
             if status.st_size <= room and len(kept) < _MAX_RESTORED_FILES:

@@ -80,10 +80,10 @@ class Files:
     def _check(self, path: Any, write: bool) -> str:
         if not isinstance(path, str) or not path.startswith("/") or "\0" in path or len(path) > _MAX_PATH:
             raise RpcError(INVALID_PARAMS, "`path` must be an absolute path")
-        path = posixpath.normpath("/" + path.lstrip("/"))
-        if denial := self._workspace.refusal(path, write=write):
+        plain = posixpath.normpath("/" + path.lstrip("/"))
+        if denial := self._workspace.refusal(plain, write=write):
             raise self._refuse(denial)
-        return path
+        return plain
 
     def _refuse(self, denial: Denial) -> RpcError:
         self._journal.deny(denial)

@@ -111,7 +111,8 @@ class Guard:
             self._screen(request)
         except RpcError as error:
             return failure(request, error)
-        response = self._awaiting_agent[request["id"]] = asyncio.get_running_loop().create_future()
+        response: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
+        self._awaiting_agent[request["id"]] = response
         await self._write(request)
         return await response
 
