@@ -17,6 +17,7 @@ from ..config.schema import Settings
 from ..conversation import Conversation
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
+from ..hermes.placement import model_role_warning
 from ..policy import inert
 from ..policy.bounded_json import parse_json
 from ..sandbox import Sandbox, new_journal
@@ -44,10 +45,7 @@ def _describe(settings: Settings) -> Iterator[str]:
         state = "set" if os.environ.get(credential.env, "").strip() else "not set"
         yield f"{credential.env} ({state}): {credential.mode}, so the key {held}"
     if settings.role == "model":
-        yield (
-            "role: model. In Hermes the agent sees no workspace, and Hermes runs the tools on the host,\n"
-            f"outside the sandbox. To run them inside, set `role: agent` under `agents.{settings.agent}`."
-        )
+        yield f"role: model. {model_role_warning(settings.agent)}"
     else:
         yield "role: agent, so its tools run in the container"
         if settings.forwarded_tools:

@@ -1,14 +1,9 @@
 import io
-import os
 import secrets
-import shutil
 import tarfile
 
 import pytest
 from support.rig import IMAGE, engine
-
-# The private daemon exists only for root, on a machine that has dockerd.
-collect_ignore = [] if os.geteuid() == 0 and shutil.which("dockerd") else ["test_private_daemon.py"]
 
 
 class Images:

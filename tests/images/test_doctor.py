@@ -46,8 +46,8 @@ def test_it_says_that_a_key_is_brokered_and_lists_the_hosts_that_were_refused(ri
 def test_for_role_model_it_says_that_hermes_runs_the_tools_on_the_host(rig):
     done = doctor(rig, "cursor")
     assert "CURSOR_API_KEY (not set): direct" in done.stdout
-    assert "Hermes runs the tools on the host" in done.stdout
-    assert "`role: agent`" in done.stdout
+    assert "Hermes runs the tools that it calls, on the host" in done.stdout
+    assert "agents.cursor.role: agent" in done.stdout
     assert done.returncode == 1
     assert "CURSOR_API_KEY" in done.stdout.partition("FAIL")[2]
 

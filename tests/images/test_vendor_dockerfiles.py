@@ -13,6 +13,8 @@ import pytest
 from support.rig import IMAGE, engine, eventually
 from support.tls import own_address
 
+from hermes_sandboxed_acp.agents.images import image_name
+from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.state import shipped
 
 AGENT = Path(__file__).with_name("vendor_agent.py").read_bytes()
@@ -86,6 +88,26 @@ def test_the_image_builds_and_its_agent_completes_a_turn(rig, images, downloads,
     # As a user who owns none of the files, with the names that the vendor's plugin calls.
     script = f"for name in {commands}; do $name </dev/null || exit; done; test ! -e /build"
     engine().containers.run(done.stdout.strip(), ["sh", "-c", script], user="1234", network_mode="none", remove=True)
+
+
+def test_another_version_is_downloaded_and_later_runs_use_it(rig, images, downloads):
+    checksum = hashlib.sha256(ARCHIVES["cursor"]).hexdigest()
+    configure(rig, "cursor", downloads, "0" * 64)
+    usual = image_name(load(agent="cursor"))
+    arguments = (f"URL={downloads}/cursor-{{arch}}", f"SHA256_{'ARM' if ARM else 'AMD'}64={checksum}")
+    done = images.build("cursor", "--version", "2099.1.1", *(f"--build-arg={argument}" for argument in arguments))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.strip() != usual
+    assert images.api.inspect_image(usual)["Id"] == images.api.inspect_image(done.stdout.strip())["Id"]
+
+
+@pytest.mark.parametrize(("agent", "folder"), [("junie", "download/9.9/junie-release-9.9-"), ("cursor", "lab/9.9/")])
+def test_the_version_goes_into_the_vendors_url(rig, images, agent, folder):
+    curl = b'#!/bin/sh\necho "asked for $*"; exit 1\n'
+    base = images.make("COPY curl /usr/local/bin/curl\nRUN rm /usr/bin/apt-get", {"curl": curl})
+    images.remove_after(image_name(load(agent="shell", flags={"build.base": base})))
+    done = images.build(agent, "--base", base, "--version", "9.9")
+    assert folder in done.stderr.partition("asked for")[2]
 
 
 @pytest.mark.parametrize("agent", ARCHIVES)
