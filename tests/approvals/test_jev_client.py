@@ -98,6 +98,14 @@ def test_any_other_failure_escalates_and_is_not_remembered(jev, script, failure)
     assert failure in said[0]
 
 
+def test_the_pause_is_the_one_that_the_server_asks_for(jev, monkeypatch):
+    pauses, sleep = [], asyncio.sleep
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: pauses.append(seconds) or sleep(0))
+    jev.script = [(429, {"retry-after": "7"}, b""), (529, {"retry-after-ms": "1500"}, b"")]
+    assert reviews(jev, "a")[0].verdict.word == "APPROVE"
+    assert [seconds for seconds in pauses if seconds] == [7, 1.5]
+
+
 def test_a_silent_server_meets_the_deadline(jev):
     jev.script = ["hang"]
     assert reviews(jev, "a", timeout=0.2)[0].failure == "no reply in 0.2 s"

@@ -54,11 +54,13 @@ class Editor:
         return number
 
     def until(self, wanted):
-        while not (found := [message for message in self.seen if wanted(message)]):
+        found = next(filter(wanted, self.seen), None)
+        while not found:
             message = self.read()
+            found = message if wanted(message) else None
             if "method" in message and "id" in message and (reply := self.on_request(message)):
                 self.write({"id": message["id"], **reply})
-        return found[0]
+        return found
 
     def response(self, number):
         return self.until(lambda message: "method" not in message and message["id"] == number)

@@ -15,8 +15,8 @@ from hermes_sandboxed_acp.sandbox import Sandbox, new_journal
 def hand_over(request, rig):
     """Call it once the project is written: the container's user is then root, or an ordinary one."""
 
-    def to_its_user():
-        subprocess.run(["chown", "-hR", f"{request.param}:{request.param}", rig.workspace], check=True)
+    def to_its_user(*also):
+        subprocess.run(["chown", "-hR", f"{request.param}:{request.param}", rig.workspace, *also], check=True)
         return request.param
 
     return to_its_user

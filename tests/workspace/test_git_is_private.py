@@ -78,13 +78,14 @@ def test_programs_named_in_git_config_never_run_on_the_host(rig, git):
     assert marker.exists()
 
 
-def test_what_the_hosts_git_runs_is_read_only_or_flagged(rig, git):
+def test_what_the_hosts_git_runs_is_read_only_or_flagged(rig, git, hand_over):
     rig.write({"tools/hooks/pre-commit": "safe", "team.cfg": "", "scripts/check": "safe"})
     git.commit_all()
     git("config", "core.hooksPath", "tools/hooks")
     git("config", "include.path", "../team.cfg")
     (rig.workspace / ".git/hooks/pre-push").symlink_to("../../scripts/check")
     (rig.home / ".gitconfig").write_text("[core]\n\thooksPath = later/hooks ; not there yet\n")
+    hand_over()
     turn = rig.turn("""
         mv tools t2; mkdir -p tools/hooks later/hooks
         for f in tools/hooks/pre-commit team.cfg scripts/check tools/free later/hooks/pre-commit; do echo x > $f; done
@@ -135,23 +136,25 @@ def other(rig, git):
     return folder
 
 
-def test_a_linked_worktree_works_and_the_main_checkout_stays_invisible(rig, git, other):
+def test_a_linked_worktree_works_and_the_main_checkout_stays_invisible(rig, git, other, hand_over):
     git("worktree", "add", "-b", "side", rig.workspace, cwd=other)
+    hand_over(other)
     done = rig.exec(f"echo more >> file; git status -sb; git log --format=%s; ls {other}; echo x > .git")
     assert done.stdout == "## side\n M file\nfirst\n"
     assert "No such file" in done.stderr and "Read-only" in done.stderr
 
 
-def test_submodules_work_from_above_and_as_the_workspace(rig, git, other):
+def test_submodules_work_from_above_and_as_the_workspace(rig, git, other, hand_over):
     git("init", "-q")
     git("submodule", "add", other, "lib")
     git.commit_all()
+    hand_over()
     done = rig.exec("echo more >> lib/file; git status --short; git -C lib log --format=%s; echo x > lib/.git")
     assert done.stdout == " m lib\nfirst\n" and "Read-only" in done.stderr
     assert rig.exec("git status --short", "--workspace", rig.workspace / "lib").stdout == " M file\n"
 
 
-def test_a_forged_git_directory_mounts_nothing(rig, git, other):
+def test_a_forged_git_directory_mounts_nothing(rig, git, other, hand_over):
     git("worktree", "add", rig.folder / "theirs", cwd=other)
     rig.write({"a/.git": f"gitdir: {other}/.git\n", "b/.git": f"gitdir: {other}/.git/worktrees/theirs\n"})
     rig.write({"c/.git/HEAD": "ref: refs/heads/main\n", "c/.git/commondir": f"{other}/.git", "d/file": ""})
@@ -159,6 +162,7 @@ def test_a_forged_git_directory_mounts_nothing(rig, git, other):
         (rig.workspace / "c/.git" / name).symlink_to(other / ".git" / name)
     (rig.workspace / "c/.git/packed-refs").symlink_to(other / "untracked")
     (rig.workspace / "d/.git").symlink_to(other / ".git")
+    hand_over(other)
     done = rig.exec("cat /proc/self/mountinfo c/.git/packed-refs; for d in a b c d; do git -C $d log; done")
     assert str(rig.workspace) in done.stdout
     assert not any(text in done.stdout for text in (str(other), "first", "CANARY"))

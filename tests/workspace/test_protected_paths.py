@@ -8,6 +8,8 @@ import pytest
 from support.rig import COMMAND, IMAGE, Rig
 
 import hermes_sandboxed_acp
+from hermes_sandboxed_acp.agents.images import image_name
+from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import StartError
 from hermes_sandboxed_acp.workspace.mounted import MountedWorkspace
 
@@ -32,10 +34,11 @@ def test_files_that_run_unasked_cannot_be_changed_or_replaced(rig, hand_over):
     assert all((rig.workspace / name).read_text() == "safe" for name in RUN_UNASKED)
 
 
-def test_a_symlink_out_of_the_workspace_is_never_a_mount_source(rig):
+def test_a_symlink_out_of_the_workspace_is_never_a_mount_source(rig, hand_over):
     (rig.home / "canary").write_text("CANARY")
     for name in (".vscode", "node_modules", ".venv", ".aws", ".envrc"):
         (rig.workspace / name).symlink_to(rig.home)
+    hand_over(rig.home)
     turn = rig.turn("cat .*/canary */canary /proc/self/mountinfo; rm .vscode; mkdir .vscode; echo x > .vscode/tasks")
     assert "CANARY" not in turn["text"] and str(rig.home) not in turn["text"]
     assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {".vscode/tasks"}
@@ -99,6 +102,21 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
     assert fingerprint(venv, modules) == before
 
 
+def test_real_pip_and_npm_cannot_reinstall_the_hosts_folders(rig):
+    node = ("--image", image_name(load(agent="codex")))
+    npm = "PATH=/opt/node/bin:$PATH; npm --offline --no-audit --no-fund"
+    # npm itself, with its bundled dependencies, is a large real package that needs no registry.
+    setup = f"echo {{}} > package.json; tar -C /opt/node/lib/node_modules -chzf npm.tgz npm; {npm} install ./npm.tgz"
+    assert rig.exec(setup, *node).returncode == 0
+    venv, modules = rig.workspace / ".venv", rig.workspace / "node_modules"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    before = fingerprint(venv, modules)
+    assert len(list(modules.rglob("*.js"))) > 500 and '"hidden": []' in rig.cli("policy", "--json").stdout
+    done = rig.exec(f"{npm} ci || echo npm refused; python3 -m venv --clear .venv && ls .venv/bin/pip", *node)
+    assert done.stdout.endswith("npm refused\n.venv/bin/pip\n") and "EROFS" in done.stderr
+    assert fingerprint(venv, modules) == before
+
+
 def test_workspace_private_gives_each_workspace_its_own_lasting_folder(rig):
     rig.write({"node_modules/host": ""})
     (rig.folder / "second/node_modules").mkdir(parents=True)
@@ -109,9 +127,10 @@ def test_workspace_private_gives_each_workspace_its_own_lasting_folder(rig):
     assert os.listdir(rig.workspace / "node_modules") == ["host"]
 
 
-def test_readonly_mode_allows_no_write(rig, git):
+def test_readonly_mode_allows_no_write(rig, git, hand_over):
     rig.write({"a/.env": "CANARY", "a/file": "SHOWN"})
     git.commit_all()
+    hand_over()
     turn = rig.turn("cat a/file a/.env; git log --format=%s; touch new a/new; rm a/file", "--mode", "readonly")
     assert "SHOWNfirst" in turn["text"] and turn["text"].count("Read-only") == 3
     assert turn["changes"] == [] and git("status", "--short") == ""

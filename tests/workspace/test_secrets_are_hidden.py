@@ -46,7 +46,7 @@ def test_hide_and_reveal_adjust_the_list(rig):
 
 
 @pytest.mark.parametrize("mode", ["direct", "readonly"])
-def test_sockets_and_fifos_are_masked(rig, monkeypatch, mode):
+def test_sockets_and_fifos_are_masked(rig, monkeypatch, mode, hand_over):
     monkeypatch.chdir(rig.workspace)
     os.mkfifo("pipe")
     rig.configure(workspace={"reveal": ["control.sock"]})
@@ -54,13 +54,15 @@ def test_sockets_and_fifos_are_masked(rig, monkeypatch, mode):
         for listener, name in ((masked, "app.sock"), (control, "control.sock")):
             listener.bind(name)
             listener.listen()
+        hand_over()
         connect = "python3 -c 'import socket,sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
         script = f"for s in *.sock; do {connect} $s && echo $s; done; test -f pipe && echo plain"
         assert rig.exec(script, "--mode", mode).stdout.split() == ["control.sock", "plain"]
 
 
-def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_file(rig, warm):
+def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_file(rig, warm, hand_over):
     rig.write({".env": "CANARY", "a/.env": "CANARY", ".vscode/tasks.json": "{}", "main.py": "", "b.pem": "public"})
+    hand_over()
     box = warm()
     probe = "grep -r CANARY .; for f in .vscode/x .mcp.json node_modules/x; do echo no >> $f && echo WROTE $f; done"
 
