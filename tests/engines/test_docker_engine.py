@@ -12,9 +12,10 @@ import subprocess
 import sys
 import threading
 import uuid
+from pathlib import Path
 
 import pytest
-from support.rig import IMAGE, engine
+from support.rig import COMMAND, IMAGE, engine, eventually
 
 from hermes_sandboxed_acp.config.schema import Limits
 from hermes_sandboxed_acp.engines import owner
@@ -81,7 +82,7 @@ def forwarder(rig, monkeypatch, tmp_path_factory):
         listener.shutdown(socket.SHUT_RDWR)
 
 
-def test_case_19_no_early_output_is_lost_in_100_launches(target):
+def test_no_early_output_is_lost_in_100_launches(target):
     async def launches(sandboxes):
         slots = asyncio.Semaphore(4)
 
@@ -94,7 +95,7 @@ def test_case_19_no_early_output_is_lost_in_100_launches(target):
     assert target.call(launches) == [f"{number}\n" for number in range(100)]
 
 
-def test_case_20_a_sweep_takes_what_dead_owners_left_and_nothing_else(target, rig):
+def test_a_sweep_takes_what_dead_owners_left_and_nothing_else(target, rig):
     ask = "from hermes_sandboxed_acp.engines.owner import this_process; print(this_process())"
     dead = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True, check=True).stdout.strip()
     owners = {
@@ -129,8 +130,8 @@ def test_another_machines_container_is_swept_only_when_long_abandoned():
     assert not owner.is_leftover(labels, running=True, age=2 * owner.ABANDONED_SECONDS)
 
 
-def test_case_17_the_engine_is_told_the_whole_fence_and_mounts_no_socket(target, rig):
-    inspected = inspect(target, limits=Limits(cpus=4096), mounts=[Mount(rig.workspace, "/work", False)])
+def test_the_engine_is_told_the_whole_fence(target, rig):
+    inspected = inspect(target, limits=Limits(cpus=4096), mounts=[Mount(rig.workspace, "/project", False)])
 
     host = inspected["HostConfig"]
     assert (host["NetworkMode"], host["LogConfig"]["Type"], host["CapDrop"]) == ("none", "none", ["ALL"])
@@ -138,13 +139,13 @@ def test_case_17_the_engine_is_told_the_whole_fence_and_mounts_no_socket(target,
     assert host["Memory"] == host["MemorySwap"] == 4 << 30
     assert host["NanoCpus"] == engine().info()["NCPU"] * 10**9
     assert {mount["Destination"]: mount["RW"] for mount in inspected["Mounts"]} == {
-        "/work": True,
+        "/project": True,
         "/etc/passwd": False,
         "/etc/group": False,
     }
 
 
-def test_case_18_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
+def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
     """Only the engine's report of SELinux is scripted; the engine that takes the request is real."""
 
     def reporting_selinux(kind):
@@ -153,7 +154,7 @@ def test_case_18_under_selinux_every_mount_is_labelled(target, rig, monkeypatch)
 
     monkeypatch.setattr(docker_engine, "connect", reporting_selinux)
 
-    mounts = inspect(target, mounts=[Mount(rig.workspace, "/work", False)])["Mounts"]
+    mounts = inspect(target, mounts=[Mount(rig.workspace, "/project", False)])["Mounts"]
     assert sorted(mount["Mode"] for mount in mounts) == ["ro,z", "ro,z", "rw,z"]
     assert failure_of(target, "cat", mounts=[Mount(rig.workspace, "/a:b", True)]).code == "mount_refused"
 
@@ -176,9 +177,24 @@ def test_the_images_entrypoint_user_and_health_check_are_overridden(target, deri
     assert config["Healthcheck"]["Test"] == ["NONE"]
 
 
-def test_an_image_without_python_is_named(target, rig, derived_image):
-    error = failure_of(target, "python3", image=derived_image("ENV PATH=/nowhere"))
-    assert (type(error), error.code, rig.containers()) == (StartError, "python_missing", [])
+def test_an_image_without_python_is_one_message(rig, derived_image):
+    done = rig.cli("exec", "--image", derived_image("ENV PATH=/nowhere"), "--", "true")
+    cause, remedy = done.stderr.splitlines()
+    assert (done.returncode, "has no python3" in cause, "Add python3" in remedy) == (125, True, True)
+    assert not rig.containers()
+
+
+def test_a_launch_mounts_no_socket_and_sweeps_what_a_dead_owner_left(rig):
+    labels = {"acp-sandbox.workspace": str(rig.workspace), owner.OWNER_LABEL: f"{owner.process_table()}-1-dead"}
+    engine().api.create_container(IMAGE, ["true"], labels=labels, network_disabled=True)
+
+    live = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat")
+
+    assert live.stdout.readline() == b"ready\n"
+    eventually(lambda: [row["State"] for row in rig.containers()] == ["running"])
+    sources = [Path(mount["Source"]) for mount in rig.containers()[0]["Mounts"] if mount["Type"] == "bind"]
+    assert rig.workspace in sources
+    assert all(source.is_relative_to(rig.folder) and not source.is_socket() for source in sources)
 
 
 def test_an_unknown_runtime_is_an_error_not_a_fallback(target):
@@ -203,15 +219,16 @@ def test_an_engine_that_is_not_there_is_a_final_error(target, monkeypatch, varia
     assert (type(error), error.code) == (StartError, "engine_unreachable")
 
 
-def test_a_socket_that_is_not_ours_to_use_says_so(target, rig, forwarder):
-    connect("docker").client.close()
-    os.seteuid(1001)
-    try:
-        with pytest.raises(StartError) as failure:
-            connect("docker")
-    finally:
-        os.seteuid(0)
-    assert failure.value.code == "engine_permission"
+def test_a_socket_that_is_not_ours_to_use_is_one_message(rig, forwarder):
+    os.chmod(find_address("docker").socket, 0)
+    as_anyone = [] if os.geteuid() else ["setpriv", "--bounding-set=-dac_override"]
+    environment = rig.env | {"DOCKER_HOST": os.environ["DOCKER_HOST"]}
+    command = [*as_anyone, COMMAND, "exec", "--image", IMAGE, "--", "true"]
+
+    done = subprocess.run(command, env=environment, cwd=rig.workspace, capture_output=True, text=True)
+
+    cause, remedy = done.stderr.splitlines()
+    assert (done.returncode, "no permission" in cause, "group" in remedy) == (125, True, True)
 
 
 def test_the_current_context_names_the_engine(target, rig, monkeypatch):
@@ -256,7 +273,7 @@ asyncio.run(asyncio.wait_for(choice.open_engine(Settings()).containers(), 0.5))
     assert done.stderr.endswith(b"TimeoutError\n")
 
 
-def test_case_18_a_workspace_that_cannot_be_read_inside_fails_before_the_prompt(rig):
+def test_a_workspace_that_cannot_be_read_inside_fails_before_the_prompt(rig):
     rig.write({"file": "1"})
     os.chown(rig.workspace, 1001, 1001)
     rig.workspace.chmod(0)

@@ -17,6 +17,7 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
     script = """
         echo pid=$$ user=$(whoami) home=$(getent passwd $(id -u) >/dev/null && echo $HOME)
         echo caps=$(awk '/^Cap(Eff|Bnd)/ {print $2}' /proc/self/status)
+        python3 -c 'import ctypes; print("no new privileges:", ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
         echo root=$(awk '$2 == "/" {print $4}' /proc/mounts | tail -1 | cut -d, -f1)
         echo $(grep -E '^(nameserver|search)' /etc/resolv.conf)
         cp /bin/echo /home/sandbox/ && /home/sandbox/echo executable
@@ -32,6 +33,7 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
     assert target.output(script, mounts=mounts).splitlines() == [
         f"pid=1 user={user} home=/home/sandbox",
         "caps=0000000000000000 0000000000000000",
+        "no new privileges: 1",
         "root=ro",
         "nameserver 127.0.0.1",
         "executable",

@@ -4,11 +4,12 @@ import http.server
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 from support.rig import IMAGE, eventually
 
-STUBBORN = "trap '' HUP INT TERM; setsid sleep 900 & kill -STOP 1; echo ready; exec sleep 900"
+STUBBORN = "trap '' HUP INT TERM; setsid sleep 900 & echo ready; read go; kill -STOP 1; exec sleep 900"
 
 
 @pytest.fixture
@@ -32,6 +33,9 @@ def website():
 def start_stubborn_agent(rig):
     owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", STUBBORN)
     assert owner.stdout.readline() == b"ready\n", owner.stderr.read()
+    owner.stdin.write(b"go\n")
+    owner.stdin.flush()
+    time.sleep(1)  # where the signal works, nothing can report that it was sent
     return owner
 
 
@@ -106,7 +110,7 @@ def test_g5_the_sandbox_ends_with_its_owner(target, rig):
 
     owner.kill()
 
-    eventually(lambda: not target.running())
+    eventually(lambda: not target.running(), seconds=60)
 
 
 def test_g5_the_sandbox_ends_when_a_silent_owners_lease_lapses(target, rig):

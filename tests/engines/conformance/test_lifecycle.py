@@ -8,7 +8,7 @@ import subprocess
 from support.rig import IMAGE, eventually
 
 
-def test_case_16_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
+def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
     rig.write({"kept": "1", "edited": "1", "removed": "1"})
 
     result = rig.turn("echo 2 > edited; rm removed; mkdir -m 700 new; echo 3 > new/file; pwd")
@@ -71,7 +71,7 @@ def test_a_sandbox_removed_mid_turn_is_a_clear_error_and_the_workspace_is_whole(
     assert (rig.workspace / "file").read_text() == "whole"
 
 
-def test_case_20_ps_shows_a_live_sandbox_and_prune_spares_only_that(target, rig):
+def test_ps_shows_a_live_sandbox_and_prune_spares_only_that(target, rig):
     live, killed = (rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat") for _ in range(2))
     assert (live.stdout.readline(), killed.stdout.readline()) == (b"ready\n", b"ready\n")
     killed.kill()
