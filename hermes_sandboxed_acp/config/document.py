@@ -30,7 +30,7 @@ class _Loader(yaml.SafeLoader):
 # Scalars stay as typed, since each key knows its own type: YAML 1.1 would make False of `off`, 1.1 of `1.10`,
 # and a number in base 60 of `10:22`.
 for _tag in ("bool", "int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_document(path: Path) -> dict[Any, Any]:

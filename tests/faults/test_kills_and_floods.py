@@ -130,7 +130,8 @@ def test_floods_cost_the_host_little_and_the_turn_ends(rig):
     import socket, subprocess
     for _ in range(200): os.write(2, b"x" * (1 << 20))
     raw((b"banner " * 100 + b"\\n") * 100000)
-    for _ in range(5000): send(method="session/update", params={"sessionId": "other", "update": {"sessionUpdate": "plan"}})
+    update = {"sessionId": "other", "update": {"sessionUpdate": "plan"}}
+    for _ in range(5000): send(method="session/update", params=update)
     sockets = [socket.create_connection(("127.0.0.1", 13128)) for _ in range(600)]
     for each in sockets: each.send(b"x" * 8000)
     sleepers = []
