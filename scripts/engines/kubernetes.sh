@@ -9,7 +9,7 @@ install_kubernetes() {
         command -v micromamba >/dev/null || fail "Kubernetes is installed from conda-forge, which needs micromamba"
         echo "Installing Kubernetes"
         micromamba create -q -y -p "$STORE/programs" -c conda-forge 'kubernetes-server=1.34' 'kubernetes-node=1.34' \
-            'kubernetes-client=1.34' etcd
+            'kubernetes-client=1.34' etcd || fail "could not install Kubernetes from conda-forge"
     fi
     # The image that holds a pod's namespaces, and one without Python.
     if [[ ! -e $STORE/pause.tar ]]; then
