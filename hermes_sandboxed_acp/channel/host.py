@@ -35,7 +35,7 @@ def bootstrap_command() -> list[str]:
     """Reads exactly the supervisor from stdin and runs it, so that the image needs nothing of ours."""
     size = len(_supervisor())
     program = f"import os\ns=b''\nwhile len(s)<{size}:s+=os.read(0,{size}-len(s)) or os._exit(0)\nexec(s)"
-    return ["python3", "-I", "-S", "-c", program]
+    return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ class Channel:
         return process
 
     async def script(self, source: str, *args: str) -> Process:
-        # An empty program name stands for the supervisor's own interpreter, whatever PATH says.
-        return await self.spawn(["", "-I", "-S", "-X", "utf8", "-c", source, *args])
+        # An empty program name stands for a fork of the supervisor's own interpreter.
+        return await self.spawn(["", source, *args])
 
     async def call(self, source: str, request: Any, *, limit: int = 1 << 20, timeout: float = 60) -> Any:
         """Run a script that reads one JSON value and prints one."""

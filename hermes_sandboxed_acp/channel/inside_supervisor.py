@@ -251,6 +251,32 @@ class Network:
 network = Network()
 
 
+def run_script(source: str, args: list[str]) -> None:
+    """One of the host's own scripts, in this forked interpreter: a new one would add 20 ms to each."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    sys.argv = ["-c", *args]
+    sys.stdin, sys.stdout, sys.stderr = (
+        open(fd, mode, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115
+        for fd, mode in enumerate("rww")
+    )
+    status = 1
+    try:
+        exec(source, {"__name__": "__main__"})
+        status = 0
+    except SystemExit as leaving:
+        if isinstance(leaving.code, str):
+            print(leaving.code, file=sys.stderr)
+        else:
+            status = int(leaving.code or 0)
+    except BaseException:
+        sys.excepthook(*sys.exc_info())
+    sys.stderr.flush()
+    sys.stdout.flush()
+    os._exit(status)
+
+
 def become(argv: list[str], env: dict[str, str], cwd: str, stdio: tuple[int, int, int], tty: bool) -> None:
     """In the forked child."""
     try:
@@ -267,10 +293,12 @@ def become(argv: list[str], env: dict[str, str], cwd: str, stdio: tuple[int, int
         if os.access("/proc/self/oom_score_adj", os.W_OK):
             with open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
                 score.write(b"1000")  # the kernel kills it before us, and we can say why
+        os.chdir(cwd)
+        if not argv[0]:
+            run_script(argv[1], argv[2:])
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        os.chdir(cwd)
-        os.execvpe(argv[0] or sys.executable, [argv[0] or sys.executable, *argv[1:]], {**os.environ, **env})
+        os.execvpe(argv[0], argv, {**os.environ, **env})
     except (OSError, ValueError) as error:
         os.write(2, os.fsencode(f"cannot run {argv[0]}: {getattr(error, 'strerror', error)}\n"))
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
@@ -399,6 +427,14 @@ class Host:
         send(SETUP, 0, "; ".join(network.start(proxy_port, routes)).encode())
 
 
+def dead_mans_switch() -> Callable[[], object]:
+    """gVisor lets the agent stop PID 1. Then this timer is not put back, and kills it. Linux ignores both signals."""
+    timers, timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+    timers.timer_create(time.CLOCK_MONOTONIC, struct.pack("Pii48x", 0, signal.SIGKILL, 0), ctypes.byref(timer))
+    in_15_seconds = struct.pack("4l", 0, 0, 15, 0)
+    return lambda: timers.timer_settime(timer, 0, in_15_seconds, None)
+
+
 def main() -> None:
     if os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE:
         sys.exit("the container shares the host's process table")
@@ -421,7 +457,9 @@ def main() -> None:
     watch(0, READ, host.ready)
     watch(wakeups, READ, child_ended)
     then = time.monotonic()
+    put_back = dead_mans_switch()
     while host.silence < host.lease:
+        put_back()
         for key, events in selector.select(1):
             if key.fd in watched and selector.get_key(key.fd).data == key.data:
                 key.data(events)

@@ -44,8 +44,7 @@ async def _serve(settings: Settings) -> int:
     try:
         async for message, _ in messages(read_stdin):
             await relay.receive(message)
-        with contextlib.suppress(TimeoutError):
-            await relay.finish(settings.start_timeout)
+        await relay.finish()
     finally:
         await relay.close()
     return OUR_FAILURE if relay.failure else 0

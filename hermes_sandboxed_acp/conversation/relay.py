@@ -1,6 +1,7 @@
 """Stands in for the agent towards an editor, and keeps the editor's sessions through a change of container."""
 
 import asyncio
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -23,6 +24,7 @@ from .sessions import apply_settings
 
 Starter = Callable[[Callable[[], Awaitable[Json]]], Awaitable[Json]]
 
+_PARTING_SECONDS = 2
 _OPENS_SESSION = ("session/new", "session/load", "session/resume", "session/fork")
 _SETS_OPTION = ("session/set_mode", "session/set_model", "session/set_config_option")
 
@@ -80,14 +82,16 @@ class Relay:
         else:
             self._spawn(self._answering(message, self._request(message, session)))
 
-    async def finish(self, seconds: float) -> None:
-        """The client has no more to say. One that piped its requests in still gets their answers."""
-        async with asyncio.timeout(seconds):
-            while self._tasks or (self._agent.alive and self._agent.guard.unanswered()):
-                if self._agent.alive and self._agent.guard.turns:
-                    await asyncio.wait(self._tasks, timeout=1)
-                    return
-                await asyncio.sleep(0.01)
+    async def finish(self) -> None:
+        """The client has no more to say. One that piped its requests in still gets their answers, if they are quick."""
+        await asyncio.sleep(0)  # its last requests now queue for the lock ahead of us
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._settings.start_timeout), self._starting:
+                pass
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PARTING_SECONDS):
+                while self._tasks or (self._agent.alive and self._agent.guard.unanswered()):
+                    await asyncio.sleep(0.01)
 
     async def close(self) -> None:
         for task in self._tasks:
