@@ -68,7 +68,7 @@ def _start_row(ours: Hermes, plain: Hermes) -> Row:
     return Row(work, show(with_plugin), show(without), f"{show(added)} more", "at most 30 ms more", added <= 0.030)
 
 
-def _gemini_on_the_host(folder: Path) -> dict:
+def gemini_on_the_host(folder: Path) -> dict:
     """The same Node and CLI as in the image."""
     container = engine().containers.create(image_name(load(agent="gemini")), ["true"])
     try:
@@ -80,7 +80,7 @@ def _gemini_on_the_host(folder: Path) -> dict:
 
 
 def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
-    profile, launch = load(agent="gemini"), _gemini_on_the_host(folder)
+    profile, launch = load(agent="gemini"), gemini_on_the_host(folder)
     for name, content in profile.home_files.items():
         (plain.rig.home / name).parent.mkdir(parents=True, exist_ok=True)
         (plain.rig.home / name).write_text(content)

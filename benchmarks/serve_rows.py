@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from common import fresh_rig
 from harness import Row, at_most, medians
-from hermes_rows import _gemini_on_the_host
+from hermes_rows import gemini_on_the_host
 from support.puppet import Editor
 
 from hermes_sandboxed_acp.config.loader import load
@@ -27,7 +27,7 @@ def _first_session(rig, *flags, **options) -> float:
 
 def rows() -> Iterator[Row]:
     with fresh_rig() as rig:
-        profile, launch = load(agent="gemini"), _gemini_on_the_host(rig.folder)
+        profile, launch = load(agent="gemini"), gemini_on_the_host(rig.folder)
         rig.configure(network={"hosts": dict.fromkeys(profile.network.allow, "127.0.0.1")})
         for name, content in profile.home_files.items():
             (rig.home / name).parent.mkdir(parents=True, exist_ok=True)

@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 from .agents.images import can_build, image_name
 from .agents.logins import Logins
@@ -14,7 +14,6 @@ from .channel.host import HOME, PROXY_PORT, Channel, Setup, bootstrap_command, s
 from .channel.streams import Process
 from .channel.wire import Duplex
 from .config.schema import Settings
-from .egress.gateway import Gateway
 from .engines.base import LABEL, Container, ContainerSpec, Scratch
 from .engines.choice import open_engine
 from .errors import AgentError, SandboxError, StartError, TransientStartError, UsageError
@@ -25,6 +24,9 @@ from .state import state_folder
 from .workspace.base import Layout, Workspace
 from .workspace.location import check_location
 from .workspace.opening import open_workspace
+
+if TYPE_CHECKING:
+    from .egress.gateway import Gateway
 
 T = TypeVar("T")
 
@@ -81,7 +83,7 @@ class Sandbox:
 
     channel: Channel
     workspace: Workspace
-    _gateway: Gateway
+    _gateway: "Gateway"
 
     def __init__(
         self,
@@ -190,9 +192,8 @@ class Sandbox:
             self.workspace = await self._open_workspace(image)
         layout = await self.workspace.lay_out()
 
-        # Making the broker's certificates takes a third as long as starting the container, so they overlap.
-        making = asyncio.to_thread(Gateway, settings.network, settings.credentials, self.environ, self.journal)
-        pending = asyncio.create_task(making)
+        # The gateway's imports and certificates overlap the container's start.
+        pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
         try:
             container = await self._engine.start(self._spec(image, layout))
             self._container = container
@@ -232,7 +233,12 @@ class Sandbox:
             conversation=self._conversation,
         )
 
-    def _agent_env(self, gateway: Gateway) -> dict[str, str]:
+    def _new_gateway(self) -> "Gateway":
+        from .egress.gateway import Gateway
+
+        return Gateway(self.settings.network, self.settings.credentials, self.environ, self.journal)
+
+    def _agent_env(self, gateway: "Gateway") -> dict[str, str]:
         settings = self.settings
         guarded = {credential.env for credential in settings.credentials}
         chosen = {**({} if settings.trust_project else settings.untrusted_project.env), **settings.env}
@@ -242,7 +248,7 @@ class Sandbox:
         java = " ".join(filter(None, (env.get(_JAVA_OPTIONS), gateway.env.get(_JAVA_OPTIONS))))
         return env | gateway.env | ({_JAVA_OPTIONS: java} if java else {})
 
-    def _home_files(self, gateway: Gateway) -> dict[str, bytes]:
+    def _home_files(self, gateway: "Gateway") -> dict[str, bytes]:
         settings = self.settings
         texts = {**settings.home_files, **({} if settings.trust_project else settings.untrusted_project.home_files)}
         try:

@@ -7,6 +7,7 @@ ends or the host has been silent for the lease.
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import json
 import os
 import selectors
@@ -29,6 +30,7 @@ MAX_CONNECTIONS = 256
 MAX_ROUTED_NAMES = 250
 PIPE_CAPACITY = 1 << 20
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
+F_SETPIPE_SZ = 1031
 HOST_PID_NAMESPACE = 0xEFFFFFFC
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
@@ -284,7 +286,6 @@ def become(argv: list[str], env: dict[str, str], cwd: str, stdio: tuple[int, int
         for target, descriptor in enumerate(stdio):
             os.dup2(descriptor, target)
         if tty:
-            import fcntl
             import termios
 
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -408,7 +409,6 @@ class Host:
             elif kind == CLOSE:
                 stream.input_ended = stream.closing = True
             elif kind == RESIZE and os.isatty(stream.fd):
-                import fcntl
                 import termios
 
                 fcntl.ioctl(stream.fd, termios.TIOCSWINSZ, struct.pack("4H", *PAIR.unpack(payload), 0, 0))
@@ -453,6 +453,10 @@ def main() -> None:
         os.read(wakeups, 4096)
         reap()
 
+    try:  # noqa: SIM105 - fewer, larger reads; not every engine gives us a pipe
+        fcntl.fcntl(0, F_SETPIPE_SZ, PIPE_CAPACITY)
+    except OSError:
+        pass
     host = Host()
     watch(0, READ, host.ready)
     watch(wakeups, READ, child_ended)

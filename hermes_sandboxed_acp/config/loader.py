@@ -10,7 +10,6 @@ import platformdirs
 
 from ..errors import UsageError
 from ..state import hermes_home
-from .document import read_document
 from .layers import Layer, home_of, merge, near_miss, nested
 from .schema import ENGINES, Settings
 
@@ -25,13 +24,19 @@ _POLICY_KEYS = {
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
 
 
+def _read(path: Path) -> dict[Any, Any]:
+    from .document import read_document  # a command with no file and no profile does without YAML
+
+    return read_document(path)
+
+
 def _shipped_names() -> list[str]:
     return sorted(path.stem for path in _PROFILES.glob("*.yaml"))
 
 
 @functools.cache
 def _shipped_profile(name: str) -> Layer:
-    return Layer(f"profile {name}", "", read_document(_PROFILES / f"{name}.yaml"))
+    return Layer(f"profile {name}", "", _read(_PROFILES / f"{name}.yaml"))
 
 
 def _is_policy(key: object, value: object) -> bool:
@@ -47,7 +52,7 @@ class _File:
         usual = hermes_home() if hermes else platformdirs.user_config_path("acp-sandbox")
         self.path = (named or usual / "config.yaml").absolute()
         self.exists = named is not None or os.path.lexists(self.path)
-        self.document = read_document(self.path) if self.exists else {}
+        self.document = _read(self.path) if self.exists else {}
         is_hermes = hermes or self.path.parent == hermes_home() or "model" in self.document
         self._check_top_level(must_have_a_block=named is not None, ours_alone=not is_hermes)
         self._check_no_twin()

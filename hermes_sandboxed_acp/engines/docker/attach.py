@@ -71,6 +71,7 @@ async def _dial(path: str) -> socket.socket:
     while True:
         connection = socket.socket(socket.AF_UNIX)
         connection.setblocking(False)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # downloads go in through it
         try:
             connection.connect(path)
         except OSError as error:
