@@ -7,6 +7,7 @@ import json
 import os
 import sysconfig
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
@@ -47,16 +48,21 @@ def _decisions() -> Iterator[Row]:
         approver = Approver(settings, "smart", Path("/project"), lambda path, write: None, journal, jev.env)
         bare = http.client.HTTPConnection(urlsplit(jev.url).netloc)
 
-        def decide(command: str) -> None:
+        async def decide(command: str) -> float:
             call = {"kind": "execute", "rawInput": {"command": f"{command} {next(numbers)}"}}
-            assert runner.run(approver.decide(call, None)).allowed
+            began = time.perf_counter()
+            assert (await approver.decide(call, None)).allowed
+            return time.perf_counter() - began
 
         def post() -> None:
             bare.request("POST", "/", json.dumps(jev.requests[0]).encode(), {"Authorization": f"Bearer {KEY}"})
             bare.getresponse().read()
 
         ruled, reviewed, posted = medians(
-            lambda: decide("git diff HEAD~1 | wc -l && pytest -q"), lambda: decide("make -j"), post, rounds=200
+            lambda: runner.run(decide("git diff HEAD~1 | wc -l && pytest -q")),
+            lambda: runner.run(decide("make -j")),
+            post,
+            rounds=200,
         )
         runner.run(approver.close())
         bare.close()

@@ -33,7 +33,7 @@ def allowing_rules(rules: Sequence[str], line: ShellLine) -> list[str]:
     """The rules that between them allow every command of the line; none if they do not."""
     used = []
     for words in line.plain or ():
-        rule = next((rule for rule in rules if _allows(rule_words(rule), words)), None)
+        rule = next((rule for rule in _about(rules, words[0]) if _allows(rule_words(rule), words)), None)
         if rule is None:
             return []
         used.append(rule)
@@ -41,7 +41,22 @@ def allowing_rules(rules: Sequence[str], line: ShellLine) -> list[str]:
 
 
 def denying_rule(rules: Sequence[str], line: ShellLine) -> str | None:
-    return next((rule for rule in rules for words in line.commands if _denies(rule_words(rule), words)), None)
+    candidates = ((rule, words) for words in line.commands if words for rule in _about(rules, words[0]))
+    return next((rule for rule, words in candidates if _denies(rule_words(rule), words)), None)
+
+
+def _about(rules: Sequence[str], program: str) -> Sequence[str]:
+    """A first sieve: the rules that could match a command of this program."""
+    name = program.rpartition("/")[2]
+    if name in _WRAPPERS:
+        return rules
+    return [rule for rule in rules if _literal_program(rule) in (None, program, name)]
+
+
+@cache
+def _literal_program(rule: str) -> str | None:
+    program = rule_words(rule)[0]
+    return None if any(sign in program for sign in "*?[") else program
 
 
 def _allows(patterns: Words, words: Words) -> bool:

@@ -90,6 +90,10 @@ _FIELDS = (
     _Shape("password", "passw", r"(?:or)?d" + _ASSIGNED + r"""(?:\\?["'])?+([^\s"'\\,;()<>{}\[\]]{6,}+)""", _PASSWORD),
 )
 
+# One search clears most of the short texts of a log; on a long one, a `find` for each literal is faster.
+_SHORT = 200
+_ANY_LITERAL = "|".join(re.escape(shape.literal.lower()) for shape in (*_KEYS, *_FIELDS))
+
 
 @cache
 def _compiled(pattern: str) -> re.Pattern[bytes]:
@@ -99,6 +103,8 @@ def _compiled(pattern: str) -> re.Pattern[bytes]:
 def spans(text: str) -> Iterator[Span]:
     """Where `text` holds something shaped like a secret. Spans come unordered and may overlap."""
     narrow = text.encode("ascii", "replace")  # one byte a character, so offsets hold, in lower case too
+    if len(narrow) < _SHORT and not _compiled(_ANY_LITERAL).search(narrow.lower()):
+        return
     for shapes, haystack in ((_KEYS, narrow), (_FIELDS, narrow.lower())):
         for kind, literal, rest, check in shapes:
             first = haystack.find(literal.encode())
