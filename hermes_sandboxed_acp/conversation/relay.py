@@ -224,13 +224,13 @@ class Relay:
 
     async def _deliver(self, message: Json) -> None:
         request = None if "method" in message else self._opening.pop(message["id"], None)
-        await self._write(message)
         if request and "result" in message:
             opened = {"sessionId": part(request, "params").get("sessionId"), **part(message, "result")}
             session = str(opened["sessionId"])
             self._sessions[session] = {"open": request}
             self._live.add(session)
             self._unconfigured[session] = opened
+        await self._write(message)  # last: the client's first prompt may arrive before this returns
 
     async def _prompt(self, request: Json, session: str) -> None:
         try:

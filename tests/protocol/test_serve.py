@@ -126,6 +126,14 @@ def test_sessions_can_be_listed_before_one_is_opened_and_odd_saved_names_stop_no
     assert client.prompt(client.open(), "report('n' * 255 in os.listdir(SESSIONS))") == ["true"]
 
 
+def test_the_configured_model_and_mode_are_set_before_the_first_prompt_unless_the_user_chose(rig):
+    client = editor(rig, "--model", "ours", session_mode="careful")
+    script = "report([list(m['params'].values())[1] for m in received if '/set_' in m['method']])"
+    assert client.prompt(client.open(), script) == ['["ours", "careful"]']
+    client.call("session/set_model", sessionId=(second := client.open()), modelId="theirs")
+    assert json.loads(client.prompt(second, script)[0])[2:] == ["theirs", "careful"]
+
+
 def test_what_would_act_on_the_host_is_dropped_and_the_user_is_told(rig):
     methods = [
         {"id": "key", "name": "API key"},
