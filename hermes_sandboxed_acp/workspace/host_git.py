@@ -63,11 +63,16 @@ class HostGit:
         return done.stdout
 
 
+def git_program(root: Path) -> str | None:
+    """Never one from the workspace, even if PATH says so."""
+    elsewhere = [f for f in os.get_exec_path() if os.path.isabs(f) and not Path(f).resolve().is_relative_to(root)]
+    return shutil.which("git", path=os.pathsep.join(elsewhere))
+
+
 @contextmanager
 def host_git(root: Path, view: Path, common: Path) -> Iterator[HostGit]:
     """Git on a throwaway copy of the private directory `view`, with the objects and refs of `common`."""
-    elsewhere = [f for f in os.get_exec_path() if os.path.isabs(f) and not Path(f).resolve().is_relative_to(root)]
-    if not (program := shutil.which("git", path=os.pathsep.join(elsewhere))):
+    if not (program := git_program(root)):
         raise GitFailed("git is not installed on this machine")
     with tempfile.TemporaryDirectory(dir=view.parent) as name:
         folder = Path(name)

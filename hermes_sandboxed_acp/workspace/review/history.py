@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import stat
 import subprocess
 import tempfile
@@ -13,6 +12,7 @@ from ...policy import git_config
 from ...policy.paths import within
 from .. import repositories
 from ..git_view import GitView
+from ..host_git import git_program
 from ..repositories import Repository
 from ..survey import Survey
 from ..walk import MODE, SIZE, Entry, entry_of, walk
@@ -21,12 +21,6 @@ from .spool import CHUNK
 from .transfer import Item
 
 _GIT_SECONDS = 10
-
-
-def git_program(root: Path) -> str | None:
-    """Never one from the workspace, even if PATH says so."""
-    elsewhere = [f for f in os.get_exec_path() if os.path.isabs(f) and not Path(f).resolve().is_relative_to(root)]
-    return shutil.which("git", path=os.pathsep.join(elsewhere))
 
 
 class History:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ...errors import SandboxError, UsageError
+from ..host_git import git_program
 from .edits import (
     FOLDER,
     MAX_EDITS,
@@ -28,7 +29,6 @@ from .edits import (
     parents,
 )
 from .folder import entry_at, link_target, names_in, open_file, status_of
-from .history import git_program
 from .refusal import CHANGED_SINCE, Refusal
 
 MAX_PATCH_BYTES = 256 << 20
