@@ -150,7 +150,7 @@ def test_without_hermes_the_command_says_where_to_install(rig):
 
 def test_a_plugin_installed_from_git_names_that_source_when_the_package_is_missing(hermes):
     hermes.install("--remove")
-    # What `hermes plugins install` leaves. The command itself downloads a Python in this build, so it cannot run here.
+    # What `hermes plugins install` leaves. In this build the command itself needs the internet.
     shutil.copytree(PLUGIN, hermes.home / "plugins/sandboxed-acp")
     record = {"pinned": False, "revision": "960c4ea6", "source": "https://git.example/sandbox.git#hermes-plugin"}
     (hermes.home / "plugins/.install-metadata.json").write_text(json.dumps({"sandboxed-acp": record}))

@@ -32,6 +32,13 @@ def test_junies_own_calls_come_back_finished_and_its_trailing_text_stays_in_its_
     assert provider.chat(history, play([])).content == "(The agent ended its turn without a reply.)"
 
 
+def test_a_missing_image_names_the_command_that_builds_it(provider):
+    provider.configure(image=None, build={"version": "never-built"})
+    with pytest.raises(SandboxError) as caught:
+        provider.ask("hello")
+    assert caught.value.remedy == f"Run: acp-sandbox build junie --config {provider.home / 'config.yaml'}"
+
+
 def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
     rig.write({".junie/config.json": '{"brave": "from the project"}'})
     facts = facts_of(provider, ["read", "missing.txt"], model="junie-acp")

@@ -1,11 +1,15 @@
 """The guard and our client, against a scripted agent in a real container."""
 
+import asyncio
 import json
 
 import pytest
 from support import puppet
 from support.puppet import play, reported
+from support.rig import eventually
 
+from hermes_sandboxed_acp.config.loader import load
+from hermes_sandboxed_acp.conversation import Conversation
 from hermes_sandboxed_acp.protocol.framing import decode
 
 ASK = """
@@ -96,6 +100,29 @@ def test_the_agent_is_briefed_beside_its_prompt_but_not_on_a_slash_command(rig):
 def test_text_after_the_response_is_kept_when_the_profile_waits_for_it(rig):
     puppet.install(rig, trailing_text=2.5)
     assert play(rig, "say('early '); threading.Timer(0.2, say, ['late']).start()")["text"] == "early late"
+
+
+def test_text_that_comes_between_turns_does_not_leak_into_the_next(rig):
+    puppet.install(rig)
+    script = """if 1:
+    def late():
+        while not os.path.exists("go"): cancelled.wait(0.01)
+        say("late")
+        request("fs/write_text_file", path=os.getcwd() + "/heard", content="")
+    threading.Thread(target=late).start()
+    """
+
+    async def main():
+        conversation = Conversation(load(), rig.workspace, permission="deny")
+        session = await conversation.new_session()
+        await conversation.prompt(session, script)
+        rig.write({"go": ""})
+        await asyncio.to_thread(eventually, (rig.workspace / "heard").exists)
+        second = await conversation.prompt(session, "say('own')")
+        await conversation.close()
+        return second.text
+
+    assert asyncio.run(main()) == "own"
 
 
 def test_models_are_chosen_by_bare_name_and_an_unknown_one_lists_the_choices(rig):
