@@ -202,7 +202,8 @@ class Sandbox:
         finally:
             gateway = self._gateway = await pending  # a mistake in the config is reported before the engine's
         self.env = self._agent_env(gateway) | dict(layout.env)
-        setup = Setup(_BASE_ENV, self._home_files(gateway), gateway.direct_routes, settings.limits.lease)
+        loopback_only = settings.engine != "kubernetes"  # a pod has an interface, and checks of its own
+        setup = Setup(_BASE_ENV, self._home_files(gateway), gateway.direct_routes, settings.limits.lease, loopback_only)
         self._teardown.push_async_callback(gateway.close)
         self._teardown.push_async_callback(self.channel.close)
         self._teardown.push_async_callback(self.logins.detach, None)
@@ -297,7 +298,11 @@ class Sandbox:
         return StartError(error.code, error.message, f"Run: {shlex.join(command)}")
 
     def _start_error(self, error: AgentError, container: Container) -> StartError:
-        if said := self.journal.redactor.redact(container.stderr_tail()).strip():
+        said = self.journal.redactor.redact(container.stderr_tail()).strip()
+        if said.startswith("not isolated: "):
+            remedy = "Check the engine's runtime and hooks, and use its own socket, not a proxy that rewrites requests."
+            return StartError("not_isolated", f"The sandbox is {said}.", remedy)
+        if said:
             remedy = "The image needs a python3 of version 3.9 or later, with its whole standard library."
             return StartError("supervisor_failed", f"The container's supervisor could not start:\n{said}", remedy)
         kind = TransientStartError if error.code == "container_gone" else StartError

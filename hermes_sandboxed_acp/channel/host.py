@@ -44,6 +44,7 @@ class Setup:
     home_files: Mapping[str, bytes] = field(default_factory=dict)
     routes: Sequence[tuple[str, int]] = ()
     lease: float = 600
+    loopback_only: bool = False  # refuse to go on if the container has any other interface
 
 
 class Channel:
@@ -74,6 +75,7 @@ class Channel:
             "lease": setup.lease,
             "proxy_port": PROXY_PORT,
             "routes": setup.routes,
+            "loopback_only": setup.loopback_only,
         }
         return (await self._ask(Kind.SETUP, json.dumps(request).encode())).decode(errors="replace")
 

@@ -31,6 +31,7 @@ MAX_ROUTED_NAMES = 250
 PIPE_CAPACITY = 1 << 20
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
 F_SETPIPE_SZ = 1031
+SIOCGIFFLAGS, IFF_UP = 0x8913, 1
 HOST_PID_NAMESPACE = 0xEFFFFFFC
 READ, WRITE = selectors.EVENT_READ, selectors.EVENT_WRITE
 
@@ -253,6 +254,14 @@ class Network:
 network = Network()
 
 
+def outward_interfaces() -> list[str]:
+    """Some kernels put tunnel devices into every namespace, but those are down."""
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        names = [name for _, name in socket.if_nameindex() if name != "lo"]
+        answers = {name: fcntl.ioctl(probe, SIOCGIFFLAGS, struct.pack("40s", name.encode())) for name in names}
+    return [name for name, answer in answers.items() if struct.unpack_from("16xH", answer)[0] & IFF_UP]
+
+
 def run_script(source: str, args: list[str]) -> None:
     """One of the host's own scripts, in this forked interpreter: a new one would add 20 ms to each."""
     signal.set_wakeup_fd(-1)
@@ -415,8 +424,16 @@ class Host:
             stream.settle()
 
     def set_up(
-        self, env: dict[str, str], files: dict[str, str], lease: float, proxy_port: int, routes: list[tuple[str, int]]
+        self,
+        env: dict[str, str],
+        files: dict[str, str],
+        lease: float,
+        proxy_port: int,
+        routes: list[tuple[str, int]],
+        loopback_only: bool,
     ) -> None:
+        if loopback_only and (found := outward_interfaces()):
+            sys.exit(f"not isolated: the container has the network interface {found[0]}")
         self.lease = lease
         os.environ.update(env)
         for name, content in files.items():
@@ -437,7 +454,7 @@ def dead_mans_switch() -> Callable[[], object]:
 
 def main() -> None:
     if os.stat("/proc/self/ns/pid").st_ino == HOST_PID_NAMESPACE:
-        sys.exit("the container shares the host's process table")
+        sys.exit("not isolated: the container shares the host's process table")
     # Otherwise the agent, which has our uid, could open the channel under /proc or trace us.
     if prctl(PR_SET_DUMPABLE, 0, 0, 0, 0):
         sys.exit("the kernel would not hide the supervisor from the agent")

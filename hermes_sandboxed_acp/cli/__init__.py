@@ -65,7 +65,7 @@ def _status(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
+    gc.set_threshold(200_000)  # imports make many objects and no garbage
     status = _status(sys.argv[1:])
     try:
         sys.stdout.flush()

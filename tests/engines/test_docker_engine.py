@@ -17,6 +17,7 @@ from pathlib import Path
 import pytest
 from support.rig import COMMAND, IMAGE, engine, eventually
 
+from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.config.schema import Limits
 from hermes_sandboxed_acp.engines import owner
 from hermes_sandboxed_acp.engines.base import Mount, Scratch
@@ -24,6 +25,9 @@ from hermes_sandboxed_acp.engines.docker import engine as docker_engine
 from hermes_sandboxed_acp.engines.docker.address import find_address
 from hermes_sandboxed_acp.engines.docker.daemon import connect
 from hermes_sandboxed_acp.errors import StartError, TransientStartError
+from hermes_sandboxed_acp.journal import Journal
+from hermes_sandboxed_acp.policy.redaction import Redactor
+from hermes_sandboxed_acp.sandbox import Sandbox
 
 
 def failure_of(target, *command, **changes):
@@ -142,7 +146,34 @@ def test_the_engine_is_told_the_whole_fence(target, rig):
         "/project": True,
         "/etc/passwd": False,
         "/etc/group": False,
+        "/etc/hosts": False,
+        "/etc/resolv.conf": False,
     }
+
+
+@pytest.mark.parametrize("state", ["up", "down"])
+def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkeypatch, state):
+    """The interface is the test's own, and leads to the tests' empty namespace."""
+    start = docker_engine._start
+
+    def start_with_an_interface(daemon, name, *others):
+        start(daemon, name, *others)
+        pid, outer = str(engine().api.inspect_container(name)["State"]["Pid"]), f"v{uuid.uuid4().hex[:8]}"
+        subprocess.run(["ip", "link", "add", outer, "type", "veth", "peer", "name", "eth7", "netns", pid], check=True)
+        subprocess.run(["nsenter", "--net", "--target", pid, "ip", "link", "set", "eth7", state], check=True)
+
+    async def open_sandbox():
+        async with Sandbox(load(flags={"image": IMAGE}), rig.workspace, Journal(Redactor())) as sandbox:
+            return sandbox.running
+
+    monkeypatch.setattr(docker_engine, "_start", start_with_an_interface)
+    if state == "down":
+        assert asyncio.run(open_sandbox())
+    else:
+        with pytest.raises(StartError, match="the network interface eth7") as refusal:
+            asyncio.run(open_sandbox())
+        assert refusal.value.code == "not_isolated"
+    assert not rig.containers()
 
 
 def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
@@ -155,7 +186,7 @@ def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
     monkeypatch.setattr(docker_engine, "connect", reporting_selinux)
 
     mounts = inspect(target, mounts=[Mount(rig.workspace, "/project", False)])["Mounts"]
-    assert sorted(mount["Mode"] for mount in mounts) == ["ro,z", "ro,z", "rw,z"]
+    assert sorted(mount["Mode"] for mount in mounts) == ["ro,z"] * 4 + ["rw,z"]
     assert failure_of(target, "cat", mounts=[Mount(rig.workspace, "/a:b", True)]).code == "mount_refused"
 
 
@@ -262,6 +293,7 @@ def test_a_frozen_engine_does_not_hang_the_exit(rig, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
     program = """
 import asyncio
+from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.config.schema import Settings
 from hermes_sandboxed_acp.engines import blocking, choice
 blocking.FIRST_CONTACT_SECONDS = 3600

@@ -13,6 +13,7 @@ from .daemon import Daemon
 Json = dict[str, Any]
 
 RESOLVER = "nameserver 127.0.0.1"
+_HOSTS = ["127.0.0.1 localhost", f"127.0.0.1 {HOSTNAME}", "::1 ip6-localhost"]  # the supervisor listens on IPv4
 
 
 def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> tuple[int, int]:
@@ -24,6 +25,8 @@ def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> t
 
 def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, shares_files: bool) -> Json:
     user = container_user(spec, daemon, shares_files)
+    # Docker's own set-up of an empty network takes half of a start. runc makes one unaided, and we mount the files.
+    unaided = shares_files and not daemon.podman and (runtime or daemon.info.get("DefaultRuntime")) == "runc"
     host: Json = {
         "AutoRemove": True,
         "NetworkMode": "none",
@@ -37,7 +40,6 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         "MemorySwap": spec.limits.memory,
         "PidsLimit": spec.limits.pids,
         "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},
-        "ExtraHosts": [f"{HOSTNAME}:127.0.0.1"],
         "Mounts": [],
         "Binds": [],
         "Tmpfs": {},
@@ -46,13 +48,20 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         host["NanoCpus"] = int(max(0.01, min(spec.limits.cpus, daemon.info.get("NCPU") or 1)) * 1e9)
     if runtime:
         host["Runtime"] = runtime
-    if not daemon.podman:
-        host |= {"Dns": ["127.0.0.1"], "DnsSearch": ["."], "DnsOptions": ["ndots:1"]}
-    elif shares_files and daemon.rootless:
+    files = _accounts(user, spec.home)
+    if unaided:
+        files |= {"hosts": _HOSTS, "resolv.conf": [RESOLVER]}
+    else:
+        host["ExtraHosts"] = [f"{HOSTNAME}:127.0.0.1"]
+        if daemon.podman:  # which takes no DNS settings for a container without a network
+            files["resolv.conf"] = [RESOLVER]
+        else:
+            host |= {"Dns": ["127.0.0.1"], "DnsSearch": ["."], "DnsOptions": ["ndots:1"]}
+    if daemon.podman and shares_files and daemon.rootless:
         host["UsernsMode"] = "keep-id"
-    elif daemon.address.socket:
+    elif daemon.podman and daemon.address.socket:
         host["Ulimits"] = _reachable_ulimits()
-    for mount in [*(_system_files(user, spec.home, daemon) if shares_files else ()), *spec.mounts]:
+    for mount in [*(_in_etc(files, user, spec.home) if shares_files else ()), *spec.mounts]:
         _add_mount(host, mount, user, daemon)
     return {
         "Image": spec.image,
@@ -66,6 +75,7 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         "Labels": labels_for(spec),
         **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
         "Tty": False,
+        "NetworkDisabled": unaided,
         "HostConfig": host,
     }
 
@@ -121,15 +131,16 @@ def _refuse(characters: str, target: str, daemon: Daemon, source: str = "") -> N
         raise StartError("mount_refused", message, "Rename it, or use --mode review.")
 
 
-def _system_files(user: tuple[int, int], home: str, daemon: Daemon) -> list[Mount]:
+def _accounts(user: tuple[int, int], home: str) -> dict[str, list[str]]:
     uid, gid = user
     users = {0: "root:x:0:0::/root:/bin/sh", NOBODY[0]: "nobody:x:65534:65534::/nonexistent:/bin/false"}
     users[uid] = f"{'sandbox' if uid else 'root'}:x:{uid}:{gid}::{home}:/bin/sh"
     groups = {gid: f"sandbox:x:{gid}:", 0: "root:x:0:", NOBODY[1]: "nogroup:x:65534:"}
-    files = {"passwd": list(users.values()), "group": list(groups.values())}
-    if daemon.podman:  # which takes no DNS settings for a container without a network
-        files["resolv.conf"] = [RESOLVER]
-    folder = state_folder("etc", f"{uid}-{gid}{home.replace('/', '-')}")
+    return {"passwd": list(users.values()), "group": list(groups.values())}
+
+
+def _in_etc(files: dict[str, list[str]], user: tuple[int, int], home: str) -> list[Mount]:
+    folder = state_folder("etc", "{}-{}{}".format(*user, home.replace("/", "-")))
     for name, lines in files.items():
         if not (folder / name).exists():
             write_atomically(folder / name, "".join(f"{line}\n" for line in lines).encode(), 0o644)

@@ -20,6 +20,7 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
         python3 -c 'import ctypes; print("no new privileges:", ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
         echo root=$(awk '$2 == "/" {print $4}' /proc/mounts | tail -1 | cut -d, -f1)
         echo $(grep -E '^(nameserver|search)' /etc/resolv.conf)
+        python3 -c 'import socket; print("localhost", socket.gethostbyname("localhost"))'
         cp /bin/echo /home/sandbox/ && /home/sandbox/echo executable
         head -c 9000000 /dev/zero 2>/dev/null >/home/sandbox/big || echo sized
         touch '/a place/file' && test -O '/a place' && test -O /home/sandbox && echo owned
@@ -36,6 +37,7 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
         "no new privileges: 1",
         "root=ro",
         "nameserver 127.0.0.1",
+        "localhost 127.0.0.1",
         "executable",
         "sized",
         "owned",
