@@ -15,10 +15,11 @@ class Row:
     baseline: str
     result: str
     target: str
-    met: bool
+    met: bool | None  # None for a row without a target
 
     def __str__(self) -> str:
-        cells = (self.work, self.ours, self.baseline, self.result, self.target, "met" if self.met else "MISSED")
+        verdict = {True: "met", False: "MISSED", None: ""}[self.met]
+        cells = (self.work, self.ours, self.baseline, self.result, self.target, verdict)
         return f"| {' | '.join(cells)} |"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 
 from common import fresh_rig
-from harness import Row, at_most, medians
+from harness import Row, at_most, medians, show
 from hermes_rows import gemini_on_the_host
 from support.puppet import Editor
 
@@ -33,15 +33,31 @@ def rows() -> Iterator[Row]:
             (rig.home / name).parent.mkdir(parents=True, exist_ok=True)
             (rig.home / name).write_text(content)
 
-        def start_on_the_host(*_, **__) -> subprocess.Popen:
-            env = {**rig.env, **profile.env, **profile.untrusted_project.env, **KEY}
+        def host(**more: str) -> SimpleNamespace:
+            env = {**rig.env, **profile.env, **profile.untrusted_project.env, **KEY, **more}
+            env["PATH"] = f"{rig.folder}/node/bin:{env['PATH']}"
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
-            return subprocess.Popen([launch["command"], *launch["args"]], cwd=rig.workspace, env=env, **pipes)
+            command = [launch["command"], *profile.args]
+            return SimpleNamespace(
+                workspace=rig.workspace,
+                start=lambda *_, **__: subprocess.Popen(command, cwd=rig.workspace, env=env, **pipes),
+            )
 
-        host = SimpleNamespace(workspace=rig.workspace, start=start_on_the_host)
-        taken = medians(
-            lambda: _first_session(rig, "--agent", "gemini", env=KEY, stderr=subprocess.DEVNULL),
-            lambda: _first_session(host),
-            rounds=5,
+        tuned = host(NODE_COMPILE_CACHE=str(rig.folder / "compiled"))
+        subprocess.run(  # an agent that is terminated writes no cache
+            [rig.folder / "node/bin/node", launch["command"], "--version"],
+            env={**rig.env, **profile.env, "NODE_COMPILE_CACHE": str(rig.folder / "compiled")},
+            check=True,
+            stdout=subprocess.DEVNULL,
         )
-    yield at_most("Start to first session, real Gemini CLI, through `serve`, against the host", *taken, 1.35)
+        ours, as_installed, compiled = medians(
+            lambda: _first_session(rig, "--agent", "gemini", env=KEY, stderr=subprocess.DEVNULL),
+            lambda: _first_session(host()),
+            lambda: _first_session(tuned),
+            rounds=9,
+        )
+    yield at_most(
+        "Start to first session, real Gemini CLI, through `serve`, against the host", ours, as_installed, 1.35
+    )
+    work = "The same, against a host that also has Node's compile cache"
+    yield Row(work, show(ours), show(compiled), f"{ours / compiled:.2f}x", "", None)
