@@ -24,10 +24,11 @@ from hermes_sandboxed_acp.policy.redaction import Redactor
 
 MEGABYTE = 1_000_000
 KNOWN = [f"known-value-{number:04}" for number in range(5)]
-# Each starts a match as often as it can, or makes one that never ends.
+# Each starts a match as often as it can, makes one that never ends, just misses, or is as dense in secrets as may be.
 HOSTILE = ["a", "sk-", " sk-", "eyJ", ".eyJ", "://", "://a:", "gh", "key", "token=", "password=", "bearer ", " "]
 HOSTILE += ["-----BEGIN PRIVATE KEY-----", "token=some_ordinary_identifier ", f"ghp_{'a1B2' * 9} ", "known-value-"]
-HOSTILE += ["sk-token=", "passwd=a1b2c3 "]
+HOSTILE += ["sk-token=", "passwd=a1b2c3 ", "token=ab1cd1ef_gh_ij_kl ", "token:secret:apikey:passwd:", "://:a@"]
+HOSTILE += ['passwd="a1b2c3 ', "token=a1a1a1a1a1a1a1a1   ", "known-value-0001 ://:a@ passwd='a1b2c3'".ljust(73)]
 
 
 def rows() -> Iterator[Row]:
@@ -82,10 +83,9 @@ def _seconds(sample: str, size: int, rounds: int) -> float:
 def _redaction() -> Iterator[Row]:
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     source = "".join(path.read_text(errors="replace") for path in library)
-    worst = max(HOSTILE, key=lambda sample: _seconds(sample, MEGABYTE // 4, 3))
-    for name, sample in (("source code", source), (f"the worst of {len(HOSTILE)} hostile texts", worst)):
+    for name, samples in (("source code", [source]), (f"the worst of {len(HOSTILE)} hostile texts", HOSTILE)):
         for megabytes in (1, 10):
-            seconds = _seconds(sample, megabytes * MEGABYTE, 3)
+            seconds = max(_seconds(sample, megabytes * MEGABYTE, 5) for sample in samples)
             speed = megabytes / seconds
             work = f"Redacting {megabytes} MB of {name}"
             yield Row(work, show(seconds), "", f"{speed:.0f} MB/s", "at least 20 MB/s", speed >= 20)

@@ -2,17 +2,19 @@
 
 import hashlib
 import json
+import operator
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, chain, compress, repeat
 from urllib.parse import quote
 
-from .secret_shapes import Span, spans
+from .secret_shapes import shaped_secrets
 
 REDACTED = "[REDACTED]"
 MIN_KNOWN_LENGTH = 8  # anything shorter turns up in ordinary text
 MAX_SECRETS = 250_000  # each costs memory; a text with more counts as one secret from end to end
+FEW_SECRETS, MIN_SPACING = 20_000, 24  # so does one with more than a few, if they leave it little else
 MAX_SECRET_LINES = 1000  # a longer secret gets a single stand-in
 
 _STAND_IN = r"\[REDACTED:[0-9a-f]{16}\]"
@@ -33,7 +35,8 @@ class Redactor:
             self._known |= {value, json.dumps(value)[1:-1], quote(value, safe="", errors="replace")}
 
     def redact(self, text: str) -> str:
-        return self._replace(text, lambda _: REDACTED)
+        edges = self._edges(text)
+        return REDACTED.join(_pieces(text, edges[::2], edges[1::2]))
 
     def mask(self, text: str) -> tuple[str, dict[str, str]]:
         """The text with a stand-in for each line of each secret, and what each stand-in replaces."""
@@ -52,37 +55,45 @@ class Redactor:
                 return stand_in(secret)
             return "".join(map(stand_in, re.split(r"(?<=[\r\n])", secret)))
 
-        masked = self._replace(text, line_by_line)
-        return masked, {name: secret for secret, name in by_secret.items()}
+        edges = self._edges(text)
+        pieces = _pieces(text, edges[:-1], edges[1:])
+        pieces[1::2] = map(line_by_line, pieces[1::2])
+        return "".join(pieces), {name: secret for secret, name in by_secret.items()}
 
     def find(self, text: str) -> list[str]:
         """The kinds of secret in the text; an exact value is of the kind `known`."""
-        return sorted({kind for _, _, kind in self._spans(text)})
+        return sorted({kind for kind, _ in self._secrets(text, 1)})
 
-    def _spans(self, text: str) -> Iterator[Span]:
-        yield from spans(text)
+    def _secrets(self, text: str, most: int) -> Iterator[tuple[str, list[int]]]:
+        yield from shaped_secrets(text, most)
         for value in self._known:
-            start = text.find(value)
-            while start >= 0:
-                yield start, start + len(value), "known"
-                start = text.find(value, start + len(value))
+            if value in text:
+                gaps = map(len, text.split(value, most)[:-1])
+                yield "known", list(accumulate(chain.from_iterable(zip(gaps, repeat(len(value))))))
 
-    def _replace(self, text: str, replacement: Callable[[str], str]) -> str:
-        found = sorted(islice(self._spans(text), MAX_SECRETS + 1))
-        if len(found) > MAX_SECRETS:
-            return replacement(text)
-        if not found:
-            return text
-        parts: list[str] = []
-        copied = 0
-        start, end, _ = found[0]
-        for next_start, next_end, _ in [*found, (len(text), len(text), "")]:
-            if next_start >= end:
-                parts += text[copied:start], replacement(text[start:end])
-                copied, start = end, next_start
-            if next_end > end:
-                end = next_end
-        return "".join(parts) + text[copied:]
+    def _edges(self, text: str) -> list[int]:
+        """Where the text turns secret and where it turns plain again, from 0 to its length."""
+        most = min(MAX_SECRETS, max(FEW_SECRETS, len(text) // MIN_SPACING))
+        edges: list[int] = []
+        sources = 0
+        for _, found in self._secrets(text, most + 1):
+            edges += found
+            sources += 1
+            if len(edges) > 2 * most:
+                return [0, 0, len(text), len(text)]
+        return [0, *(_without_overlaps(edges) if sources > 1 else edges), len(text)]
+
+
+def _without_overlaps(edges: list[int]) -> Iterator[int]:
+    """With starts and ends sorted apart, there is a gap wherever an end comes no later than the next start."""
+    starts, ends = sorted(edges[::2]), sorted(edges[1::2])
+    neighbours = zip(ends, starts[1:], strict=False)
+    gaps = compress(neighbours, map(operator.le, ends, starts[1:]))
+    return chain(starts[:1], chain.from_iterable(gaps), ends[-1:])
+
+
+def _pieces(text: str, starts: list[int], ends: list[int]) -> list[str]:
+    return [text[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
 def restore(text: str, stand_ins: Mapping[str, str]) -> str:

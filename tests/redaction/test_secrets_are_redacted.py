@@ -4,9 +4,10 @@ import string
 import sysconfig
 from pathlib import Path
 
+import pcre2
 import pytest
 
-from hermes_sandboxed_acp.policy import redaction
+from hermes_sandboxed_acp.policy import redaction, secret_shapes
 from hermes_sandboxed_acp.policy.redaction import Redactor, has_stand_in, host_secrets, restore
 
 
@@ -144,6 +145,31 @@ def test_a_text_with_too_many_secrets_to_list_goes_whole(monkeypatch):
     masked, stand_ins = Redactor().mask(text)
     assert Redactor().redact(text) == "[REDACTED]"
     assert len(stand_ins) == 1 and restore(masked, stand_ins) == text
+
+
+@pytest.mark.parametrize(("gap", "goes_whole"), [(0, True), (24, False)])
+def test_many_secrets_go_one_by_one_unless_they_leave_little_else(gap, goes_whole):
+    line, count = "x://a:{}@c" + " " * gap + "\n", redaction.FEW_SECRETS + 1
+    expected = "[REDACTED]" if goes_whole else line.format("[REDACTED]") * count
+    assert Redactor().redact(line.format("b") * count) == expected
+
+
+def test_a_candidate_too_long_for_the_matcher_takes_the_whole_text():
+    assert Redactor().redact(f"{KEYS[0]} {BEGIN}{'_' * 16_000_000}{BODY[0]}") == "[REDACTED]"
+
+
+def test_a_long_text_is_searched_for_the_same_shapes_as_a_short_one():
+    text = " ".join([*KEYS, BLOCK, f"TOKEN={VALUE} Bearer {VALUE} a://b:swordfish@c"])
+    assert Redactor().redact(text + " " * 100_000) == Redactor().redact(text) + " " * 100_000
+
+
+def test_a_system_that_forbids_the_jit_redacts_the_same(monkeypatch):
+    def forbidden(pattern):
+        raise pcre2.LibraryError(-48)
+
+    monkeypatch.setattr(pcre2.Pattern, "jit_compile", forbidden)
+    monkeypatch.setattr(secret_shapes, "_compiled", secret_shapes._compiled.__wrapped__)
+    assert Redactor().redact(" ".join([*KEYS, f"token={VALUE}"])) == "[REDACTED] " * len(KEYS) + "token=[REDACTED]"
 
 
 def test_host_secrets_are_the_values_of_secret_names():
