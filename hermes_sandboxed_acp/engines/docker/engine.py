@@ -3,7 +3,6 @@
 import asyncio
 import concurrent.futures
 import contextlib
-import io
 import os
 import re
 import tarfile
@@ -24,6 +23,7 @@ from .attach import Attachment, attach
 from .daemon import Daemon, connect, explained, unreachable
 from .request import RESOLVER, check_created, container_user, creation_request
 from .sharing import sees
+from .volumes import archive_of, hand_over
 
 
 class DockerContainer(Attachment):
@@ -79,7 +79,7 @@ class DockerEngine:
         container = DockerContainer(daemon, name := new_name(spec.run_id))
         try:
             with explained(daemon), _refusals_explained(spec.image, self._runtime):
-                container.creation = in_background(lambda: daemon.create(request, name))
+                container.creation = in_background(lambda: _create(daemon, name, request, spec, shared))
                 await outcome(container.creation)
                 inspection = in_background(lambda: api.inspect_container(name))
                 async with asyncio.timeout(CALL_SECONDS):
@@ -87,7 +87,7 @@ class DockerEngine:
                 inspected = await outcome(inspection)
                 container.image_id = inspected["Image"]
                 container.warnings = check_created(inspected, spec, daemon, self._runtime)
-                await bounded(lambda: _start(daemon, name, spec, shared))
+                await bounded(lambda: _start(daemon, name, shared))
         except BaseException:
             await container.remove()
             raise
@@ -132,24 +132,17 @@ def _name(row: dict[str, Any]) -> str:
     return str((row.get("Names") or [row["Id"]])[0]).removeprefix("/")
 
 
-def _start(daemon: Daemon, name: str, spec: ContainerSpec, shares_files: bool) -> None:
+def _create(daemon: Daemon, name: str, request: dict[str, Any], spec: ContainerSpec, shares_files: bool) -> None:
+    daemon.create(request, name)
+    if not daemon.podman and (targets := [mount.target for mount in spec.mounts if isinstance(mount, Volume)]):
+        hand_over(daemon, name, targets, container_user(spec, daemon, shares_files))
+
+
+def _start(daemon: Daemon, name: str, shares_files: bool) -> None:
     api = daemon.client.api
-    if not daemon.podman:  # Docker leaves a new volume to root, unless an archive says otherwise
-        for volume in (mount for mount in spec.mounts if isinstance(mount, Volume)):
-            folder = tarfile.TarInfo("/")
-            folder.type, folder.mode = tarfile.DIRTYPE, 0o755
-            folder.uid, folder.gid = container_user(spec, daemon, shares_files)
-            api.put_archive(name, volume.target, _archive(folder))
-    elif not shares_files:
-        api.put_archive(name, "/etc", _archive(tarfile.TarInfo("resolv.conf"), f"{RESOLVER}\n".encode()))
+    if daemon.podman and not shares_files:
+        api.put_archive(name, "/etc", archive_of(tarfile.TarInfo("resolv.conf"), f"{RESOLVER}\n".encode()))
     api.start(name)
-
-
-def _archive(entry: tarfile.TarInfo, content: bytes = b"") -> bytes:
-    entry.size = len(content)
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
-        writer.addfile(entry, io.BytesIO(content))
-    return archive.getvalue()
 
 
 def _remove(daemon: Daemon, name: str) -> bool:

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from ..base import LABEL
-from ..owner import OWNER_LABEL, new_name, this_process
 from .daemon import Daemon
+from .unstarted import unstarted_container
 
 
 def sees(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
@@ -57,12 +56,6 @@ def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
     """Docker refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
     markers = [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
     mounts = [{"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True} for path in markers]
-    request = {
-        "Image": image,
-        "Entrypoint": ["true"],
-        "Labels": {LABEL: "probe", OWNER_LABEL: this_process()},
-        "HostConfig": {"NetworkMode": "none", "Mounts": mounts},
-    }
     with contextlib.ExitStack() as cleanup:
         try:
             for marker in markers:
@@ -71,10 +64,9 @@ def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
         except OSError:
             return False
         try:
-            daemon.create(request, name := new_name("probe"))
+            cleanup.enter_context(unstarted_container(daemon, image, mounts))
         except APIError as error:
             if ".acp-sandbox-probe-" in str(error.explanation):
                 return False
             raise
-    daemon.client.api.remove_container(name, v=True, force=True)
     return True
