@@ -266,7 +266,7 @@ class Sandbox:
         return ContainerSpec(
             run_id=self.journal.run_id,
             image=image,
-            command=bootstrap_command(),
+            command=bootstrap_command(settings.limits.lease),
             owner=layout.owner,
             home=HOME,
             limits=settings.limits,

@@ -20,6 +20,7 @@ PROXY_PORT = 13128
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300
+_DAY = 86_400  # `select` refuses a wait of centuries
 
 
 @functools.cache
@@ -31,10 +32,11 @@ def _supervisor() -> bytes:
     return source_of(__package__, "inside_supervisor.py").encode()
 
 
-def bootstrap_command() -> list[str]:
+def bootstrap_command(lease: float = 600) -> list[str]:
     """Reads exactly the supervisor from stdin and runs it, so that the image needs nothing of ours."""
     size = len(_supervisor())
-    program = f"import os\ns=b''\nwhile len(s)<{size}:s+=os.read(0,{size}-len(s)) or os._exit(0)\nexec(s)"
+    piece = f"select.select([0],[],[],{min(lease, _DAY)})[0] and os.read(0,{size}-len(s)) or os._exit(0)"
+    program = f"import os,select\ns=b''\nwhile len(s)<{size}:s+={piece}\nexec(s)"
     return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
 
 

@@ -117,6 +117,11 @@ class Agent:
             del guard.turns[session]
             await self._report(turn, failure, final=final or not self.alive)
 
+    async def end(self) -> None:
+        """Kill it, with all that it started."""
+        await self.sandbox.halt()
+        await asyncio.wait([self.ended])
+
     async def close(self, *, after_final_turn: bool = False) -> None:
         try:
             if self.generation and not after_final_turn and (self.sandbox.running or not self.sandbox.copied):

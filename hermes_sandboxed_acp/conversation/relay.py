@@ -25,12 +25,19 @@ from .sessions import apply_settings
 Starter = Callable[[Callable[[], Awaitable[Json]]], Awaitable[Json]]
 
 _PARTING_SECONDS = 2
+_CANCEL_GRACE_SECONDS = 10
 _OPENS_SESSION = ("session/new", "session/load", "session/resume", "session/fork")
 _SETS_OPTION = ("session/set_mode", "session/set_model", "session/set_config_option")
+_WAITS_FOR_NOBODY = (*_OPENS_SESSION, *_SETS_OPTION, "session/list")  # unlike a sign-in, or a method that we don't know
 
 
 def _as_rpc(error: SandboxError) -> RpcError:
     return RpcError(INTERNAL_ERROR, str(error), {"code": error.code, "remedy": error.remedy})
+
+
+def _unanswered(request: Json) -> AgentError:
+    remedy = "Try again. If the agent is only slow, raise start_timeout."
+    return AgentError("agent_error", f"The agent did not answer {request['method']}.", remedy)
 
 
 class Relay:
@@ -59,6 +66,8 @@ class Relay:
         self._unconfigured: dict[str, Json] = {}  # what each new session offered, until its first prompt
         self._live: set[str] = set()  # those that the present process knows
         self._waiting: dict[str, bool] = {}  # prompts that the agent has not got yet: whether they were cancelled
+        self._turn_limits: dict[str, asyncio.Timeout] = {}  # by session
+        self._deadlines: dict[Any, asyncio.TimerHandle] = {}  # by request id
         self._numbers = itertools.count(1)
         self._tasks: set[asyncio.Task[None]] = set()
         self._starting = asyncio.Lock()
@@ -71,6 +80,9 @@ class Relay:
         if method == "session/cancel" and session in self._waiting:
             self._waiting[session] = True
         elif method is None or "id" not in message:
+            if method == "session/cancel" and (limit := self._turn_limits.pop(session, None)) and not limit.expired():
+                soon = asyncio.get_running_loop().time() + _CANCEL_GRACE_SECONDS
+                limit.reschedule(min(soon, limit.when() or soon))
             if self._agent.alive:  # not awaited: we must see the client leave, even if the agent has stopped reading
                 self._spawn(self._agent.guard.send(message))
         elif method == "session/prompt":
@@ -150,7 +162,25 @@ class Relay:
                 self._opening[request["id"]] = request
             elif method in _SETS_OPTION and session in self._sessions:
                 self._sessions[session][f"{method} {params.get('configId')}"] = request
+        if method in _WAITS_FOR_NOBODY:
+            self._set_deadline(request)
         await self._agent.guard.send(request)
+
+    def _set_deadline(self, request: Json) -> None:
+        self._deadlines[request["id"]] = asyncio.get_running_loop().call_later(
+            self._settings.start_timeout, lambda: self._spawn(self._answering(request, self._overdue(request)))
+        )
+
+    async def _overdue(self, request: Json) -> None:
+        agent = self._agent
+        self._deadlines.pop(request["id"], None)
+        if agent.alive and self._front.open_ids:  # it waits for the user
+            self._set_deadline(request)
+        elif agent.alive and agent.guard.give_up(request):
+            self._opening.pop(request["id"], None)
+            if not (agent.guard.turns or self._waiting):
+                await agent.end()  # so that the next request gets a new one
+            raise _unanswered(request)
 
     async def _move_to(self, cwd: object) -> None:
         if not isinstance(cwd, str) or not cwd.startswith("/") or "\0" in cwd:
@@ -194,7 +224,7 @@ class Relay:
             async with asyncio.timeout(self._settings.start_timeout):
                 return await self._agent.while_alive(self._agent.guard.call(ours))
         except TimeoutError:
-            raise AgentError("agent_error", f"The agent did not answer {request['method']}.") from None
+            raise _unanswered(request) from None
 
     async def _result_of(self, method: str, params: Json) -> Json:
         response = await self._call({"method": method, "params": params})
@@ -224,6 +254,8 @@ class Relay:
 
     async def _deliver(self, message: Json) -> None:
         request = None if "method" in message else self._opening.pop(message["id"], None)
+        if "method" not in message and (deadline := self._deadlines.pop(message["id"], None)):
+            deadline.cancel()
         if request and "result" in message:
             opened = {"sessionId": part(request, "params").get("sessionId"), **part(message, "result")}
             session = str(opened["sessionId"])
@@ -244,7 +276,7 @@ class Relay:
         agent, turn = self._agent, None
         try:
             async with agent.turn(session, encode(part(request, "params"))) as turn:
-                response = await self._exchange(request)
+                response = await self._exchange(request, session)
                 turn.answered(response.get("result"))
         finally:
             await self._saved.save()
@@ -252,14 +284,18 @@ class Relay:
                 await self._show_notice(session, turn.result.notice)
         await self._write(response)
 
-    async def _exchange(self, request: Json) -> Json:
+    async def _exchange(self, request: Json, session: str) -> Json:
         agent, timeout = self._agent, self._settings.timeout
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as self._turn_limits[session]:
                 return await agent.while_alive(agent.guard.call(request))
         except TimeoutError:
-            await agent.sandbox.halt()
+            await agent.end()
+            if session not in self._turn_limits:  # a cancellation took it
+                return success(request, {"stopReason": "cancelled"})
             raise TurnTimeout("timeout", f"The turn took more than {timeout:g} s.", "Raise --timeout.") from None
+        finally:
+            self._turn_limits.pop(session, None)
 
     async def _get_ready(self, session: str) -> None:
         await self._revive(session)

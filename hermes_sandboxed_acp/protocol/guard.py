@@ -120,6 +120,12 @@ class Guard:
         """The client's requests that the agent will now never answer."""
         return [{"id": number} for number, caller in self._awaiting_agent.items() if caller is None]
 
+    def give_up(self, request: Json) -> bool:
+        """Drop the response, should it still come. False if it has come."""
+        if waiting := request["id"] in self._awaiting_agent:
+            del self._awaiting_agent[request["id"]]
+        return waiting
+
     def _screen(self, message: Json) -> None:
         method, params = message["method"], part(message, "params")
         session = str(params.get("sessionId"))
