@@ -1,4 +1,4 @@
-"""The owner, the agent and the supervisor are killed or frozen, and a hostile agent floods. The engine is real."""
+"""How each fault is named, and what a hostile agent's floods and a full disk cost. The engine is real."""
 
 import asyncio
 import json
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support import puppet
+from support.faults import pid_of
 from support.puppet import Editor, play, reported
 from support.rig import IMAGE, engine, eventually
 
@@ -20,18 +21,12 @@ from hermes_sandboxed_acp.conversation import Conversation
 STALL = "open('stalled', 'a').write('x'); threading.Event().wait()"
 
 
-def stalled_run(rig, phase, *flags, **keys):
-    """A run whose agent ignores the end of its input, and has stopped in the handshake or in the turn."""
-    env = {"PUPPET_END": "threading.Event().wait()", "PUPPET_START": STALL if phase == "handshake" else ""}
-    puppet.install(rig, env=env, **keys)
-    owner = rig.start("run", "--json", *flags, STALL)
+def stalled_run(rig, **keys):
+    """A run whose agent ignores the end of its input, and has stopped in the turn."""
+    puppet.install(rig, env={"PUPPET_END": "threading.Event().wait()"}, **keys)
+    owner = rig.start("run", "--json", STALL)
     eventually((rig.workspace / "stalled").exists, 90)
     return owner
-
-
-def pid_of(rig, word):
-    (container,) = rig.containers()
-    return next(int(row[1]) for row in engine().api.top(container["Id"])["Processes"] if word in row[-1])
 
 
 def next_turn_works(rig):
@@ -40,47 +35,8 @@ def next_turn_works(rig):
     assert not rig.containers()
 
 
-@pytest.mark.parametrize("phase", ["handshake", "turn"])
-def test_a_killed_owner_takes_its_container_with_it(rig, phase):
-    owner = stalled_run(rig, phase)
-    assert rig.containers()
-    owner.kill()
-    eventually(lambda: not rig.containers())
-    next_turn_works(rig)
-
-
-@pytest.mark.parametrize("victim", ["owner", "supervisor"])
-def test_a_freeze_in_the_handshake_leaves_no_orphan_and_no_hang(rig, victim):
-    puppet.install(rig, env={"PUPPET_START": f"if not os.path.exists('stalled'): {STALL}"}, limits={"lease": 3})
-    owner = rig.start("run", "say('second try')")
-    eventually((rig.workspace / "stalled").exists, 90)
-    os.kill(owner.pid if victim == "owner" else pid_of(rig, "import os"), signal.SIGSTOP)
-    if victim == "owner":
-        eventually(lambda: not rig.containers(), 60)
-        owner.send_signal(signal.SIGCONT)
-    reply, said = owner.communicate(timeout=90)
-    assert reply == b"second try\n" if victim == "owner" else b"has not answered" in said
-    assert not rig.containers()
-
-
-@pytest.mark.parametrize("victim", ["owner", "supervisor"])
-def test_a_kill_while_a_review_comes_back_leaves_the_folder_whole(rig, victim):
-    rig.write({"a.txt": "whole"})
-    puppet.install(rig)
-    script = "for name in ('a.txt', 'b', 'c'): open(name, 'wb').write(os.urandom(40 << 20))\nsay('written\\n')"
-    owner = rig.start("run", "--mode", "review", f"{script}\nimport time; time.sleep(0.3)")
-    assert owner.stdout.readline() == b"written\n"
-    target = owner.pid if victim == "owner" else pid_of(rig, "import os")
-    eventually(lambda: "puppet.py" not in str(engine().api.top(rig.containers()[0]["Id"])))
-    os.kill(target, signal.SIGKILL)
-    assert b"Traceback" not in owner.communicate(timeout=90)[1]
-    eventually(lambda: not rig.containers())
-    assert {path.name: path.read_text() for path in rig.workspace.iterdir()} == {"a.txt": "whole"}
-    next_turn_works(rig)
-
-
 def test_a_frozen_owner_loses_its_container_and_says_so_when_it_wakes(rig):
-    owner = stalled_run(rig, "turn", limits={"lease": 4})
+    owner = stalled_run(rig, limits={"lease": 4})
     owner.send_signal(signal.SIGSTOP)
     eventually(lambda: not rig.containers(), 60)
     owner.send_signal(signal.SIGCONT)
@@ -97,7 +53,7 @@ def test_a_frozen_owner_loses_its_container_and_says_so_when_it_wakes(rig):
     ids=["agent killed", "supervisor killed", "supervisor frozen"],
 )
 def test_a_fault_in_the_turn_is_named_and_the_prompt_is_not_sent_again(rig, victim, number, code):
-    owner = stalled_run(rig, "turn", limits={"lease": 3})
+    owner = stalled_run(rig, limits={"lease": 3})
     os.kill(pid_of(rig, victim), number)
     result = json.loads(owner.communicate(timeout=90)[0])
     assert (owner.returncode, result["error"]["code"]) == (1, code)

@@ -59,10 +59,10 @@ class Rig:
             options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run([COMMAND, *map(str, args)], env=self.env | (env or {}), capture_output=True, **options)
 
-    def start(self, *args, env=None, **options):
+    def start(self, *args, env=None, program=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.workspace, **pipes, **options}
-        process = subprocess.Popen([COMMAND, *map(str, args)], env=self.env | (env or {}), **options)
+        process = subprocess.Popen([*(program or [COMMAND]), *map(str, args)], env=self.env | (env or {}), **options)
         self._processes.append(process)
         return process
 

@@ -1,14 +1,14 @@
-"""The daemon that `scripts/engines/run docker` started is killed or frozen under a sandbox."""
+"""The daemon that `scripts/engines/run docker` started is killed or frozen in every phase of a sandbox."""
 
 import contextlib
-import json
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from docker.errors import DockerException
-from support.rig import IMAGE, engine, eventually
+from support.faults import PHASES, SIGNALS, Fault
+from support.rig import engine, eventually
 
 PID, DOWN = Path("/run/docker.pid"), Path("/run/engine/down")
 
@@ -32,21 +32,25 @@ def outage(how):
         eventually(answers, seconds=120)
 
 
-@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
-@pytest.mark.parametrize("moment", ["starting", "mid-turn"])
-def test_an_outage_is_a_clear_error_and_leaves_nothing_once_it_is_over(rig, moment, how):
-    rig.configure(limits={"lease": 3}, start_timeout=8)
-    events = engine().events(filters={"event": "create"})
-    owner = rig.start("run", "--json", "--agent", "shell", "--image", IMAGE, "touch began; sleep 900", text=True)
-    next(events) if moment == "starting" else eventually((rig.workspace / "began").exists)
+@SIGNALS
+@pytest.mark.parametrize("phase", PHASES)
+def test_the_daemon(rig, phase, how):
+    """`serve` has to outlast the outage, and to work again after it."""
+    fault = Fault(rig, phase, "run" if phase == "removal" else "serve", start_timeout=8)
 
     with outage(how):
-        output, errors = owner.communicate(timeout=120)
+        fault.release()
+        fault.await_answer()
 
-    events.close()
-    assert owner.returncode == (3 if moment == "starting" else 1), errors
-    assert json.loads(output)["error"]["remedy"]
-    assert "Traceback" not in errors
-    rig.configure()
+    fault.check_the_aftermath()
+
+
+@SIGNALS
+def test_a_daemon_that_is_out_before_the_start_is_a_clear_error(rig, how):
+    rig.configure(start_timeout=4)
+
+    with outage(how):
+        result = rig.turn("touch ran")
+
+    assert (result["status"], os.listdir(rig.workspace)) == (3, []) and result["error"]["remedy"]
     assert rig.turn("echo again")["text"].strip() == "again"
-    eventually(lambda: not rig.containers())

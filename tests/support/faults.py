@@ -1,0 +1,106 @@
+"""Kills or freezes one process in one phase of a sandbox's life, and checks all that must hold afterwards."""
+
+import contextlib
+import json
+import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from . import puppet
+from .rig import SUPPORT, engine, eventually
+
+PHASES = ("creation", "set-up", "copy-in", "handshake", "turn", "copy-back", "report", "removal")
+SIGNALS = pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+
+_NAMES = ("a", "b", "c", "d")
+_OLD, _NEW = b"o" * (2 << 20), b"n" * (2 << 20)
+_AGENT_HOLDS = """
+import time
+open("held", "a").close()
+while not os.path.exists("released"): time.sleep(0.02)
+"""
+# Saved as an editor would, so that a half-written file can only be our doing.
+_WORK = f"""
+open("prompts", "a").write("x")
+for name in {_NAMES}:
+    with open("draft", "wb") as file: file.write(b"n" * {len(_NEW)})
+    os.rename("draft", name)
+"""
+
+
+def pid_of(rig, word):
+    (container,) = rig.containers()
+    return next(int(row[1]) for row in engine().api.top(container["Id"])["Processes"] if word in row[-1])
+
+
+class Fault:
+    """One turn under `serve`, or under `run`, whose last report and removal are part of its turn."""
+
+    def __init__(self, rig, phase, front, **keys):
+        self.rig, self.phase, self._front = rig, phase, front
+        self._in_review = phase.startswith("copy-")
+        self._marks = rig.workspace if phase in ("handshake", "turn") else rig.folder
+        self._flags = ["--workspace", rig.workspace, "--mode", "review" if self._in_review else "direct"]
+        self._script = _AGENT_HOLDS * (phase == "turn") + _WORK
+        self._error = None
+        env = {"PUPPET_START": _AGENT_HOLDS * (phase == "handshake"), "PUPPET_END": "threading.Event().wait()"}
+        rig.write(dict.fromkeys(_NAMES, _OLD))
+        puppet.install(rig, env=env, limits={"lease": 4}, **keys)
+        if front == "run":
+            self.owner = self._start("run", "--json", *self._flags, self._script)
+        else:
+            self._editor = puppet.Editor(SimpleNamespace(start=self._start, workspace=rig.workspace), *self._flags)
+            self.owner = self._editor.process
+            self._awaited = self._editor.begin("initialize", protocolVersion=1)
+            if phase not in PHASES[:4]:
+                self._editor.response(self._awaited)
+                self._awaited = self._editor.begin_prompt(self._editor.open(), self._script)
+        eventually((self._marks / "held").exists, 90)
+
+    def release(self):
+        (self._marks / "released").touch()
+
+    def await_answer(self):
+        """A success, or an error that names a remedy. No answer at all fails by the test's time-out."""
+        if self._front == "run":
+            self._error = json.loads(self.owner.communicate()[0]).get("error")
+            assert (self.owner.returncode != 0) == bool(self._error)
+        else:
+            error = self._editor.response(self._awaited).get("error")
+            self._error = error and error["data"]
+        assert not self._error or (self._error["code"] != "internal_error" and self._error["remedy"]), self._error
+
+    def check_the_aftermath(self, *, agent_is_frozen=False):
+        rig, answered = self.rig, self.owner.poll() != -signal.SIGKILL
+        if self._in_review:
+            assert self._files() == {"old"}
+            rig.cli("apply")
+            assert self._files() in ({"old"}, {"new"})
+        assert self._files() <= {"old", "new"}
+        if answered and not self._error and (self._front == "run" or self.phase not in PHASES[:4]):
+            assert self._files() == {"new"}, "work that was reported as done is lost"
+        with contextlib.suppress(FileNotFoundError):
+            assert (rig.workspace / "prompts").read_text() == "x"
+        assert sum(log.read_text().count('"prompt"') for log in rig.state.glob("audit/*.jsonl")) <= 1
+
+        if self._front == "serve" and answered:
+            if agent_is_frozen:
+                refusal = self._editor.call("session/new", cwd=str(rig.workspace), mcpServers=[])["error"]
+                assert "did not answer session/new" in refusal["message"]
+            assert self._editor.prompt(self._editor.open(), "say('next')")[0] == "next"
+            assert self._editor.leave() == 0
+        else:
+            puppet.install(rig)
+            assert puppet.play(rig, "say('next')")["text"] == "next"
+        eventually(lambda: not rig.containers())
+        assert "Traceback" not in (rig.folder / "stderr").read_text()
+
+    def _files(self):
+        return {{_OLD: "old", _NEW: "new"}.get((self.rig.workspace / name).read_bytes(), "torn") for name in _NAMES}
+
+    def _start(self, *args, **_):
+        with open(self.rig.folder / "stderr", "w") as stderr:
+            program = [sys.executable, SUPPORT / "held.py", self.phase, self._marks]
+            return self.rig.start(*args, program=program, stderr=stderr)

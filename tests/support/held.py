@@ -1,0 +1,56 @@
+"""Run as a program: `held.py PHASE FOLDER ARGS...` is `acp-sandbox ARGS...`, which waits once in that phase.
+
+It makes FOLDER/held and goes on when FOLDER/released exists, so that a fault lands exactly there.
+"""
+
+import asyncio
+import inspect
+import itertools
+import sys
+import time
+from pathlib import Path
+
+from hermes_sandboxed_acp import cli
+from hermes_sandboxed_acp.channel.host import Channel
+from hermes_sandboxed_acp.engines.docker import engine
+from hermes_sandboxed_acp.workspace.mounted import MountedWorkspace
+from hermes_sandboxed_acp.workspace.review.harvest import Harvest
+from hermes_sandboxed_acp.workspace.review.spool import Spool
+
+# The call before which it waits, and which of them. The copies wait with one file over and more to come.
+PLACES = {
+    "creation": (engine, "attach", 1),
+    "set-up": (Channel, "open", 1),
+    "copy-in": (Spool, "chunks", 2),
+    "copy-back": (Harvest, "_take", 2),
+    "report": (MountedWorkspace, "_end", 1),
+    "removal": (engine.DockerContainer, "remove", 1),
+}
+
+
+def hold(owner, name, which, folder):
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def wait():
+        (folder / "held").touch()
+        while not (folder / "released").exists():
+            time.sleep(0.02)
+
+    def blocking(*args):
+        if next(calls) == which:
+            wait()
+        return original(*args)
+
+    async def awaited(*args):
+        if next(calls) == which:
+            await asyncio.to_thread(wait)
+        return await original(*args)
+
+    setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else blocking)
+
+
+if __name__ == "__main__":
+    phase, folder = sys.argv.pop(1), Path(sys.argv.pop(1))
+    if phase in PLACES:
+        hold(*PLACES[phase], folder)
+    cli.main()
