@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import support.rig
+from support.hermes import Hermes
 from support.model import ScriptedModel, script, shell, write
 
 from hermes_sandboxed_acp.agents.images import image_name
@@ -45,3 +46,14 @@ def test_a_real_agent_completes_a_turn_with_a_brokered_key(rig):
         result = rig.run("--agent", "codex", prompt, env=model.env)
     assert (result["status"], result["text"]) == (0, "Done."), result
     assert (rig.workspace / "b.txt").read_text() == "a\n"
+
+
+def test_hermes_completes_a_turn_of_the_real_gemini(rig):
+    hermes = Hermes(rig, VENV)
+    with ScriptedModel(rig.folder) as model:
+        hermes.configure(acp_sandbox={"network": model.network, "permission": "allow"})
+        assert hermes.install().returncode == 0
+        prompt = script(shell("ls /sys/class/net > interfaces"), say="All done.")
+        done = hermes.oneshot(prompt, "--provider", "gemini-acp-sandboxed", "-m", "default", env=model.env)
+    assert "All done." in done.stdout, done.output
+    assert (rig.workspace / "interfaces").read_text() == "lo\n"
