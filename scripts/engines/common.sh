@@ -2,13 +2,14 @@
 
 WORK=/run/engine            # gone with the namespace
 TESTS=$STORE/tests          # the tests' workspaces, which a remote engine must not see
-AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true
+AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true DAEMON_STORE=docker PODMAN=podman
 # Runs an engine that has an empty folder where the workspaces are.
 ELSEWHERE=(unshare --mount sh -c 'mount -t tmpfs remote "$0" && exec "$@"' "$TESTS")
 
 . "$HERE/docker.sh"
 . "$HERE/podman.sh"
 . "$HERE/kubernetes.sh"
+. "$HERE/newest.sh"
 
 fail() {
     echo "scripts/engines/run: $*" >&2
@@ -37,6 +38,7 @@ install_for() {
         podman*) debian_packages podman runc uidmap ;;
         kubernetes) install_kubernetes ;;
     esac
+    [[ $1 != *-new ]] || "install_${1//-/_}"
 }
 
 save_image() {

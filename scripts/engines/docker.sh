@@ -6,11 +6,12 @@ launch_dockerd() {
     [[ $1 == here ]] || apart=("${ELSEWHERE[@]}")
     # Without --network=none, runsc takes a network namespace with only loopback for the host's and gives up.
     echo '{"runtimes": {"runsc": {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]}}}' >"$WORK/daemon.json"
-    daemon dockerd keep_up "${apart[@]}" dockerd --config-file "$WORK/daemon.json" --data-root "$STORE/docker/data" \
-        --bridge=none --iptables=false --ip-forward=false --host unix:///run/docker.sock "${@:2}"
+    daemon dockerd keep_up "${apart[@]}" dockerd --config-file "$WORK/daemon.json" \
+        --data-root "$STORE/$DAEMON_STORE/data" --bridge=none --iptables=false --ip-forward=false \
+        --host unix:///run/docker.sock "${@:2}"
     DOCKERD=$! STOP=stop_dockerd
     wait_for docker info
-    load_image docker docker load
+    load_image "$DAEMON_STORE" docker load
 }
 
 # Tests kill the daemon. It comes back once they remove the file `down`.

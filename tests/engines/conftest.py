@@ -20,6 +20,7 @@ _KEYS = {
     "gvisor": {"runtime": "runsc"},
     "podman": {"engine": "podman"},
     "podman-elsewhere": {"engine": "podman"},
+    "podman-new": {"engine": "podman"},
     "podman-rootless": {"engine": "podman"},
     "kubernetes": {"engine": "kubernetes", "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"}},
 }
@@ -29,6 +30,7 @@ collect_ignore = [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", 
 
 class Target:
     name = NAME
+    rootless = NAME in ("podman-rootless", "podman-new")
     remote = NAME in ("docker-elsewhere", "podman-elsewhere", "docker-tls", "docker-ssh", "kubernetes")
 
     def __init__(self, rig):

@@ -119,7 +119,7 @@ def test_a_limit_that_the_user_set_is_enforced_or_refused(target):
 
     if dropped := target.call(warnings):
         assert "does not enforce limits.memory, limits.cpus, limits.pids" in dropped[0]
-        assert target.name == "podman-rootless"
+        assert target.rootless
         with pytest.raises(StartError, match=r"cannot enforce limits\.pids"):
             target.output("true", **limited)
     else:

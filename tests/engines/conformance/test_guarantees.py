@@ -127,7 +127,7 @@ def test_g5_memory_is_limited_or_the_start_is_refused(target, rig):
 
     done = rig.exec("""for n in 20 600; do python3 -c "b'x' * ($n << 20); print('got $n')"; done""")
 
-    if target.name == "podman-rootless" and "cannot enforce limits.memory" in done.stderr:
+    if target.rootless and "cannot enforce limits.memory" in done.stderr:
         assert (done.returncode, done.stdout) == (125, "")
     else:
         assert done.stdout == "got 20\n", done.stderr
