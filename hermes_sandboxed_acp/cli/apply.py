@@ -78,9 +78,9 @@ def command(
     allow_executable: bool,
     skip_refused: bool,
 ) -> None:
-    """Write a pending review into the project, whole or not at all.
+    """Write a pending review into the project.
 
-    RUN defaults to this folder's latest. If it is interrupted, run it again.
+    It is written whole or not at all; if it is interrupted, run it again. RUN defaults to this folder's latest.
     """
     if run and patch:
         raise click.UsageError("Give either RUN or --patch.")

@@ -24,7 +24,8 @@ def command(
 ) -> None:
     """Build an agent's image, and print its name.
 
-    Later runs of the agent use the image that was built last.
+    AGENT is junie, cursor, gemini, codex, claude, shell or a profile of your own. Later runs of the agent use
+    the image that was built last.
     """
     flags: dict[str, Any] = {"build.base": base, "build.version": version, "build.args": dict(map(_pair, arguments))}
     usual, settings = load(file=config, agent=agent), load(file=config, agent=agent, flags=flags)

@@ -95,7 +95,7 @@ async def _exec(settings: Settings, argv: Sequence[str], strict: bool) -> int:
 def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     """Run any command in the sandbox.
 
-    It gets our stdio, and its exit status is ours; 125 means that the sandbox itself failed.
+    Its input, output and exit status pass through; 125 means that the sandbox itself failed.
     Without --agent or --image it runs in the base image.
     """
     settings = choices.settings(argv)

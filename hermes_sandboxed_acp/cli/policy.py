@@ -28,7 +28,10 @@ _HEADINGS = {"hidden": "Hidden", "protected": "Read-only", "private": "The conta
 @sandbox_options
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
 def command(settings: Settings, folder: Path, as_json: bool) -> None:
-    """Show the effective policy, the hidden paths, and where each value came from."""
+    """Show the policy that a run here would get.
+
+    It names the hidden and read-only paths, and where each value came from. Nothing is started.
+    """
     root = check_location(folder) if settings.role == "agent" else None
     report = {
         "format": FORMAT,
@@ -106,6 +109,10 @@ def _lines(report: Json) -> Iterator[str]:
 def _text(row: Json) -> str:
     if row["key"] == "permission" and row["value"] is None:
         return "allow in run, ask in serve, deny in Hermes"
+    if row["key"] == "limits.memory":
+        return f"{row['value'] / (1 << 30):g}g"
+    if isinstance(row["value"], float):
+        return f"{row['value']:g}"
     return row["value"] if isinstance(row["value"], str) else json.dumps(row["value"], ensure_ascii=False)
 
 

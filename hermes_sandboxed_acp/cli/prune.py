@@ -31,7 +31,7 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 @click.option("--all", "everything", is_flag=True, help="Also our images, private folders, saved sessions and logins.")
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
 def command(config: Path | None, agent: str | None, everything: bool, reviews: bool) -> None:
-    """Remove sandboxes whose owner is gone, and audit logs past their limits."""
+    """Remove orphaned sandboxes and old audit logs."""
     settings = load(file=config, agent=agent)
     unreachable = None
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ from .output import say
 T = TypeVar("T")
 
 STRICT_STATUS = 4
+_SLOW_SECONDS = 4
 
 
 def needs_attention(changes: list[Change] | None, denials: list[Denial]) -> bool:
@@ -43,10 +45,22 @@ def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
 async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[T]]) -> T:
     """A shipped profile's image is built on first use."""
     try:
-        return await start()
+        return await _telling_if_slow(settings, start())
     except StartError as error:
         if error.code != "image_missing" or not can_build(settings):
             raise
     say(f"Building the image for {settings.agent}. This happens once.")
     await asyncio.to_thread(build_image, settings, say)
-    return await start()
+    return await _telling_if_slow(settings, start())
+
+
+async def _telling_if_slow(settings: Settings, start: Awaitable[T]) -> T:
+    """Only to a person: a script's stderr should not depend on the machine's load."""
+    if not sys.stderr.isatty():
+        return await start
+    message = f"Still starting the sandbox; this gives up after {settings.start_timeout:g} s."
+    telling = asyncio.get_running_loop().call_later(_SLOW_SECONDS, say, message)
+    try:
+        return await start
+    finally:
+        telling.cancel()

@@ -54,8 +54,8 @@ async def _serve(settings: Settings) -> int:
 @shared_options
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
 def command(choices: Choices, argv: tuple[str, ...]) -> int:
-    """Be the agent, sandboxed, for an editor or any other ACP client.
+    """Be the agent, sandboxed, for an editor.
 
-    Without --workspace, the folder is the first session's.
+    Any ACP client can start it in place of the agent. Without --workspace, the folder is the first session's.
     """
     return run_until_signal(_serve(choices.settings(argv)))

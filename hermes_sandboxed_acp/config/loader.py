@@ -30,7 +30,7 @@ def _read(path: Path) -> dict[Any, Any]:
     return read_document(path)
 
 
-def _shipped_names() -> list[str]:
+def shipped_names() -> list[str]:
     return sorted(path.stem for path in _PROFILES.glob("*.yaml"))
 
 
@@ -65,7 +65,7 @@ class _File:
         self.common = self.layer(f"{BLOCK}.", block)
         self.agents = {str(name): self.layer(f"{BLOCK}.agents.{name}.", keys) for name, keys in (agents or {}).items()}
         for name, layer in self.agents.items():
-            meant = name not in _shipped_names() and near_miss(name, _shipped_names())
+            meant = name not in shipped_names() and near_miss(name, shipped_names())
             if meant and not layer.values.keys() & {"command", "image", "build.dockerfile"}:
                 raise self._error(f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?")
         self.vendors = {name: self.vendor_layer(name) for name in VENDOR_BLOCKS}
@@ -106,7 +106,7 @@ class _File:
 
 
 def profile_names(*, file: Path | None = None, hermes: bool = False) -> list[str]:
-    return sorted({*_shipped_names(), *_File(file, hermes).agents})
+    return sorted({*shipped_names(), *_File(file, hermes).agents})
 
 
 def load(
@@ -124,12 +124,12 @@ def load(
     if agent is None and not {"image", "command"} <= command_line.values.keys():
         agent = config.common.values.get("agent")
     if agent is not None:
-        names = sorted({*_shipped_names(), *config.agents})
+        names = sorted({*shipped_names(), *config.agents})
         if agent not in names:
             meant = near_miss(agent, names, 0.6)
             remedy = f"Did you mean `{meant}`?" if meant else f"Choose one of: {', '.join(names)}."
             raise UsageError("unknown_agent", f"There is no agent named {agent!r}.", remedy)
-        if agent in _shipped_names():
+        if agent in shipped_names():
             layers.insert(0, _shipped_profile(agent))
         if agent in config.agents:
             layers.append(config.agents[agent])

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from ..approvals.approver import Approver
 from ..channel.streams import Exit, Process, Tail
+from ..config.loader import shipped_names
 from ..errors import AgentError, SandboxError, StartError, TransientStartError, UsageError
 from ..protocol.guard import Front, Guard
 from ..protocol.notice import sign_in_remedy, turn_notice
@@ -169,7 +170,7 @@ class Agent:
     def _command(self) -> list[str]:
         settings, environ = self.settings, self.sandbox.environ
         if not settings.command:
-            remedy = "Choose one with --agent NAME, or give --image IMAGE and the agent's command after `--`."
+            remedy = f"Choose one with --agent ({', '.join(shipped_names())}), or give --image IMAGE and `-- COMMAND`."
             raise UsageError("no_agent", "No agent was chosen.", remedy)
         required = [credential.env for credential in settings.credentials if credential.required]
         if required and not any(environ.get(name) for name in required) and not self.sandbox.logins.present():
