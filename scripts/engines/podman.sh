@@ -10,6 +10,7 @@ launch_podman() {
     mount -t tmpfs locks /dev/shm
     mount --make-rshared /
     load_image "$NAME" "${podman[@]}" load --quiet
+    "${podman[@]}" system migrate  # ends the pause process of that load, so that every run starts the service alike
     # Podman hands its own proxy variables to containers, and the suite checks that they do not reach the agent.
     ftp_proxy=http://engines-proxy.test daemon podman "${@:2}" "${podman[@]}" system service --time 0 "unix://$1"
     wait_for test -S "$1"

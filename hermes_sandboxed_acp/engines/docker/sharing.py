@@ -35,10 +35,18 @@ def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
             connection.connect(str(daemon.address.socket))
             pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
         # A forwarder's mounts say nothing about the engine's. Under socket activation the listener is systemd.
-        program = Path(f"/proc/{pid}/comm").read_text().strip()
-        return program in ("dockerd", "podman", "systemd") and _mounts(pid, folders) == _mounts(os.getpid(), folders)
+        return _program(pid) in (b"dockerd", b"podman", b"systemd") and (
+            _mounts(pid, folders) == _mounts(os.getpid(), folders)
+        )
     except OSError:
         return False
+
+
+def _program(pid: int) -> bytes:
+    name = Path(f"/proc/{pid}/comm").read_bytes().strip()
+    if name == b"exe":  # rootless Podman 5 starts itself again as /proc/self/exe
+        return os.path.basename(Path(f"/proc/{pid}/cmdline").read_bytes().partition(b"\0")[0])
+    return name
 
 
 def _mounts(pid: int, folders: Sequence[Path]) -> list[tuple[bytes, ...]]:
