@@ -1,5 +1,6 @@
 """`serve` between a bare client and a scripted agent in a real container."""
 
+import hashlib
 import json
 
 from support import puppet
@@ -197,6 +198,19 @@ def test_sessions_run_at_once_and_one_can_be_cancelled(rig):
     assert client.prompt(quick, "echo quick") == ["quick\n"]
     client.write({"method": "session/cancel", "params": {"sessionId": slow}})
     assert client.response(pending)["result"]["stopReason"] == "cancelled"
+
+
+def test_a_session_saved_in_format_1_loads(rig):
+    def key(name):
+        return hashlib.sha256(str(name).encode()).hexdigest()[:16]
+
+    folder = rig.state / "sessions/v1" / key("puppet") / key(rig.workspace)
+    folder.mkdir(parents=True)
+    (folder / key(".puppet/sessions/old")).write_bytes(b".puppet/sessions/old\0its history")
+    client = editor(rig)
+    client.initialize()
+    assert client.call("session/load", sessionId="old", cwd=str(rig.workspace), mcpServers=[])["result"] == {}
+    assert client.chunks() == ["replay: its history"]
 
 
 def test_session_files_outlive_a_restart_and_settings_do_not(rig):
