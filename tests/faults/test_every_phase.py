@@ -64,7 +64,7 @@ def test_an_editors_cancel_ends_the_turn_of_a_frozen_agent_and_keeps_its_work_an
     puppet.install(rig)
     editor = puppet.Editor(rig, "--workspace", rig.workspace, "--mode", "review")
     session = editor.open()
-    pending = editor.begin_prompt(session, "open('made', 'w').close(); say('now'); os.kill(os.getpid(), 19)")
+    pending = editor.begin_prompt(session, "open('made', 'w').close(); say('now'); freeze()")
     editor.until(lambda message: message.get("method") == "session/update")
 
     editor.write({"method": "session/cancel", "params": {"sessionId": session}})

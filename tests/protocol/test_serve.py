@@ -104,9 +104,8 @@ def test_an_old_dialog_cannot_answer_a_new_request(rig):
 def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
     rig.write({"big": "x" * (20 << 20)})
     script = """
-    import signal
     for n in range(40): send(id=n, method="fs/read_text_file", params={"path": os.getcwd() + "/big"})
-    os.kill(os.getpid(), signal.SIGSTOP)
+    freeze()
     """
     client = editor(rig)
     session = client.open()

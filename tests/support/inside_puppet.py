@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import queue
+import signal
 import sys
 import threading
 
@@ -28,6 +29,11 @@ def send(**message):
 def say(session, text):
     update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
     send(method="session/update", params={"sessionId": session, "update": update})
+
+
+def freeze():
+    # os.kill would signal the main thread, and the caller's could answer the prompt before it stopped.
+    signal.raise_signal(signal.SIGSTOP)
 
 
 def prompt(message):
