@@ -102,7 +102,8 @@ def test_an_old_dialog_cannot_answer_a_new_request(rig):
 
 
 def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
-    rig.write({"big": "x" * (20 << 20)})
+    # More than the pipes hold, yet so little that unchecked reads would finish before the editor has left.
+    rig.write({"big": "x" * (3 << 20)})
     script = """
     for n in range(40): send(id=n, method="fs/read_text_file", params={"path": os.getcwd() + "/big"})
     freeze()
