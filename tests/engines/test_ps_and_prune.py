@@ -1,5 +1,12 @@
+import json
+
+import docker
 import pytest
-from support.rig import IMAGE
+from click.testing import CliRunner
+from support.rig import IMAGE, engine
+
+from hermes_sandboxed_acp.cli import prune, ps
+from hermes_sandboxed_acp.engines import owner
 
 FOLDERS = {"private", "logins", "sessions", "staging", "reviews", "audit", "hermes-workspaces"}
 
@@ -44,3 +51,27 @@ def test_a_running_sandbox_is_listed_as_text_and_keeps_its_state(rig, kept):
     (row,) = [row for row in rows if str(rig.workspace) in row]
     assert (row.split()[1], row.endswith("name"), "\x1b" in row) == ("running", True, False)
     assert (refused.returncode, "still running" in refused.stderr, "reviews" in kept()) == (1, True, True)
+
+
+def test_a_container_that_is_only_in_the_engines_list_is_gone(kept, monkeypatch):
+    """The list is scripted, after one that a restarted Docker gives now and then. The other answers are real."""
+    api = engine().api
+    labels = {owner.OWNER_LABEL: owner.this_process()}
+    made = api.create_container(IMAGE, ["true"], labels=labels, network_disabled=True)["Id"]
+    (row,) = api.containers(all=True, filters={"id": made})
+    row |= {"Names": [], "State": "dead"}
+    monkeypatch.setattr(docker.APIClient, "containers", lambda *_, **__: [row])
+
+    def listed():
+        return [each["name"] for each in json.loads(CliRunner().invoke(ps.command, ["--json"]).stdout)["sandboxes"]]
+
+    try:
+        assert listed() == [made]
+        assert CliRunner().invoke(prune.command, ["--reviews"]).exception.code == "sandboxes_running"
+    finally:
+        api.remove_container(made)
+    row["Labels"][owner.OWNER_LABEL] = f"{owner.process_table()}-1-dead"
+
+    pruned = CliRunner().invoke(prune.command, ["--reviews"])
+
+    assert (pruned.exit_code, made in pruned.stdout, "reviews" in kept(), listed()) == (0, False, False, [])

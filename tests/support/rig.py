@@ -31,6 +31,14 @@ def eventually(condition, seconds=30):
     return value
 
 
+def _exists(container):
+    """A restarted Docker may go on listing a container that it has removed."""
+    try:
+        return engine().api.inspect_container(container)
+    except docker.errors.NotFound:
+        return None
+
+
 class Rig:
     def __init__(self, folder):
         self.folder = folder
@@ -83,7 +91,8 @@ class Rig:
     def containers(self):
         """This test's containers: those whose workspace is in its folder."""
         found = engine().api.containers(all=True, filters={"label": "acp-sandbox"})
-        return [c for c in found if c["Labels"].get("acp-sandbox.workspace", "").startswith(f"{self.folder}/")]
+        ours = [c for c in found if c["Labels"].get("acp-sandbox.workspace", "").startswith(f"{self.folder}/")]
+        return [c for c in ours if c["Names"] or _exists(c)]
 
     def stop(self):
         for process in self._processes:

@@ -114,10 +114,9 @@ class DockerEngine:
             contact.result().client.close()
 
     async def _rows(self) -> list[dict[str, Any]]:
-        """By the owner's label: a container that the user made from one of our images inherits the plain one."""
         daemon = await self._daemon()
         with explained(daemon):
-            return list(await bounded(lambda: daemon.client.api.containers(all=True, filters={"label": OWNER_LABEL})))
+            return await bounded(lambda: _list(daemon))
 
     async def _daemon(self) -> Daemon:
         if not self._contact or (self._contact.done() and self._contact.exception()):
@@ -126,6 +125,21 @@ class DockerEngine:
             return await outcome(self._contact)
         except TimeoutError as error:
             raise unreachable(self._kind, find_address(self._kind), error) from None
+
+
+def _list(daemon: Daemon) -> list[dict[str, Any]]:
+    """By the owner's label: a container that the user made from one of our images inherits the plain one."""
+    rows = daemon.client.api.containers(all=True, filters={"label": OWNER_LABEL})
+    # A container that Docker removes while it starts up can stay in its list, nameless, until its next start.
+    return [row for row in rows if row.get("Names") or _exists(daemon, row["Id"])]
+
+
+def _exists(daemon: Daemon, container: str) -> bool:
+    try:
+        daemon.client.api.inspect_container(container)
+    except NotFound:
+        return False
+    return True
 
 
 def _name(row: dict[str, Any]) -> str:

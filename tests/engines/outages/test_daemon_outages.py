@@ -43,6 +43,7 @@ def test_the_daemon(rig, phase, how):
         fault.await_answer()
 
     fault.check_the_aftermath()
+    assert str(rig.workspace) not in rig.cli("ps", check=True).stdout
 
 
 @SIGNALS
