@@ -12,9 +12,9 @@ from hermes_sandboxed_acp.cli.output import report
 from hermes_sandboxed_acp.config.loader import BLOCK, load
 from hermes_sandboxed_acp.config.schema import Settings
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
-from hermes_sandboxed_acp.policy import inert
-from hermes_sandboxed_acp.policy.redaction import host_secrets
-from hermes_sandboxed_acp.workspace.review.store import pending
+from hermes_sandboxed_acp.files.changes.review_store import pending
+from hermes_sandboxed_acp.policy.secrets.redaction import host_secrets
+from hermes_sandboxed_acp.report import escaping
 
 COMMAND = (sys.executable, "-I", "-m", "hermes_sandboxed_acp.cli")
 
@@ -41,14 +41,18 @@ def write_policy(folder: Path) -> Path:
 
 def unbrokered(settings: Settings) -> list[str]:
     """The variables whose secret values the agent would hold."""
-    modes = {credential.env: credential.mode for credential in settings.credentials}
+    modes = {credential.env: credential.mode for credential in settings.environment.credentials}
     direct = [name for name, mode in modes.items() if mode == "direct" and os.environ.get(name)]
-    handed = {name: os.environ.get(name, "") for name in settings.pass_env if name not in modes} | settings.env
+    handed = {
+        name: os.environ.get(name, "")
+        for name in settings.environment.pass_env
+        if name not in modes
+    } | settings.environment.env
     return direct + [name for name, value in handed.items() if host_secrets({name: value})]
 
 
 def warn(message: str) -> None:
-    print(f"::warning::{inert.line(message).replace('%', '%25')}", flush=True)
+    print(f"::warning::{escaping.line(message).replace('%', '%25')}", flush=True)
 
 
 def output(name: str, line: str) -> None:
@@ -60,9 +64,22 @@ def turn(folder: Path) -> int:
     config, mode = write_policy(folder), given("mode").lower() or "review"
     for name in unbrokered(load(file=config, agent=given("agent") or None)):
         warn(f"{name} is not brokered: the agent can read it, and send it to any allowed host.")
-    options = [f"--{name}={given(name)}" for name in ("agent", "image", "model", "workspace", "timeout") if given(name)]
+    options = [
+        f"--{name}={given(name)}"
+        for name in ("agent", "image", "model", "workspace", "timeout")
+        if given(name)
+    ]
     options += [f"--allow={host}" for host in given("allow").replace(",", " ").split()]
-    command = [*COMMAND, "run", "--json", f"--config={config}", f"--mode={mode}", *options, *switch("strict"), "-"]
+    command = [
+        *COMMAND,
+        "run",
+        "--json",
+        f"--config={config}",
+        f"--mode={mode}",
+        *options,
+        *switch("strict"),
+        "-",
+    ]
     done = subprocess.run(command, input=os.fsencode(given("prompt")), stdout=subprocess.PIPE)
     if not done.stdout:
         return done.returncode or 1
@@ -83,14 +100,20 @@ def export_patch(run: str, path: Path) -> Path:
         for review in pending():
             if run in review.runs:
                 if review.refused:
-                    warn("Some of the agent's changes were refused, and the patch lacks them. See the job's summary.")
+                    warn(
+                        "Some of the agent's changes were refused, and the patch lacks them. See the job's summary."
+                    )
                 subprocess.run([*COMMAND, "diff", run], stdout=file, check=True)
                 review.remove()
     return path
 
 
 def apply(folder: Path) -> int:
-    options = [f"--config={write_policy(folder)}", f"--workspace={given('workspace')}", *switch("allow-executable")]
+    options = [
+        f"--config={write_policy(folder)}",
+        f"--workspace={given('workspace')}",
+        *switch("allow-executable"),
+    ]
     return subprocess.run([*COMMAND, "apply", f"--patch={given('patch')}", *options]).returncode
 
 

@@ -29,7 +29,12 @@ def under_srt(rig: Rig, *argv: str, allow: tuple[str, ...] = ()) -> str:
     settings = rig.folder / "srt.json"
     network = {"allowedDomains": allow, "deniedDomains": []}
     settings.write_text(
-        json.dumps({"network": network, "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []}})
+        json.dumps(
+            {
+                "network": network,
+                "filesystem": {"denyRead": [], "allowWrite": ["."], "denyWrite": []},
+            }
+        )
     )
     command = [SRT, "--settings", settings, "--", *argv]
     options = {"cwd": rig.workspace, "env": rig.env, "stdin": subprocess.DEVNULL}

@@ -40,5 +40,10 @@ def show(seconds: float) -> str:
 
 def at_most(work: str, ours: float, baseline: float, ratio: float) -> Row:
     return Row(
-        work, show(ours), show(baseline), f"{ours / baseline:.2f}x", f"at most {ratio:g}x", ours <= ratio * baseline
+        work,
+        show(ours),
+        show(baseline),
+        f"{ours / baseline:.2f}x",
+        f"at most {ratio:g}x",
+        ours <= ratio * baseline,
     )

@@ -62,10 +62,19 @@ def _hermes(folder: Path, *, plugin: bool) -> Hermes:
 
 
 def _start_row(ours: Hermes, plain: Hermes) -> Row:
-    with_plugin, without = medians(lambda: ours.python(_LOAD_PLUGINS), lambda: plain.python(_LOAD_PLUGINS))
+    with_plugin, without = medians(
+        lambda: ours.python(_LOAD_PLUGINS), lambda: plain.python(_LOAD_PLUGINS)
+    )
     added = with_plugin - without
     work = "Hermes loads its user plugins, ours unused"
-    return Row(work, show(with_plugin), show(without), f"{show(added)} more", "at most 30 ms more", added <= 0.030)
+    return Row(
+        work,
+        show(with_plugin),
+        show(without),
+        f"{show(added)} more",
+        "at most 30 ms more",
+        added <= 0.030,
+    )
 
 
 def gemini_on_the_host(folder: Path) -> dict:
@@ -73,25 +82,37 @@ def gemini_on_the_host(folder: Path) -> dict:
     container = engine().containers.create(image_name(load(agent="gemini")), ["true"])
     try:
         for path in ("/opt/agent", "/opt/node"):
-            subprocess.run([shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True)
+            subprocess.run(
+                [shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True
+            )
     finally:
         container.remove()
-    return {"command": str(folder / "agent/node_modules/.bin/gemini"), "args": ["--acp", "-m", MODEL]}
+    return {
+        "command": str(folder / "agent/node_modules/.bin/gemini"),
+        "args": ["--acp", "-m", MODEL],
+    }
 
 
 def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
     profile, launch = load(agent="gemini"), gemini_on_the_host(folder)
-    for name, content in profile.home_files.items():
+    for name, content in profile.environment.home_files.items():
         (plain.rig.home / name).parent.mkdir(parents=True, exist_ok=True)
         (plain.rig.home / name).write_text(content)
 
     def ten_turns(hermes: Hermes, provider: str, launch: dict, env: dict) -> float:
-        source = _TEN_TURNS.format(provider=provider, launch=launch, model=MODEL, expected=UNSCRIPTED_REPLY)
+        source = _TEN_TURNS.format(
+            provider=provider, launch=launch, model=MODEL, expected=UNSCRIPTED_REPLY
+        )
         return hermes.python(source, env=env)
 
-    with ScriptedModel(ours.rig.folder) as behind_tls, ScriptedModel(plain.rig.folder, tls=False) as local:
-        (ours.home / "config.yaml").write_text(json.dumps({"acp_sandbox": {"network": behind_tls.network}}))
-        host_env = {**profile.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
+    with (
+        ScriptedModel(ours.rig.folder) as behind_tls,
+        ScriptedModel(plain.rig.folder, tls=False) as local,
+    ):
+        (ours.home / "config.yaml").write_text(
+            json.dumps({"acp_sandbox": {"network": behind_tls.network}})
+        )
+        host_env = {**profile.environment.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
         host_env["PATH"] = f"{folder}/node/bin:{plain.env['PATH']}"
         sandboxed, unsandboxed = medians(
             lambda: ten_turns(ours, "gemini-acp-sandboxed", {}, behind_tls.env),
@@ -101,7 +122,14 @@ def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
         )
     ratio = unsandboxed / sandboxed
     work = "Ten-turn conversation, real Gemini CLI, through Hermes' clients"
-    return Row(work, show(sandboxed), show(unsandboxed), f"{ratio:.1f}x faster", "at least 5x faster", ratio >= 5)
+    return Row(
+        work,
+        show(sandboxed),
+        show(unsandboxed),
+        f"{ratio:.1f}x faster",
+        "at least 5x faster",
+        ratio >= 5,
+    )
 
 
 def rows() -> Iterator[Row]:

@@ -18,21 +18,53 @@ from support.jev import KEY, FakeJev
 
 from hermes_sandboxed_acp.approvals.approver import Approver
 from hermes_sandboxed_acp.config.approvals import Approvals, Reviewer
-from hermes_sandboxed_acp.config.schema import Settings
-from hermes_sandboxed_acp.journal import Journal
-from hermes_sandboxed_acp.policy.redaction import Redactor
+from hermes_sandboxed_acp.config.schema import PermissionSettings, Settings
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
+from hermes_sandboxed_acp.report.reporter import Reporter
 
 MEGABYTE = 1_000_000
 KNOWN = [f"known-value-{number:04}" for number in range(5)]
 # Each starts a match as often as it can, makes one that never ends, just misses, or is as dense in secrets as may be.
-HOSTILE = ["a", "sk-", " sk-", "eyJ", ".eyJ", "://", "://a:", "gh", "key", "token=", "password=", "bearer ", " "]
-HOSTILE += ["-----BEGIN PRIVATE KEY-----", "token=some_ordinary_identifier ", f"ghp_{'a1B2' * 9} ", "known-value-"]
-HOSTILE += ["sk-token=", "passwd=a1b2c3 ", "token=ab1cd1ef_gh_ij_kl ", "token:secret:apikey:passwd:", "://:a@"]
-HOSTILE += ['passwd="a1b2c3 ', "token=a1a1a1a1a1a1a1a1   ", "known-value-0001 ://:a@ passwd='a1b2c3'".ljust(73)]
+HOSTILE = [
+    "a",
+    "sk-",
+    " sk-",
+    "eyJ",
+    ".eyJ",
+    "://",
+    "://a:",
+    "gh",
+    "key",
+    "token=",
+    "password=",
+    "bearer ",
+    " ",
+]
+HOSTILE += [
+    "-----BEGIN PRIVATE KEY-----",
+    "token=some_ordinary_identifier ",
+    f"ghp_{'a1B2' * 9} ",
+    "known-value-",
+]
+HOSTILE += [
+    "sk-token=",
+    "passwd=a1b2c3 ",
+    "token=ab1cd1ef_gh_ij_kl ",
+    "token:secret:apikey:passwd:",
+    "://:a@",
+]
+HOSTILE += [
+    'passwd="a1b2c3 ',
+    "token=a1a1a1a1a1a1a1a1   ",
+    "known-value-0001 ://:a@ passwd='a1b2c3'".ljust(73),
+]
 
 
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as state, mock.patch.dict(os.environ, ACP_SANDBOX_HOME=state):
+    with (
+        tempfile.TemporaryDirectory() as state,
+        mock.patch.dict(os.environ, ACP_SANDBOX_HOME=state),
+    ):
         yield from _decisions()
     yield from _redaction()
 
@@ -44,9 +76,15 @@ def _decisions() -> Iterator[Row]:
     )
     numbers = itertools.count()  # every command is new, so nothing is remembered
     with FakeJev() as jev, asyncio.Runner() as runner:
-        settings = Settings(approvals=rules, reviewer=Reviewer("typesafe-jev", jev.url))
-        journal = Journal(Redactor(KNOWN))
-        approver = Approver(settings, "smart", Path("/project"), lambda path, write: None, journal, jev.env)
+        settings = Settings(
+            permissions=PermissionSettings(
+                approvals=rules, reviewer=Reviewer("typesafe-jev", jev.url)
+            )
+        )
+        reporter = Reporter(Redactor(KNOWN))
+        approver = Approver(
+            settings, "smart", Path("/project"), lambda path, write: None, reporter, jev.env
+        )
         bare = http.client.HTTPConnection(urlsplit(jev.url).netloc)
 
         async def decide(command: str) -> float:
@@ -56,7 +94,12 @@ def _decisions() -> Iterator[Row]:
             return time.perf_counter() - began
 
         def post() -> None:
-            bare.request("POST", "/", json.dumps(jev.requests[0]).encode(), {"Authorization": f"Bearer {KEY}"})
+            bare.request(
+                "POST",
+                "/",
+                json.dumps(jev.requests[0]).encode(),
+                {"Authorization": f"Bearer {KEY}"},
+            )
             bare.getresponse().read()
 
         ruled, reviewed, posted = medians(
@@ -67,11 +110,23 @@ def _decisions() -> Iterator[Row]:
         )
         runner.run(approver.close())
         bare.close()
-        journal.close()
-    yield Row("A rule decision: 3 commands, 43 rules, logged", show(ruled), "", show(ruled), "under 1 ms", ruled < 1e-3)
+        reporter.close()
+    yield Row(
+        "A rule decision: 3 commands, 43 rules, logged",
+        show(ruled),
+        "",
+        show(ruled),
+        "under 1 ms",
+        ruled < 1e-3,
+    )
     added = reviewed - posted
     yield Row(
-        "A review, beside a bare POST", show(reviewed), show(posted), f"+{show(added)}", "under 5 ms", added < 5e-3
+        "A review, beside a bare POST",
+        show(reviewed),
+        show(posted),
+        f"+{show(added)}",
+        "under 5 ms",
+        added < 5e-3,
     )
 
 
@@ -83,7 +138,10 @@ def _seconds(sample: str, size: int, rounds: int) -> float:
 def _redaction() -> Iterator[Row]:
     library = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     source = "".join(path.read_text(errors="replace") for path in library)
-    for name, samples in (("source code", [source]), (f"the worst of {len(HOSTILE)} hostile texts", HOSTILE)):
+    for name, samples in (
+        ("source code", [source]),
+        (f"the worst of {len(HOSTILE)} hostile texts", HOSTILE),
+    ):
         for megabytes in (1, 10):
             seconds = max(_seconds(sample, megabytes * MEGABYTE, 5) for sample in samples)
             speed = megabytes / seconds

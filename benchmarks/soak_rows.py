@@ -11,7 +11,7 @@ from harness import Row
 from support import puppet
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.conversation import Conversation
+from hermes_sandboxed_acp.turns.conversation import Conversation
 
 _MEMORY_SLACK_MB = 5
 _THREAD_SLACK = 2  # the loop's pool grows on demand, up to a fixed size
@@ -31,9 +31,20 @@ async def _soak(work: str, step: Callable[[], Awaitable[object]], times: int) ->
     for _ in range(times):
         await step()
     after = await _footprint()
-    flat = all(a - b <= slack for a, b, slack in zip(after, before, (0, _THREAD_SLACK, _MEMORY_SLACK_MB), strict=True))
-    shown = ["{} descriptors, {} threads, {:.0f} MB".format(*footprint) for footprint in (after, before)]
-    return Row(f"After {times:,} {work}, against before", *shown, f"{after[2] - before[2]:+.1f} MB", "flat", flat)
+    flat = all(
+        a - b <= slack
+        for a, b, slack in zip(after, before, (0, _THREAD_SLACK, _MEMORY_SLACK_MB), strict=True)
+    )
+    shown = [
+        "{} descriptors, {} threads, {:.0f} MB".format(*footprint) for footprint in (after, before)
+    ]
+    return Row(
+        f"After {times:,} {work}, against before",
+        *shown,
+        f"{after[2] - before[2]:+.1f} MB",
+        "flat",
+        flat,
+    )
 
 
 async def _rows(workspace: Path) -> list[Row]:
@@ -44,7 +55,9 @@ async def _rows(workspace: Path) -> list[Row]:
 
     warm = Conversation(load(), workspace, permission="deny")
     session = await warm.new_session()
-    turns = await _soak("turns", lambda: warm.prompt(session, "say('x' * 10000); open('f', 'a').write('x')"), 1000)
+    turns = await _soak(
+        "turns", lambda: warm.prompt(session, "say('x' * 10000); open('f', 'a').write('x')"), 1000
+    )
     await warm.close()
     return [turns, await _soak("starts and stops", start_and_stop, 200)]
 

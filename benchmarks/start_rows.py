@@ -11,7 +11,7 @@ from harness import Row, at_most, medians, show
 from support.rig import IMAGE, engine, eventually
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.conversation.relay import Relay
+from hermes_sandboxed_acp.editor.proxy import EditorProxy
 
 AT_ONCE = 50
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
@@ -34,7 +34,9 @@ def _bare_launch(api, workspace: Path) -> str:
         log_config={"type": "none"},
         init=True,
     )
-    container = api.create_container(IMAGE, TRIVIAL_AGENT, stdin_open=True, user="1000", host_config=hardening)["Id"]
+    container = api.create_container(
+        IMAGE, TRIVIAL_AGENT, stdin_open=True, user="1000", host_config=hardening
+    )["Id"]
     with api.attach_socket(container, {"stdin": 1, "stdout": 1, "stream": 1}) as stream:
         api.start(container)
         stream._sock.sendall(b'{"id": 1}\n')
@@ -48,7 +50,13 @@ def _bare(workspace: Path, count: int) -> float:
         began = time.perf_counter()
         containers = list(pool.map(lambda api: _bare_launch(api, workspace), clients))
         taken = time.perf_counter() - began
-        list(pool.map(lambda api, container: api.remove_container(container, force=True), clients, containers))
+        list(
+            pool.map(
+                lambda api, container: api.remove_container(container, force=True),
+                clients,
+                containers,
+            )
+        )
     return taken
 
 
@@ -57,10 +65,15 @@ def _resident_bytes() -> int:
 
 
 async def _ours(workspace: Path, count: int, growth: list[int]) -> float:
-    settings = load(flags={"image": IMAGE, "command": TRIVIAL_AGENT, "workspace.path": str(workspace)})
+    settings = load(
+        flags={"image": IMAGE, "command": TRIVIAL_AGENT, "workspace.path": str(workspace)}
+    )
     answers: asyncio.Queue = asyncio.Queue()
     before, began = _resident_bytes(), time.perf_counter()
-    relays = [Relay(settings, workspace, answers.put, print, lambda start: start()) for _ in range(count)]
+    relays = [
+        EditorProxy(settings, workspace, answers.put, print, lambda start: start())
+        for _ in range(count)
+    ]
     for relay in relays:
         await relay.receive(INITIALIZE)
     for _ in relays:
@@ -72,7 +85,9 @@ async def _ours(workspace: Path, count: int, growth: list[int]) -> float:
 
 
 def _gone_after_sigkill(rig) -> float:
-    owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "trap '' TERM HUP; echo up; sleep 300")
+    owner = rig.start(
+        "exec", "--image", IMAGE, "--", "sh", "-c", "trap '' TERM HUP; echo up; sleep 300"
+    )
     owner.stdout.readline()
     began = time.perf_counter()
     owner.kill()
@@ -83,8 +98,14 @@ def _gone_after_sigkill(rig) -> float:
 def rows() -> Iterator[Row]:
     with fresh_rig() as rig:
         folder, growth = rig.workspace, []
-        one = medians(lambda: asyncio.run(_ours(folder, 1, [])), lambda: _bare(folder, 1), rounds=15)
-        yield at_most("Start to `initialize`, trivial agent, in process, against a bare SDK launch", *one, 1.25)
+        one = medians(
+            lambda: asyncio.run(_ours(folder, 1, [])), lambda: _bare(folder, 1), rounds=15
+        )
+        yield at_most(
+            "Start to `initialize`, trivial agent, in process, against a bare SDK launch",
+            *one,
+            1.25,
+        )
 
         whole = medians(
             lambda: rig.cli("exec", "--image", IMAGE, "--", "true").check_returncode(),
@@ -94,11 +115,28 @@ def rows() -> Iterator[Row]:
         yield at_most("`acp-sandbox exec -- true`, whole process, against `srt`", *whole, 2)
 
         (gone,) = medians(lambda: _gone_after_sigkill(rig), rounds=5)
-        yield Row("From SIGKILL of the owner until its container is gone", show(gone), "", "", "under 5 s", gone < 5)
+        yield Row(
+            "From SIGKILL of the owner until its container is gone",
+            show(gone),
+            "",
+            "",
+            "under 5 s",
+            gone < 5,
+        )
 
         many = medians(
-            lambda: asyncio.run(_ours(folder, AT_ONCE, growth)), lambda: _bare(folder, AT_ONCE), rounds=3, warm_up=0
+            lambda: asyncio.run(_ours(folder, AT_ONCE, growth)),
+            lambda: _bare(folder, AT_ONCE),
+            rounds=3,
+            warm_up=0,
         )
         yield at_most(f"{AT_ONCE} sandboxes at once, against bare SDK launches", *many, 1.5)
         each = max(growth) / AT_ONCE / 1e6
-        yield Row("The owner's memory for each of them", f"{each:.2f} MB", "", "", "under 15 MB", each < 15)
+        yield Row(
+            "The owner's memory for each of them",
+            f"{each:.2f} MB",
+            "",
+            "",
+            "under 15 MB",
+            each < 15,
+        )

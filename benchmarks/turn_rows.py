@@ -14,7 +14,7 @@ from support.rig import IMAGE
 from support.tls import PrivateCA, Server, own_address
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.conversation import Conversation
+from hermes_sandboxed_acp.turns.conversation import Conversation
 
 MEGABYTE = bytes(1 << 20)
 DOWNLOAD_MB = 500
@@ -32,7 +32,10 @@ def _warm_turn(files: int) -> Row:
             lambda: subprocess.run(find, stdout=subprocess.DEVNULL, check=True),
         )
         loop.run(conversation.close())
-    work, met = f"A warm turn's fixed cost, {files:,} files, against `find -printf`", ours <= 0.010 + 5 * floor
+    work, met = (
+        f"A warm turn's fixed cost, {files:,} files, against `find -printf`",
+        ours <= 0.010 + 5 * floor,
+    )
     return Row(work, show(ours), show(floor), f"{ours / floor:.1f}x", "at most 10 ms + 5x", met)
 
 
@@ -43,12 +46,17 @@ def _round_trip() -> Row:
         assert b"result" in process.stdout.readline()
 
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with fresh_rig() as rig, subprocess.Popen([sys.executable, *TRIVIAL_AGENT[1:]], **pipes) as direct:
+    with (
+        fresh_rig() as rig,
+        subprocess.Popen([sys.executable, *TRIVIAL_AGENT[1:]], **pipes) as direct,
+    ):
         served = rig.start("serve", "--image", IMAGE, "--", *TRIVIAL_AGENT)
         ping(served, b"initialize")
         ours, floor = medians(lambda: ping(served), lambda: ping(direct), rounds=2000, warm_up=200)
     work, more = "Message round trip through `serve`, against a pipe", ours - floor
-    return Row(work, show(ours), show(floor), f"{show(more)} more", "at most 1 ms more", more <= 0.001)
+    return Row(
+        work, show(ours), show(floor), f"{show(more)} more", "at most 1 ms more", more <= 0.001
+    )
 
 
 def _send_file(exchange) -> None:
@@ -64,7 +72,11 @@ def _downloads() -> Iterator[Row]:
         ca, address = PrivateCA(rig.workspace), own_address()
         names = ("tunnel.test", "broker.test")
         rig.configure(
-            network={"allow": names, "hosts": dict.fromkeys(names, address), "ca_bundle": str(ca.path)},
+            network={
+                "allow": names,
+                "hosts": dict.fromkeys(names, address),
+                "ca_bundle": str(ca.path),
+            },
             credentials=[{"env": "BENCHMARK_KEY", "hosts": ["broker.test"]}],
         )
         curl = "curl -sSf -o /dev/null -w '%{time_total}'"
@@ -85,7 +97,11 @@ def _downloads() -> Iterator[Row]:
         speeds = (f"{(DOWNLOAD_MB << 20) / 1e6 / each:.0f} MB/s" for each in (seconds, srt))
         ratio = srt / seconds
         yield Row(
-            f"HTTPS download, {kind}, against `srt`", *speeds, f"{ratio:.2f}x", f"at least {target:g}x", ratio >= target
+            f"HTTPS download, {kind}, against `srt`",
+            *speeds,
+            f"{ratio:.2f}x",
+            f"at least {target:g}x",
+            ratio >= target,
         )
 
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from hermes_sandboxed_acp.channel import frames
-from hermes_sandboxed_acp.policy import greetings, hosts, inert, shell_lines, tool_calls
-from hermes_sandboxed_acp.policy.redaction import Redactor, restore
+from hermes_sandboxed_acp.policy.commands import shell_lines, tool_calls
+from hermes_sandboxed_acp.policy.network import client_hello, hosts
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor, restore
+from hermes_sandboxed_acp.report import escaping
 
 
 def _text(data):
@@ -78,12 +80,15 @@ def check_greeting(data):
     """A greeting passes only if it holds the allowed name, however the bytes arrive."""
 
     def passes(chunks):
-        greeting = greetings.TlsGreeting(hosts.Endpoint("a.example", 443))
+        greeting = client_hello.ClientHello(hosts.Endpoint("a.example", 443))
         with contextlib.suppress(hosts.Refused):
             return any(map(greeting.feed, chunks))
         return False
 
-    assert greetings.protocol_of(data[: len(data) // 2]) in (None, greetings.protocol_of(data))
+    assert client_hello.protocol_of(data[: len(data) // 2]) in (
+        None,
+        client_hello.protocol_of(data),
+    )
     passed = passes([data])
     assert passed == passes(_pieces(data))
     if passed:
@@ -108,7 +113,7 @@ def check_redaction(data):
 
 def check_inert(data):
     """No control code or workflow command is left, in one piece or streamed."""
-    stream, shown = inert.TerminalStream(), inert.terminal(text := _text(data))
+    stream, shown = escaping.TerminalStream(), escaping.terminal(text := _text(data))
     assert "".join(map(stream.feed, _pieces(text))) + stream.flush() == shown
     assert not re.search(r"(?m)[\0-\x08\x0b-\x1f\x7f-\x9f]|^\s*::|##(vso)?\[", shown)
     return shown != text
@@ -136,12 +141,16 @@ def _call(name, arguments):
 
 
 class Target(NamedTuple):
-    check: Callable[[bytes], bool]  # raises on a fault; true if the input reached the parser's main job
+    check: Callable[
+        [bytes], bool
+    ]  # raises on a fault; true if the input reached the parser's main job
     seeds: list[bytes]
 
 
 TARGETS = {
-    "frames": Target(check_frames, [frames.encode(kind, 1, b"ab" * (kind % 3)) for kind in frames.Kind]),
+    "frames": Target(
+        check_frames, [frames.encode(kind, 1, b"ab" * (kind % 3)) for kind in frames.Kind]
+    ),
     "tool_calls": Target(
         check_tool_calls,
         [
@@ -164,7 +173,9 @@ TARGETS = {
             "bücher。corp.example".encode(),
         ],
     ),
-    "greeting": Target(check_greeting, [_hello(b"a.example"), _hello(b"b.example"), b"GET / HTTP/1.1\r\n"]),
+    "greeting": Target(
+        check_greeting, [_hello(b"a.example"), _hello(b"b.example"), b"GET / HTTP/1.1\r\n"]
+    ),
     "redaction": Target(
         check_redaction,
         [
@@ -178,8 +189,17 @@ TARGETS = {
             b"eyJabcdefgh.ab.c [REDACTED:",
         ],
     ),
-    "inert": Target(check_inert, [b"\n ::a::", b"##[a]", b"##vso[", b"\x1b[0K\r\n", "\u202e\x85\xa0".encode()]),
+    "inert": Target(
+        check_inert, [b"\n ::a::", b"##[a]", b"##vso[", b"\x1b[0K\r\n", "\u202e\x85\xa0".encode()]
+    ),
     "shell_lines": Target(
-        check_shell_lines, [b"git diff 'a b' \"c\"", b" && a | b;\n", b"a $(b) `c` >d", b"sh -c 'a #b'", b"a <<B\nB\n"]
+        check_shell_lines,
+        [
+            b"git diff 'a b' \"c\"",
+            b" && a | b;\n",
+            b"a $(b) `c` >d",
+            b"sh -c 'a #b'",
+            b"a <<B\nB\n",
+        ],
     ),
 }

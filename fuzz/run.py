@@ -22,5 +22,7 @@ def one_input(data):
 folder = Path(tempfile.mkdtemp(prefix=f"fuzz-{name}-"))  # the corpus, and any input that fails
 for number, seed in enumerate(target.seeds):
     (folder / f"seed-{number}").write_bytes(seed)
-atheris.Setup([sys.argv[0], "-timeout=10", f"-artifact_prefix={folder}/", *options, str(folder)], one_input)
+atheris.Setup(
+    [sys.argv[0], "-timeout=10", f"-artifact_prefix={folder}/", *options, str(folder)], one_input
+)
 atheris.Fuzz()

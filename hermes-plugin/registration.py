@@ -16,7 +16,12 @@ JEV = "typesafe-jev"
 
 def _final(error, **_):
     """A retry would repeat what the agent did, and a fallback would go on outside the sandbox."""
-    return {"reason": "format_error", "retryable": False, "should_fallback": False, "should_compress": False}
+    return {
+        "reason": "format_error",
+        "retryable": False,
+        "should_fallback": False,
+        "should_compress": False,
+    }
 
 
 class AgentProfile(ProviderProfile):
@@ -40,7 +45,10 @@ class AgentProfile(ProviderProfile):
         return None
 
     def discover_models(self, **_):
-        return [{"id": name, "label": name} for name in backend("catalogue").model_ids(self.agent, refresh=True) or ()]
+        return [
+            {"id": name, "label": name}
+            for name in backend("catalogue").model_ids(self.agent, refresh=True) or ()
+        ]
 
     def get_model_context_length(self, model):
         with contextlib.suppress(Exception):
@@ -102,4 +110,6 @@ def register_providers():
         register_provider(profile)
     if JEV not in taken:
         description = "TypeSafe Jev, for smart approvals only"
-        register_provider(_profile(JevProfile, JEV, description=description, fallback_models=("jev-latest",)))
+        register_provider(
+            _profile(JevProfile, JEV, description=description, fallback_models=("jev-latest",))
+        )

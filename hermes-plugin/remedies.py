@@ -26,7 +26,9 @@ def _source():
     try:
         if (record := HERE / "source.json").exists():
             return json.loads(record.read_text("utf-8"))["source"]
-        installed = json.loads((HERE.parent / ".install-metadata.json").read_text("utf-8"))[HERE.name]
+        installed = json.loads((HERE.parent / ".install-metadata.json").read_text("utf-8"))[
+            HERE.name
+        ]
         url = installed["source"].partition("#")[0]
         url = url if "://" in url else "ssh://" + url.replace(":", "/", 1)
         return f"git+{url}@{installed['revision']}"
@@ -45,6 +47,4 @@ def package_missing(error):
     else:
         install = f"{python} -m ensurepip && {python} -m pip install"
     where = "Run" if source else "In a clone of hermes-sandboxed-acp, run"
-    return (
-        f"The sandbox cannot be loaded ({error}), so nothing was run. {where}: {install} {shlex.quote(source or '.')}"
-    )
+    return f"The sandbox cannot be loaded ({error}), so nothing was run. {where}: {install} {shlex.quote(source or '.')}"

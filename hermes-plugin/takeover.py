@@ -22,7 +22,9 @@ def _block(parent, key):
 
 
 def _misspelt(word, keys):
-    spellings = (str(key).partition(".")[0].strip().lower().replace("-", "_") for key in keys if key != word)
+    spellings = (
+        str(key).partition(".")[0].strip().lower().replace("-", "_") for key in keys if key != word
+    )
     return bool(get_close_matches(word, list(spellings), 1, 0.8))
 
 
@@ -44,10 +46,18 @@ def aliases(agent, config, unparsed_text=""):
 
     in_doubt = vendor_block and (
         (agent in unparsed_text and "sandbox" in unparsed_text)
-        or any("sandbox" in f"{key}{value}" for key, value in config.items() if _misspelt(vendor_block, [key]))
+        or any(
+            "sandbox" in f"{key}{value}"
+            for key, value in config.items()
+            if _misspelt(vendor_block, [key])
+        )
         or (not vendor and ("sandbox" in str(config.get(vendor_block)) or "sandbox" in config))
         or _misspelt("sandbox", vendor)
     )
-    chosen = [block["sandbox"] for block in (common, own, vendor) if block.get("sandbox") not in (None, "")]
+    chosen = [
+        block["sandbox"]
+        for block in (common, own, vendor)
+        if block.get("sandbox") not in (None, "")
+    ]
     switched_on = chosen and str(chosen[-1]).strip().lower() not in ("off", "false", "no")
     return names if in_doubt or switched_on else ()

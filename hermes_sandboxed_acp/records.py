@@ -31,7 +31,9 @@ class TurnResult:
     text: str = ""
     thoughts: str = ""
     usage: Json | None = None
-    tool_calls: list[Json] = field(default_factory=list)  # ACP tool calls with their updates merged in
+    tool_calls: list[Json] = field(
+        default_factory=list
+    )  # ACP tool calls with their updates merged in
     changes: list[Change] | None = None
     denials: list[Denial] = field(default_factory=list)
     notice: str = ""  # ours, for the user: what was denied or flagged, with each remedy
@@ -44,7 +46,10 @@ class TurnResult:
             "text": self.text,
             "usage": self.usage,
             "tool_calls": [
-                {"id": call["toolCallId"], **{key: call.get(key) for key in ("kind", "title", "status")}}
+                {
+                    "id": call["toolCallId"],
+                    **{key: call.get(key) for key in ("kind", "title", "status")},
+                }
                 for call in self.tool_calls
             ],
             "changes": None if self.changes is None else [vars(change) for change in self.changes],

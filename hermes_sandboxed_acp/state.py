@@ -15,7 +15,11 @@ bound_hermes_home: ContextVar[Path | None] = ContextVar("hermes_home", default=N
 
 
 def state_home() -> Path:
-    return Path(os.environ.get("ACP_SANDBOX_HOME") or platformdirs.user_state_dir("acp-sandbox")).expanduser().resolve()
+    return (
+        Path(os.environ.get("ACP_SANDBOX_HOME") or platformdirs.user_state_dir("acp-sandbox"))
+        .expanduser()
+        .resolve()
+    )
 
 
 def state_folder(*parts: str) -> Path:
@@ -34,7 +38,9 @@ def folder_key(folder: Path) -> str:
 
 
 def hermes_home() -> Path:
-    return bound_hermes_home.get() or Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser()
+    return (
+        bound_hermes_home.get() or Path(os.environ.get("HERMES_HOME") or "~/.hermes").expanduser()
+    )
 
 
 def shipped(name: str) -> Path:

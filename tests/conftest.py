@@ -8,7 +8,10 @@ from support.rig import Rig
 def pytest_sessionstart(session):
     routes = [name for _, name in socket.if_nameindex() if name != "lo"]
     if routes:
-        pytest.exit("Agents call home, so the tests need a network namespace of their own: run scripts/test.", 2)
+        pytest.exit(
+            "Agents call home, so the tests need a network namespace of their own: run scripts/test.",
+            2,
+        )
 
 
 @pytest.fixture

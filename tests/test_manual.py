@@ -25,10 +25,16 @@ def test_links_lead_somewhere(page):
 
 def test_the_tests_behind_the_guarantees_exist():
     named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/security.md").read_text()))
-    defined = {name for path in ROOT.glob("tests/**/*.py") for name in re.findall(r"def (test_\w+)", path.read_text())}
+    defined = {
+        name
+        for path in ROOT.glob("tests/**/*.py")
+        for name in re.findall(r"def (test_\w+)", path.read_text())
+    }
     assert len(named) > 15 and not named - defined
 
 
 def test_every_config_key_is_described():
     manual = "".join(page.read_text() for page in PAGES)
-    assert [key for key in dotted_keys() if not re.search(rf"\b{key.rpartition('.')[2]}\b", manual)] == []
+    assert [
+        key for key in dotted_keys() if not re.search(rf"\b{key.rpartition('.')[2]}\b", manual)
+    ] == []

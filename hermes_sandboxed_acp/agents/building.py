@@ -20,18 +20,34 @@ from ..engines.choice import docker_client
 from ..errors import StartError, UsageError
 from .images import Progress, Recipe
 
-_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+_PROXY_VARIABLES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "no_proxy",
+)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _BOOKKEEPING = re.compile(r" *(--+>|Removing intermediate|Successfully (built|tagged))")
 _STEP = re.compile(r"step \d+/\d+ ?: (.*)", re.IGNORECASE)
 _LINES_IN_AN_ERROR = 8
 
 
-def build(steps: Sequence[Recipe], settings: Settings, progress: Progress, also_as: Sequence[str], fresh: bool) -> None:
+def build(
+    steps: Sequence[Recipe],
+    settings: Settings,
+    progress: Progress,
+    also_as: Sequence[str],
+    fresh: bool,
+) -> None:
     roots = _trusted_roots(settings.network.ca_bundle)
     with contextlib.closing(docker_client(settings)) as client:
         try:
-            options = {"network_mode": settings.build.network or _network(client.api), "nocache": fresh}
+            options = {
+                "network_mode": settings.profile.build.network or _network(client.api),
+                "nocache": fresh,
+            }
             for recipe in steps:
                 progress(f"Building {recipe.tag}")
                 _build(client.api, recipe, roots, options, progress)
@@ -40,13 +56,21 @@ def build(steps: Sequence[Recipe], settings: Settings, progress: Progress, also_
                 client.api.tag(steps[-1].tag, repository, tag)
         except (OSError, DockerException, HTTPError) as error:
             cause = error.explanation if isinstance(error, APIError) else error
-            remedy = "Check the names that you gave, that the engine runs, and that its disk has room."
-            raise StartError("build_failed", f"The engine gave up the build: {cause}", remedy) from None
+            remedy = (
+                "Check the names that you gave, that the engine runs, and that its disk has room."
+            )
+            raise StartError(
+                "build_failed", f"The engine gave up the build: {cause}", remedy
+            ) from None
 
 
 def _network(api: APIClient) -> str | None:
     """The engine's default, unless it has no bridge and a build would have no network at all."""
-    return None if any(network["Name"] in ("bridge", "podman") for network in api.networks()) else "host"
+    return (
+        None
+        if any(network["Name"] in ("bridge", "podman") for network in api.networks())
+        else "host"
+    )
 
 
 def _trusted_roots(ca_bundle: str | None) -> bytes:
@@ -58,8 +82,12 @@ def _trusted_roots(ca_bundle: str | None) -> bytes:
             context.load_verify_locations(ca_bundle)
         except OSError as error:
             cause = f"network.ca_bundle: cannot use {ca_bundle} for a build: {error.strerror}."
-            raise UsageError("bad_config", cause, "Set it to a readable PEM file with your CA's certificate.") from None
-    return "".join(map(ssl.DER_cert_to_PEM_cert, sorted(context.get_ca_certs(binary_form=True)))).encode()
+            raise UsageError(
+                "bad_config", cause, "Set it to a readable PEM file with your CA's certificate."
+            ) from None
+    return "".join(
+        map(ssl.DER_cert_to_PEM_cert, sorted(context.get_ca_certs(binary_form=True)))
+    ).encode()
 
 
 def _archive(files: Mapping[str, bytes]) -> io.BytesIO:
@@ -72,7 +100,9 @@ def _archive(files: Mapping[str, bytes]) -> io.BytesIO:
     return archive
 
 
-def _build(api: APIClient, recipe: Recipe, roots: bytes, options: dict[str, Any], progress: Progress) -> None:
+def _build(
+    api: APIClient, recipe: Recipe, roots: bytes, options: dict[str, Any], progress: Progress
+) -> None:
     proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     events = api.build(
         fileobj=_archive({**recipe.files(), "roots.pem": roots}),
@@ -106,7 +136,11 @@ def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
     if step.startswith("FROM"):
         cause = f"an image that it starts from is not on this engine and cannot be pulled: {error}"
         remedy = "Check the name, or name one that you have: --base IMAGE"
-        remedy += ", and for Node --build-arg NODE_IMAGE=IMAGE." if "NODE_IMAGE" in recipe.declared_args() else "."
+        remedy += (
+            ", and for Node --build-arg NODE_IMAGE=IMAGE."
+            if "NODE_IMAGE" in recipe.declared_args()
+            else "."
+        )
     else:
         cause = f"a step failed.\n{output}" if output else error
         remedy = "Mend that and build again. Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."

@@ -18,6 +18,6 @@ home_files:
   .claude/settings.json: |
     {"permissions": {"defaultMode": "default"}, "sandbox": {"enabled": false}}
 session_files: [.claude/projects]
-bundled_files: {.acp-sandbox/claude: inside_claude.py}
+bundled_files: {.acp-sandbox/claude: claude.py}
 untrusted_project:
   env: {CLAUDE_CODE_EXECUTABLE: ~/.acp-sandbox/claude}

@@ -29,6 +29,6 @@ home_files:
     env_key = "OPENAI_API_KEY"
     wire_api = "responses"
 session_files: [.codex/sessions]
-bundled_files: {.acp-sandbox/codex: inside_codex.py}
+bundled_files: {.acp-sandbox/codex: codex.py}
 untrusted_project:
   env: {ACP_SANDBOX_UNTRUSTED_PROJECT: "1"}

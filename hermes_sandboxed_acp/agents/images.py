@@ -42,11 +42,13 @@ class Recipe:
 
 def recipes(settings: Settings) -> list[Recipe]:
     """In the order of building. The last is the agent's."""
-    build = settings.build
+    build = settings.profile.build
     if not build.dockerfile:
         raise UsageError(
             "no_image",
-            f"The agent {settings.agent} has no recipe for an image." if settings.agent else "No agent is chosen.",
+            f"The agent {settings.profile.agent} has no recipe for an image."
+            if settings.profile.agent
+            else "No agent is chosen.",
             "Choose one with --agent, or name an image that has it with --image or the key `image`.",
         )
     args = {**build.args, **({"VERSION": build.version} if build.version else {})}
@@ -54,20 +56,22 @@ def recipes(settings: Settings) -> list[Recipe]:
     base = Recipe("shell", BASE_DOCKERFILE, {"BASE_IMAGE": parent} if parent else {})
     if build.dockerfile == BASE_DOCKERFILE:
         return [Recipe(base.name, base.dockerfile, args | base.args)]
-    name = "-".join(re.findall("[a-z0-9]+", (settings.agent or "").lower())) or "agent"
+    name = "-".join(re.findall("[a-z0-9]+", (settings.profile.agent or "").lower())) or "agent"
     return [base, Recipe(name, build.dockerfile, args | {"BASE_IMAGE": base.tag})]
 
 
 def image_name(settings: Settings) -> str:
-    return settings.image or recipes(settings)[-1].tag
+    return settings.profile.image or recipes(settings)[-1].tag
 
 
 def can_build(settings: Settings) -> bool:
     """Whether `build_image` makes the image that `image_name` names."""
-    return bool(settings.build.dockerfile) and not settings.image
+    return bool(settings.profile.build.dockerfile) and not settings.profile.image
 
 
-def build_image(settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False) -> str:
+def build_image(
+    settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False
+) -> str:
     """Builds the recipe and returns its tag. Blocks. `fresh` uses none of the engine's cached layers."""
     from .building import build
 

@@ -24,7 +24,9 @@ class LoginStore:
         try:
             document = json.loads(self.path.read_bytes())
             if document["format"] == FORMAT:
-                return {name: base64.b64decode(content) for name, content in document["files"].items()}
+                return {
+                    name: base64.b64decode(content) for name, content in document["files"].items()
+                }
             cause, remedy = "another version of acp-sandbox wrote it", f"Upgrade. Or: {remedy}"
         except FileNotFoundError:
             return {}
@@ -42,7 +44,10 @@ class LoginStore:
         """Only if `old` is still what is stored: a sandbox with a stale copy must not undo a newer refresh."""
         with self._locked():
             files = self.read()
-            if files.get(name) != old or sum(map(len, files.values())) - len(old) + len(new) > MAX_LOGIN_BYTES:
+            if (
+                files.get(name) != old
+                or sum(map(len, files.values())) - len(old) + len(new) > MAX_LOGIN_BYTES
+            ):
                 return False
             self._write(files | {name: new})
             return True

@@ -8,14 +8,15 @@ import base64
 import hashlib
 import json
 
+from ..channel.guest_code import guest_source
 from ..channel.home import is_below
-from ..channel.host import Channel, source_of
+from ..channel.host import Channel
 from ..channel.streams import Process
 from ..config.schema import Settings
 from ..errors import SandboxError, StartError
-from ..journal import Journal
 from ..policy.bounded_json import parse_json
-from ..policy.login_files import is_refresh, secrets_in
+from ..policy.secrets.login_files import is_refresh, secrets_in
+from ..report.reporter import Reporter
 from .login_store import MAX_LOGIN_BYTES, LoginStore
 
 _PAUSE_SECONDS = 0.2
@@ -25,10 +26,10 @@ _MAX_REDACTED_TOKENS = 500
 
 
 class Logins:
-    def __init__(self, settings: Settings, journal: Journal) -> None:
-        self._named = settings.login.files if settings.agent else ()
-        self._agent, self._journal = settings.agent, journal
-        self._store = LoginStore(settings.agent or "")
+    def __init__(self, settings: Settings, reporter: Reporter) -> None:
+        self._named = settings.profile.login.files if settings.profile.agent else ()
+        self._agent, self._reporter = settings.profile.agent, reporter
+        self._store = LoginStore(settings.profile.agent or "")
         self._inside: dict[str, bytes] = {}  # what the container last held
         self._origin: dict[str, bytes] = {}  # the stored version that it descends from
         self._tokens: set[str] = set()
@@ -81,7 +82,11 @@ class Logins:
         async with self._turn:
             try:
                 stored = self._stored()
-                newer = {name: content for name, content in stored.items() if content != self._origin.get(name)}
+                newer = {
+                    name: content
+                    for name, content in stored.items()
+                    if content != self._origin.get(name)
+                }
                 changed = await self._ask(channel, list(stored), newer)
                 if changed is None:
                     return False
@@ -92,7 +97,7 @@ class Logins:
                     await self._save(name, content)
                 return True
             except (SandboxError, OSError) as error:
-                self._journal.tell(f"A refreshed login of {self._agent} cannot be saved. {error}")
+                self._reporter.tell(f"A refreshed login of {self._agent} cannot be saved. {error}")
                 return False
 
     async def _save(self, name: str, content: bytes) -> None:
@@ -103,20 +108,26 @@ class Logins:
                 self._origin[name] = content
         self._inside[name] = content
 
-    async def _ask(self, channel: Channel, names: list[str], put: dict[str, bytes]) -> dict[str, bytes] | None:
+    async def _ask(
+        self, channel: Channel, names: list[str], put: dict[str, bytes]
+    ) -> dict[str, bytes] | None:
         """The files that changed inside. None if the helper, which the agent can kill or replace, did not say."""
         request = {
-            "seen": {name: hashlib.sha256(self._inside.get(name, b"")).hexdigest() for name in names},
+            "seen": {
+                name: hashlib.sha256(self._inside.get(name, b"")).hexdigest() for name in names
+            },
             "put": {name: base64.b64encode(content).decode() for name, content in put.items()},
             "limit": MAX_LOGIN_BYTES,
         }
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                self._helper = self._helper or await channel.script(source_of(__package__, "inside_logins.py"))
+                self._helper = self._helper or await channel.script(guest_source("logins.py"))
                 await self._helper.stdio.write(json.dumps(request).encode() + b"\n")
                 line = bytearray()
                 while not line.endswith(b"\n"):
-                    if len(line) > 2 * MAX_LOGIN_BYTES or not (data := await self._helper.stdio.read()):
+                    if len(line) > 2 * MAX_LOGIN_BYTES or not (
+                        data := await self._helper.stdio.read()
+                    ):
                         raise ValueError
                     line += data
             changed = parse_json(bytes(line))
@@ -134,4 +145,4 @@ class Logins:
         for token in secrets_in(content):
             if len(self._tokens) < _MAX_REDACTED_TOKENS:
                 self._tokens.add(token)
-                self._journal.redactor.add(token)
+                self._reporter.redactor.add(token)

@@ -1,6 +1,6 @@
 description: Runs the prompt as a shell script, to show what an agent would see. Needs no account.
 build: {dockerfile: images/Dockerfile.base}
 command: [python3, -I, -S, ~/.shell-agent.py]
-bundled_files: {.shell-agent.py: inside_shell_agent.py}
+bundled_files: {.shell-agent.py: shell_agent.py}
 briefing: false
 bare_prompt: true

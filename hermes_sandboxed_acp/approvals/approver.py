@@ -7,9 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.schema import Settings
-from ..journal import Journal
-from ..policy.permissions import Decision, Refusal, Request, by_deny_rules, by_smart_rules, read_request
+from ..policy.commands.permissions import (
+    Decision,
+    Refusal,
+    Request,
+    by_deny_rules,
+    by_smart_rules,
+    read_request,
+)
 from ..records import Denial, Json
+from ..report.reporter import Reporter
 from .question import Ask, Question, question_for
 
 if TYPE_CHECKING:
@@ -29,14 +36,14 @@ class Approver:
         permission: str,
         root: Path,
         refusal: Refusal,
-        journal: Journal,
+        reporter: Reporter,
         environ: Mapping[str, str],
     ) -> None:
         self._settings = settings
         self._permission = permission
         self._root = str(root)
         self._refusal = refusal
-        self._journal = journal
+        self._reporter = reporter
         self._environ = environ
         self._jev: Jev | None = None
         self._one_question = asyncio.Lock()
@@ -48,10 +55,18 @@ class Approver:
         decision = Decision(False, "cancelled")
         try:
             is_quick = len(request.command or "") <= _QUICK_TO_PARSE
-            ruled = self._by_rules(request) if is_quick else await asyncio.to_thread(self._by_rules, request)
-            decision = ruled or await self._by_reviewer(request, evidence) or await self._by_person(request, ask)
+            ruled = (
+                self._by_rules(request)
+                if is_quick
+                else await asyncio.to_thread(self._by_rules, request)
+            )
+            decision = (
+                ruled
+                or await self._by_reviewer(request, evidence)
+                or await self._by_person(request, ask)
+            )
         finally:
-            self._journal.event(
+            self._reporter.event(
                 "permission",
                 id=tool_call.get("toolCallId"),
                 kind=request.kind,
@@ -62,7 +77,9 @@ class Approver:
                 **evidence,
             )
         if not decision.allowed:
-            self._journal.deny(Denial("permission", request.target[:_MAX_TARGET], decision.rule, decision.remedy))
+            self._reporter.deny(
+                Denial("permission", request.target[:_MAX_TARGET], decision.rule, decision.remedy)
+            )
         return decision
 
     async def close(self) -> None:
@@ -73,26 +90,36 @@ class Approver:
     def _by_rules(self, request: Request) -> Decision | None:
         if self._permission not in ("allow", "ask", "smart"):
             return Decision(False, "permission: deny", "Set `permission` to ask, smart or allow.")
-        if denied := by_deny_rules(request, self._settings.approvals.deny):
+        if denied := by_deny_rules(request, self._settings.permissions.approvals.deny):
             return denied
         if self._permission == "allow":
-            if self._settings.approvals.deny and request.kind == "execute" and request.command is None:
+            if (
+                self._settings.permissions.approvals.deny
+                and request.kind == "execute"
+                and request.command is None
+            ):
                 return Decision(
-                    False, "approvals.deny: the request names no command to check", "Use `permission: ask`."
+                    False,
+                    "approvals.deny: the request names no command to check",
+                    "Use `permission: ask`.",
                 )
             return Decision(True, "permission: allow")
         if self._permission == "smart":
-            return by_smart_rules(request, self._settings.approvals.allow, self._refusal)
+            return by_smart_rules(
+                request, self._settings.permissions.approvals.allow, self._refusal
+            )
         return None
 
     async def _by_reviewer(self, request: Request, evidence: Json) -> Decision | None:
-        reviewer = self._settings.reviewer
+        reviewer = self._settings.permissions.reviewer
         if self._permission != "smart" or not reviewer.provider or request.command is None:
             return None
         if self._jev is None:
             from .jev import Jev
 
-            self._jev = Jev(reviewer, self._environ, self._journal, self._settings.network.ca_bundle)
+            self._jev = Jev(
+                reviewer, self._environ, self._reporter, self._settings.network.ca_bundle
+            )
         review = await self._jev.review(request.command, reviewer.policy)
         evidence["review"] = review.as_json()
         if review.verdict.word == "ESCALATE":
@@ -102,13 +129,17 @@ class Approver:
     async def _by_person(self, request: Request, ask: Ask | None) -> Decision:
         answer = None
         if ask is not None:
-            seconds = self._settings.approvals.timeout
+            seconds = self._settings.permissions.approvals.timeout
             async with self._one_question:
-                question = await asyncio.to_thread(question_for, request, self._journal.redactor)
+                question = await asyncio.to_thread(question_for, request, self._reporter.redactor)
                 try:
                     answer = await asyncio.wait_for(ask(question), seconds)
                 except TimeoutError:
-                    return Decision(False, f"ask: no answer in {seconds:g} s", "Raise approvals.timeout for more time.")
+                    return Decision(
+                        False,
+                        f"ask: no answer in {seconds:g} s",
+                        "Raise approvals.timeout for more time.",
+                    )
         if answer is None:
             return Decision(False, "ask: nobody is there to answer", _UNATTENDED)
         return Decision(True, "ask: approved") if answer else Decision(False, "ask: refused")

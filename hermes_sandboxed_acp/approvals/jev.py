@@ -13,9 +13,9 @@ import httpx
 import tenacity
 
 from ..config.approvals import Reviewer, endpoint, is_loopback
-from ..journal import Journal
-from ..policy.verdicts import QUESTIONS, Verdict, judge
+from ..policy.commands.verdicts import QUESTIONS, Verdict, judge
 from ..records import Json
+from ..report.reporter import Reporter
 from .question import redact_command
 
 TYPESAFE_URL = "https://api.typesafe.ai/v1/systemone"
@@ -54,7 +54,11 @@ class Review:
     remembered: bool = False
 
     def as_json(self) -> Json:
-        return vars(self) | {"verdict": self.verdict.word, "rule": self.verdict.rule, "scores": self.verdict.scores}
+        return vars(self) | {
+            "verdict": self.verdict.word,
+            "rule": self.verdict.rule,
+            "scores": self.verdict.scores,
+        }
 
 
 class _Failure(Exception):
@@ -69,33 +73,48 @@ class _PassingFailure(_Failure):
 
 class Jev:
     def __init__(
-        self, reviewer: Reviewer, environ: Mapping[str, str], journal: Journal, ca_bundle: str | None = None
+        self,
+        reviewer: Reviewer,
+        environ: Mapping[str, str],
+        reporter: Reporter,
+        ca_bundle: str | None = None,
     ) -> None:
         self._route = route_for(reviewer, environ)
-        self._key = next(filter(None, (environ.get(name, "").strip() for name in self._route.key_names)), "")
+        self._key = next(
+            filter(None, (environ.get(name, "").strip() for name in self._route.key_names)), ""
+        )
         self._seconds = reviewer.timeout
-        self._journal = journal
+        self._reporter = reporter
         self._ca_bundle = ca_bundle
         self._client: httpx.AsyncClient | None = None
         self._remembered: dict[tuple[bytes, bool], Review] = {}
-        journal.redactor.add(self._key)
+        reporter.redactor.add(self._key)
 
     async def review(self, command: str, policy: str, *, seconds: float | None = None) -> Review:
         """Never raises: whatever goes wrong escalates."""
         started = time.monotonic()
-        shown, hides_code = redact_command(command[: 4 * MAX_COMMAND], self._journal.redactor)
+        shown, hides_code = redact_command(command[: 4 * MAX_COMMAND], self._reporter.redactor)
         truncated = hides_code or len(command) > MAX_COMMAND or len(shown) > MAX_COMMAND
-        state = {"command": shown[:MAX_COMMAND], "operator_policy": self._journal.redactor.redact(policy)}
-        body = json.dumps({"model": self._route.model, "state": state, "questions": QUESTIONS}).encode()
+        state = {
+            "command": shown[:MAX_COMMAND],
+            "operator_policy": self._reporter.redactor.redact(policy),
+        }
+        body = json.dumps(
+            {"model": self._route.model, "state": state, "questions": QUESTIONS}
+        ).encode()
         if earlier := self._remembered.get((body, truncated)):
             return replace(earlier, remembered=True, latency_ms=0.0)
         try:
             reply = await self._ask(body, min(seconds or self._seconds, self._seconds))
         except _Failure as failure:
-            self._journal.tell(f"The reviewer gave no verdict ({failure}), so the request goes to a person.")
+            self._reporter.tell(
+                f"The reviewer gave no verdict ({failure}), so the request goes to a person."
+            )
             review = Review(Verdict("ESCALATE", "reviewer_failed"), failure=str(failure))
         else:
-            verdict = judge(reply.get("answers"), has_policy=bool(policy.strip()), truncated=truncated)
+            verdict = judge(
+                reply.get("answers"), has_policy=bool(policy.strip()), truncated=truncated
+            )
             review = Review(verdict, model=str(reply.get("model"))[:100])
             if verdict.rule != "malformed_answer" and len(self._remembered) < _MAX_REMEMBERED:
                 self._remembered[body, truncated] = review
@@ -133,7 +152,9 @@ class Jev:
                     if len(content) > MAX_REPLY:
                         raise _Failure("the reply is too large")
         except httpx.TransportError as error:
-            raise _PassingFailure(f"{type(error).__name__} at {urlsplit(self._route.url).hostname}") from None
+            raise _PassingFailure(
+                f"{type(error).__name__} at {urlsplit(self._route.url).hostname}"
+            ) from None
         except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:
             cause = "check the key, reviewer.base_url, network.ca_bundle and the proxy variables"
             raise _Failure(f"{type(error).__name__}: {cause}") from None
@@ -146,7 +167,11 @@ class Jev:
 
     def _new_client(self) -> httpx.AsyncClient:
         url = urlsplit(self._route.url)
-        trust = httpx.create_ssl_context() if url.scheme == "https" else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        trust = (
+            httpx.create_ssl_context()
+            if url.scheme == "https"
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        )
         if self._ca_bundle and url.scheme == "https":
             trust.load_verify_locations(self._ca_bundle)
         return httpx.AsyncClient(

@@ -6,10 +6,10 @@ import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from ..policy import inert
-from ..policy.permissions import Request
-from ..policy.redaction import Redactor
+from ..policy.commands.permissions import Request
+from ..policy.secrets.redaction import Redactor
 from ..records import Json
+from ..report import escaping
 
 MAX_SHOWN = 8000
 _MAX_TITLE = 200
@@ -31,7 +31,9 @@ Ask = Callable[[Question], Awaitable[bool | None]]  # None: nobody is there
 def redact_command(command: str, redactor: Redactor) -> tuple[str, bool]:
     """The command without secrets, and whether the part taken out could be code dressed up as a secret."""
     secrets = redactor.mask(command)[1].values()
-    hides_code = "private_key" in redactor.find(command) or any(re.search(r"""[\s;|&$`()<>'"]""", s) for s in secrets)
+    hides_code = "private_key" in redactor.find(command) or any(
+        re.search(r"""[\s;|&$`()<>'"]""", s) for s in secrets
+    )
     return redactor.redact(command), hides_code
 
 
@@ -55,7 +57,10 @@ def question_for(request: Request, redactor: Redactor) -> Question:
         notes.append(f"[{len(detail) - MAX_SHOWN} more characters are not shown.]")
     title = redactor.redact(f"{request.kind}: {request.title}" if request.title else request.kind)
     title = title if len(title) <= _MAX_TITLE else title[:_MAX_TITLE] + "…"
-    return Question(inert.line(title), inert.terminal("\n".join(filter(None, [detail[:MAX_SHOWN], *notes]))))
+    return Question(
+        escaping.line(title),
+        escaping.terminal("\n".join(filter(None, [detail[:MAX_SHOWN], *notes]))),
+    )
 
 
 def _diff(block: Json) -> str:
@@ -67,10 +72,14 @@ def _diff(block: Json) -> str:
     if max(len(old), len(new)) > _MAX_DIFFED_LINES:
         lines = [f"+{line}" for line in new] + [f"-{line}" for line in old]
     else:
-        lines = ["@@" if line.startswith("@@") else line for line in difflib.unified_diff(old, new)][3:]
-    return "\n".join([f"--- {inert.line(str(block.get('path')))}", *lines])
+        lines = [
+            "@@" if line.startswith("@@") else line for line in difflib.unified_diff(old, new)
+        ][3:]
+    return "\n".join([f"--- {escaping.line(str(block.get('path')))}", *lines])
 
 
 def _alike(old: list[str], new: list[str]) -> int:
     pairs = enumerate(zip(old, new, strict=False))
-    return next((number for number, (before, after) in pairs if before != after), min(len(old), len(new)))
+    return next(
+        (number for number, (before, after) in pairs if before != after), min(len(old), len(new))
+    )

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..config.approvals import Reviewer
 from ..errors import UsageError
-from ..journal import Journal
-from ..policy.redaction import Redactor, host_secrets
+from ..policy.secrets.redaction import Redactor, host_secrets
+from ..report.reporter import Reporter
 from .jev import Jev
 
 _POLICY_HEADING = "TRUSTED instructions, unlike the command text):\n"
@@ -35,7 +35,11 @@ def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
 
 
 def _text_of(content: Any) -> str:
-    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else str(content)
+    return (
+        "".join(part.get("text", "") for part in content)
+        if isinstance(content, list)
+        else str(content)
+    )
 
 
 def smart_approval(
@@ -49,18 +53,22 @@ def smart_approval(
     """APPROVE, DENY or ESCALATE. Blocks, and may be called from any thread."""
     command, smart_policy = read_messages(messages)
     policy = "\n".join(filter(None, (reviewer.policy, smart_policy)))
-    keys = tuple((name, environ.get(name, "")) for name in ("TYPESAFE_API_KEY", "OPENROUTER_API_KEY"))
+    keys = tuple(
+        (name, environ.get(name, "")) for name in ("TYPESAFE_API_KEY", "OPENROUTER_API_KEY")
+    )
     with _FIRST_USE:
         loop = _loop()
         try:
-            jev, journal = _reviewer(reviewer, keys, ca_bundle)
+            jev, reporter = _reviewer(reviewer, keys, ca_bundle)
         except ValueError as error:
             raise UsageError("bad_config", f"The address of typesafe-jev: {error}.") from None
     for secret in host_secrets(environ):
-        journal.redactor.add(secret)
-    review = asyncio.run_coroutine_threadsafe(jev.review(command, policy, seconds=timeout), loop).result()
+        reporter.redactor.add(secret)
+    review = asyncio.run_coroutine_threadsafe(
+        jev.review(command, policy, seconds=timeout), loop
+    ).result()
     word = review.verdict.word
-    journal.event(
+    reporter.event(
         "permission",
         kind="hermes",
         target=command,
@@ -81,6 +89,8 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 
 @lru_cache(None)
-def _reviewer(reviewer: Reviewer, keys: tuple[tuple[str, str], ...], ca_bundle: str | None) -> tuple[Jev, Journal]:
-    journal = Journal(Redactor(), logging.getLogger(__name__).warning)
-    return Jev(reviewer, dict(keys), journal, ca_bundle), journal
+def _reviewer(
+    reviewer: Reviewer, keys: tuple[tuple[str, str], ...], ca_bundle: str | None
+) -> tuple[Jev, Reporter]:
+    reporter = Reporter(Redactor(), logging.getLogger(__name__).warning)
+    return Jev(reviewer, dict(keys), reporter, ca_bundle), reporter

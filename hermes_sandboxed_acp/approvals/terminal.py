@@ -20,7 +20,9 @@ async def ask_on_terminal(question: Question) -> bool | None:
     try:
         termios.tcflush(descriptor, termios.TCIFLUSH)  # what was typed earlier is no answer to this
         with open(descriptor, "w", errors="backslashreplace", closefd=False) as screen:
-            screen.write(f"\nThe sandboxed agent asks for permission:\n{quoted}Allow this once? [y/N] ")
+            screen.write(
+                f"\nThe sandboxed agent asks for permission:\n{quoted}Allow this once? [y/N] "
+            )
         loop.add_reader(descriptor, typed.set)
         await typed.wait()
         answer = os.read(descriptor, 1024)
@@ -47,7 +49,9 @@ def _open_terminal() -> int | None:
     except OSError:
         return None
     with contextlib.suppress(OSError):  # only a controlling terminal has a foreground
-        if os.tcgetpgrp(descriptor) != os.getpgrp():  # reading from the background would stop the process
+        if (
+            os.tcgetpgrp(descriptor) != os.getpgrp()
+        ):  # reading from the background would stop the process
             os.close(descriptor)
             return None
     return descriptor

@@ -4,7 +4,8 @@ import base64
 from collections.abc import Mapping, Sequence
 
 from ..errors import AgentError
-from .host import Channel, source_of
+from .guest_code import guest_source
+from .host import Channel
 
 MAX_FILES = 10_000
 _MAX_NAME, _MAX_DEPTH = 1024, 32
@@ -23,16 +24,20 @@ def is_below(name: str, paths: Sequence[str]) -> bool:
 async def put_files(channel: Channel, files: Mapping[str, bytes]) -> None:
     if files:
         encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
-        await channel.call(source_of(__package__, "inside_home.py"), {"put": encoded})
+        await channel.call(guest_source("home_files.py"), {"put": encoded})
 
 
-async def collect_files(channel: Channel, paths: Sequence[str], *, limit: int = 1 << 20) -> dict[str, bytes]:
+async def collect_files(
+    channel: Channel, paths: Sequence[str], *, limit: int = 1 << 20
+) -> dict[str, bytes]:
     """The regular files at or below `paths`, by their names relative to HOME."""
-    source = source_of(__package__, "inside_home.py")
+    source = guest_source("home_files.py")
     answer = await channel.call(source, {"collect": list(paths)}, limit=limit * 4 // 3 + 4096)
     try:
         if len(answer) > MAX_FILES or not all(is_below(name, paths) for name in answer):
             raise ValueError
         return {name: base64.b64decode(content) for name, content in answer.items()}
     except (ValueError, TypeError, AttributeError):
-        raise AgentError("helper_failed", "The container returned files that were not asked for.") from None
+        raise AgentError(
+            "helper_failed", "The container returned files that were not asked for."
+        ) from None

@@ -1,17 +1,16 @@
 """The host's end of the channel. Every frame that arrives is untrusted."""
 
 import asyncio
-import functools
 import itertools
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from typing import Any
 
 from ..errors import AgentError
 from ..policy.bounded_json import parse_json
 from .frames import MAX_CONNECTIONS, NUMBER, PAIR, Decoder, Frame, FrameError, Kind, encode, unpack
+from .guest_code import guest_source
 from .streams import Exit, Process, Stream, Tail, feed
 from .wire import Duplex, Wire
 
@@ -23,13 +22,8 @@ _MAX_TARGET = 300
 _DAY = 86_400  # `select` refuses a wait of centuries
 
 
-@functools.cache
-def source_of(package: str, filename: str) -> str:
-    return resources.files(package).joinpath(filename).read_text("utf-8")
-
-
 def _supervisor() -> bytes:
-    return source_of(__package__, "inside_supervisor.py").encode()
+    return guest_source("supervisor.py").encode()
 
 
 def bootstrap_command(lease: float = 600) -> list[str]:
@@ -70,10 +64,15 @@ class Channel:
     async def open(self, setup: Setup) -> str:
         """Start the supervisor. Returns the routes that it could not offer, as text."""
         self._wire.write(_supervisor())
-        self._upkeep = [asyncio.create_task(self._listen()), asyncio.create_task(self._beat(setup.lease))]
+        self._upkeep = [
+            asyncio.create_task(self._listen()),
+            asyncio.create_task(self._beat(setup.lease)),
+        ]
         request = {
             "env": {**setup.env, "HOME": HOME},
-            "files": {name: content.decode("latin-1") for name, content in setup.home_files.items()},
+            "files": {
+                name: content.decode("latin-1") for name, content in setup.home_files.items()
+            },
             "lease": setup.lease,
             "proxy_port": PROXY_PORT,
             "routes": setup.routes,
@@ -82,12 +81,19 @@ class Channel:
         return (await self._ask(Kind.SETUP, json.dumps(request).encode())).decode(errors="replace")
 
     async def spawn(
-        self, argv: Sequence[str], *, env: Mapping[str, str] | None = None, cwd: str | None = None, tty: bool = False
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | None = None,
+        tty: bool = False,
     ) -> Process:
         if self.failure:
             raise self.failure
         number = next(self._numbers)
-        process = self._processes[number] = Process(self._stream(number), self._stream(number + 2), self._send)
+        process = self._processes[number] = Process(
+            self._stream(number), self._stream(number + 2), self._send
+        )
         request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd or "/", "tty": tty}
         self._send(Kind.SPAWN, number, json.dumps(request).encode())
         return process
@@ -96,7 +102,9 @@ class Channel:
         # An empty program name stands for a fork of the supervisor's own interpreter.
         return await self.spawn(["", source, *args])
 
-    async def call(self, source: str, request: Any, *, limit: int = 1 << 20, timeout: float = 60) -> Any:
+    async def call(
+        self, source: str, request: Any, *, limit: int = 1 << 20, timeout: float = 60
+    ) -> Any:
         """Run a script that reads one JSON value and prints one."""
         process = await self.script(source)
         errors, output = Tail(2000), bytearray()
@@ -112,11 +120,15 @@ class Channel:
                         raise ValueError(f"it printed more than {limit} bytes")
                 if status := (await process.wait()).status:
                     await helpers[1]
-                    raise ValueError(errors.text().strip().rpartition("\n")[2] or f"exit status {status}")
+                    raise ValueError(
+                        errors.text().strip().rpartition("\n")[2] or f"exit status {status}"
+                    )
             return parse_json(bytes(output))
         except (ValueError, TimeoutError) as error:
             cause = str(error) or f"no answer in {timeout:g} s"
-            raise AgentError("helper_failed", f"A step inside the container failed: {cause}.") from None
+            raise AgentError(
+                "helper_failed", f"A step inside the container failed: {cause}."
+            ) from None
         finally:
             for helper in helpers:
                 helper.cancel()
@@ -146,7 +158,9 @@ class Channel:
         return answer
 
     def _stream(self, number: int) -> Stream:
-        self._streams[number] = Stream(number, self._send, self._wire.drain, lambda: self._streams.pop(number, None))
+        self._streams[number] = Stream(
+            number, self._send, self._wire.drain, lambda: self._streams.pop(number, None)
+        )
         return self._streams[number]
 
     async def _listen(self) -> None:
@@ -159,7 +173,9 @@ class Channel:
                         await self._connect(frame)
                     else:
                         self._receive(frame)
-                await asyncio.sleep(0)  # a flood must not starve the other sandboxes of this process
+                await asyncio.sleep(
+                    0
+                )  # a flood must not starve the other sandboxes of this process
         except FrameError as error:
             remedy = "Check that the image's python3 prints nothing of its own; otherwise treat the image as hostile."
             self._fail(AgentError("channel_violation", f"The container sent {error}.", remedy))
@@ -193,14 +209,20 @@ class Channel:
             raise FrameError(f"an unexpected {kind.name} frame")
 
     async def _connect(self, frame: Frame) -> None:
-        if frame.stream % 2 == 0 or frame.stream in self._streams or len(frame.payload) > _MAX_TARGET:
+        if (
+            frame.stream % 2 == 0
+            or frame.stream in self._streams
+            or len(frame.payload) > _MAX_TARGET
+        ):
             raise FrameError("a malformed connection request")
         stream = self._stream(frame.stream)
         # The supervisor keeps to the limit itself; the slack is for those that it has closed and we still serve.
         if len(self._connections) >= 2 * MAX_CONNECTIONS:
             stream.close()
         else:
-            task = asyncio.create_task(self._on_connection(stream, frame.payload.decode(errors="replace")))
+            task = asyncio.create_task(
+                self._on_connection(stream, frame.payload.decode(errors="replace"))
+            )
             self._connections.add(task)
             task.add_done_callback(self._connections.discard)
             task.add_done_callback(lambda _: stream.close())
@@ -213,7 +235,11 @@ class Channel:
             self._unanswered += 1
             self._send(Kind.HEARTBEAT)
         message = f"The container has not answered for {pause * _UNANSWERED_HEARTBEATS:g} s."
-        self._fail(AgentError("container_frozen", message, "Check that the engine is running and not paused."))
+        self._fail(
+            AgentError(
+                "container_frozen", message, "Check that the engine is running and not paused."
+            )
+        )
 
     def _fail(self, failure: AgentError) -> None:
         if self.failure:

@@ -13,7 +13,13 @@ Send = Callable[[Kind, int, bytes | memoryview], None]
 
 
 class Stream:
-    def __init__(self, number: int, send: Send, drain: Callable[[], Awaitable[None]], forget: Callable[[], object]):
+    def __init__(
+        self,
+        number: int,
+        send: Send,
+        drain: Callable[[], Awaitable[None]],
+        forget: Callable[[], object],
+    ):
         self.number = number
         self._send, self._drain, self._forget = send, drain, forget
         self._received = bytearray()

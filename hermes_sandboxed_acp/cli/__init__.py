@@ -15,7 +15,10 @@ _COMMANDS = (
     *("run", "serve", "exec", "install-hermes", "build", "login", "models", "doctor"),
     *("policy", "log", "ps", "prune", "diff", "apply", "discard"),
 )
-_PASS_STATUS_THROUGH = ("exec", "serve")  # their own statuses are the program's, so ours is one that programs avoid
+_PASS_STATUS_THROUGH = (
+    "exec",
+    "serve",
+)  # their own statuses are the program's, so ours is one that programs avoid
 OUR_FAILURE = 125
 INTERRUPTED = 130
 
@@ -29,7 +32,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        command: click.Command = importlib.import_module(
+            f"{__name__}.{cmd_name.replace('-', '_')}"
+        ).command
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -41,7 +46,10 @@ class _Commands(click.Group):
         return super().resolve_command(ctx, args)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
 @click.version_option(package_name="hermes-sandboxed-acp")
 def cli() -> None:
     """Run an ACP coding agent in a container that holds your project and reaches only the hosts you allow.

@@ -14,25 +14,44 @@ from .output import say
 
 @click.command("build")
 @click.argument("agent")
-@click.option("--base", metavar="IMAGE", help="Put the agent on this image, which has your toolchain.")
+@click.option(
+    "--base", metavar="IMAGE", help="Put the agent on this image, which has your toolchain."
+)
 @click.option("--version", metavar="VERSION", help="Install this version of the agent's CLI.")
-@click.option("--build-arg", "arguments", metavar="NAME=VALUE", multiple=True, help="Set an ARG of the Dockerfile.")
+@click.option(
+    "--build-arg",
+    "arguments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Set an ARG of the Dockerfile.",
+)
 @click.option("--no-cache", is_flag=True, help="Download and install everything again.")
 @config_option
 def command(
-    agent: str, base: str | None, version: str | None, arguments: tuple[str, ...], no_cache: bool, config: Path | None
+    agent: str,
+    base: str | None,
+    version: str | None,
+    arguments: tuple[str, ...],
+    no_cache: bool,
+    config: Path | None,
 ) -> None:
     """Build an agent's image, and print its name.
 
     AGENT is junie, cursor, gemini, codex, claude, shell or a profile of your own. Later runs of the agent use
     the image that was built last.
     """
-    flags: dict[str, Any] = {"build.base": base, "build.version": version, "build.args": dict(map(_pair, arguments))}
+    flags: dict[str, Any] = {
+        "build.base": base,
+        "build.version": version,
+        "build.args": dict(map(_pair, arguments)),
+    }
     usual, settings = load(file=config, agent=agent), load(file=config, agent=agent, flags=flags)
     usual_tag = recipes(usual)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)
-    if settings.image:
-        say(f"Your config gives {agent} the image {settings.image}. To run this one, add --image {tag}.")
+    if settings.profile.image:
+        say(
+            f"Your config gives {agent} the image {settings.profile.image}. To run this one, add --image {tag}."
+        )
     elif tag != usual_tag:
         say(
             f"Runs of {agent} now use this image, until the next build or upgrade. To keep it for good, "
@@ -44,5 +63,7 @@ def command(
 def _pair(argument: str) -> tuple[str, str]:
     name, equals, value = argument.partition("=")
     if not equals:
-        raise UsageError("bad_usage", f"--build-arg {name} has no value.", f"Write it as {name}=VALUE.")
+        raise UsageError(
+            "bad_usage", f"--build-arg {name} has no value.", f"Write it as {name}=VALUE."
+        )
     return name, value

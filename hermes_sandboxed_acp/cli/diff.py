@@ -7,10 +7,10 @@ import click
 
 from ..config.loader import load
 from ..errors import UsageError
-from ..policy import inert
-from ..workspace.review import store
-from ..workspace.review.patches import make_patch
-from ..workspace.review.refusal import listed
+from ..files.changes import review_store
+from ..files.changes.patches import make_patch
+from ..files.changes.refusal import listed
+from ..report import escaping
 from .options import config_option
 from .output import say
 from .reviews import chosen_folder, run_argument, workspace_option
@@ -28,19 +28,21 @@ def command(run: str | None, workspace: Path | None, config: Path | None, if_any
     """
     folder = chosen_folder(load(file=config), workspace)
     try:
-        found = store.find(run, folder)
+        found = review_store.find(run, folder)
     except UsageError:
         if if_any:
             return
         raise
-    with store.locked(found.root):
-        review = store.load(found.root, found.key)
+    with review_store.locked(found.root):
+        review = review_store.load(found.root, found.key)
         patch = make_patch(review.root, review.edits, review.read)
     if sys.stdout.isatty():
-        patch = inert.terminal(patch.decode(errors="backslashreplace")).encode()
+        patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
     sys.stdout.buffer.write(patch)
     sys.stdout.buffer.flush()
-    if flagged := {path: edit.host_executable for path, edit in review.edits.items() if edit.host_executable}:
+    if flagged := {
+        path: edit.host_executable for path, edit in review.edits.items() if edit.host_executable
+    }:
         say(f"Your machine may run these without asking:\n{listed(flagged)}")
     if review.refused:
         say(f"These changes were refused, and the patch lacks them:\n{listed(review.refused)}")

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from ..config.loader import load
-from ..workspace.review import store
-from ..workspace.review.writing import remove_drafts
+from ..files.changes import review_store
+from ..files.changes.atomic_write import remove_drafts
 from .options import config_option
 from .output import say
 from .reviews import chosen_folder, run_argument, workspace_option
@@ -21,8 +21,8 @@ def command(run: str | None, workspace: Path | None, config: Path | None) -> Non
 
     RUN defaults to this folder's latest. If its conversation goes on, the agent's copy is reset too.
     """
-    review = store.find(run, chosen_folder(load(file=config), workspace))
-    with store.locked(review.root):
+    review = review_store.find(run, chosen_folder(load(file=config), workspace))
+    with review_store.locked(review.root):
         remove_drafts(review.root, review.edits)
         review.remove()
     say(f"Discarded the review of {review.name}.")

@@ -13,9 +13,9 @@ from ..channel.streams import Exit, Process
 from ..channel.wire import Duplex
 from ..config.schema import Settings
 from ..errors import TurnTimeout
-from ..policy import inert
-from ..protocol.notice import turn_notice
-from ..sandbox import Sandbox, new_journal, still_changing
+from ..report import escaping
+from ..report.notices import turn_notice
+from ..sandbox.lifecycle import Sandbox, new_reporter, still_changing
 from .options import Choices, folder_of, shared_options
 from .output import report, say
 from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
@@ -31,7 +31,7 @@ async def _copy_in(stream: Duplex) -> None:
 
 async def _copy_out(stream: Duplex, descriptor: int) -> None:
     """Piped stdout is data and stays exact. A terminal and stderr, which logs read, get inert text."""
-    output, text = Output(descriptor), inert.TerminalStream()
+    output, text = Output(descriptor), escaping.TerminalStream()
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     exact = descriptor == 1 and not os.isatty(descriptor)
     try:
@@ -52,7 +52,7 @@ async def _attend(process: Process) -> Exit:
 
 
 async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
-    settings, journal = sandbox.settings, sandbox.journal
+    settings, reporter = sandbox.settings, sandbox.reporter
     await building_if_missing(settings, sandbox.start)
     if not await sandbox.workspace.begin_turn(sandbox.channel):
         await sandbox.start()
@@ -60,17 +60,23 @@ async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
             raise still_changing()
     status: int | None = None
     try:
-        ending = await asyncio.wait_for(_attend(await sandbox.spawn(argv)), settings.timeout)
+        ending = await asyncio.wait_for(_attend(await sandbox.spawn(argv)), settings.turns.timeout)
         status = ending.status
         if ending.out_of_memory:
-            say(f"The container ran out of memory ({settings.limits.memory >> 20} MiB). Raise limits.memory.")
+            say(
+                f"The container ran out of memory ({settings.container.limits.memory >> 20} MiB). Raise limits.memory."
+            )
     except TimeoutError:
-        error = TurnTimeout("timeout", f"The command took more than {settings.timeout:g} s.", "Raise --timeout.")
+        error = TurnTimeout(
+            "timeout",
+            f"The command took more than {settings.turns.timeout:g} s.",
+            "Raise --timeout.",
+        )
         report(error)
         status = error.exit_status
     finally:
-        changes, denials = await sandbox.changes(final=True), journal.take_denials()
-        journal.event("outcome", exit_status=status)
+        changes, denials = await sandbox.changes(final=True), reporter.take_denials()
+        reporter.event("outcome", exit_status=status)
         for notice in filter(None, (turn_notice(changes, denials), sandbox.workspace.notice())):
             say(notice)
     if not status:
@@ -79,18 +85,22 @@ async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
 
 
 async def _exec(settings: Settings, argv: Sequence[str], strict: bool) -> int:
-    journal = new_journal(settings, os.environ, say)
-    sandbox = Sandbox(settings, folder_of(settings), journal)
+    reporter = new_reporter(settings, os.environ, say)
+    sandbox = Sandbox(settings, folder_of(settings), reporter)
     try:
         return await _execute(sandbox, argv, strict)
     finally:
         await sandbox.close()
-        journal.close()
+        reporter.close()
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @shared_options
-@click.option("--strict", is_flag=True, help="Exit 4 if anything was denied or a host-executable file changed.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 4 if anything was denied or a host-executable file changed.",
+)
 @click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     """Run any command in the sandbox.
@@ -99,6 +109,6 @@ def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     Without --agent or --image it runs in the base image.
     """
     settings = choices.settings(argv)
-    if not (settings.agent or settings.image):
+    if not (settings.profile.agent or settings.profile.image):
         settings = dataclasses.replace(choices, agent="shell").settings(argv)
     return run_until_signal(_exec(settings, argv, strict))

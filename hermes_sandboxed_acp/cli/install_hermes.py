@@ -20,13 +20,19 @@ def command(remove: bool) -> None:
     try:
         folders = installation.remove(home) if remove else installation.install(home)
     except OSError as error:
-        raise UsageError("install_failed", f"Cannot write to {home}: {error}.", "Check $HERMES_HOME.") from None
+        raise UsageError(
+            "install_failed", f"Cannot write to {home}: {error}.", "Check $HERMES_HOME."
+        ) from None
     for folder in folders:
         say(f"{'Removed' if remove else 'Installed'} {folder}")
     if not folders:
         say(f"Nothing of ours is installed in {home}.")
     elif remove:
-        say("A `sandbox:` line in Hermes' config does nothing now: the vendors' own plugins run on the host.")
+        say(
+            "A `sandbox:` line in Hermes' config does nothing now: the vendors' own plugins run on the host."
+        )
     else:
-        say(f"Providers: {', '.join(f'{name}-acp-sandboxed' for name in profile_names(hermes=True))}")
+        say(
+            f"Providers: {', '.join(f'{name}-acp-sandboxed' for name in profile_names(hermes=True))}"
+        )
         say('Restart Hermes, then try: hermes -z "Hello" --provider junie-acp-sandboxed -m default')

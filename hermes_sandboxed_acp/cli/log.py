@@ -7,29 +7,39 @@ from typing import Any
 
 import click
 
-from ..audit import logs, read_log
 from ..errors import UsageError
-from ..policy import inert
 from ..records import Json
+from ..report import escaping
+from ..report.audit_log import logs, read_log
 
-_LEADING = ("kind", "target", "path", "title", "message")  # these say what they are, so they go first and unnamed
+_LEADING = (
+    "kind",
+    "target",
+    "path",
+    "title",
+    "message",
+)  # these say what they are, so they go first and unnamed
 
 
 @click.command("log")
 @click.argument("run", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print the records as JSON Lines.")
-@click.option("--list", "as_list", is_flag=True, help="List the runs that have a log, the latest last.")
+@click.option(
+    "--list", "as_list", is_flag=True, help="List the runs that have a log, the latest last."
+)
 def command(run: str | None, as_json: bool, as_list: bool) -> None:
     """Show what happened in a run.
 
     RUN is a run id or a part of one; the default is the latest run.
     """
     if as_list:
-        lines: Iterable[str] = (inert.line(path.stem) for path in logs())
+        lines: Iterable[str] = (escaping.line(path.stem) for path in logs())
     elif as_json:
-        lines = (json.dumps(record).replace("##", "#\\u0023") for record in read_log(_find(run)))  # no `##[command]`
+        lines = (
+            json.dumps(record).replace("##", "#\\u0023") for record in read_log(_find(run))
+        )  # no `##[command]`
     else:
-        lines = map(inert.line, _timeline(_find(run)))
+        lines = map(escaping.line, _timeline(_find(run)))
     for line in lines:
         click.echo(line)
 
@@ -37,12 +47,18 @@ def command(run: str | None, as_json: bool, as_list: bool) -> None:
 def _find(run: str | None) -> Path:
     known = logs()
     if not known:
-        raise UsageError("no_such_run", "There is no audit log yet.", "Every run, exec and serve leaves one.")
+        raise UsageError(
+            "no_such_run", "There is no audit log yet.", "Every run, exec and serve leaves one."
+        )
     if run is None:
         return known[-1]
     matches = [path for path in known if run in path.stem]
     if len(matches) != 1:
-        cause = f"{len(matches)} runs match {run!r}." if matches else f"There is no audit log of a run {run!r}."
+        cause = (
+            f"{len(matches)} runs match {run!r}."
+            if matches
+            else f"There is no audit log of a run {run!r}."
+        )
         raise UsageError("no_such_run", cause, "`acp-sandbox log --list` names the runs.")
     return matches[0]
 
@@ -61,7 +77,11 @@ def _describe(record: Json) -> str:
     if record.get("event") == "unreadable":
         return f"line {record.get('line')} was cut short"
     leading = [str(record[key]) for key in _LEADING if record.get(key)]
-    rest = {key: value for key, value in record.items() if key not in ("format", "time", "event", *_LEADING)}
+    rest = {
+        key: value
+        for key, value in record.items()
+        if key not in ("format", "time", "event", *_LEADING)
+    }
     return "  ".join([*leading, *_pairs(rest)])
 
 

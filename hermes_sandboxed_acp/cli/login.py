@@ -13,18 +13,18 @@ from pathlib import Path
 import click
 
 from ..agents.login_store import MAX_LOGIN_BYTES, LoginStore
+from ..channel.guest_code import guest_source
 from ..channel.home import collect_files
-from ..channel.host import source_of
 from ..channel.streams import Process
 from ..channel.wire import Duplex
 from ..config.loader import load
 from ..config.login import Login
 from ..config.schema import Settings
-from ..egress.callback import CallbackRelay
-from ..egress.streams import stop
 from ..errors import AgentError, TurnTimeout, UsageError
-from ..policy.sign_in import CallbackFinder, PlainScreen
-from ..sandbox import Sandbox, new_journal
+from ..network.login_callback import CallbackRelay
+from ..network.sign_in_parsing import CallbackFinder, PlainScreen
+from ..network.streams import stop
+from ..sandbox.lifecycle import Sandbox, new_reporter
 from .options import config_option
 from .output import say
 from .running import building_if_missing, run_until_signal
@@ -37,20 +37,40 @@ _INTERRUPTED = 128 + signal.SIGINT
 @click.argument("agent")
 @config_option
 @click.option("--image", help="Use this image in place of the profile's.")
-@click.option("--allow", multiple=True, metavar="HOST[:PORT]", help="Also allow this host, such as your company's SSO.")
-@click.option("--timeout", type=click.FloatRange(0, min_open=True), default=900, help="Seconds to wait (900).")
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="HOST[:PORT]",
+    help="Also allow this host, such as your company's SSO.",
+)
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), default=900, help="Seconds to wait (900)."
+)
 @click.option("--forget", is_flag=True, help="Delete the stored login.")
 def command(
-    agent: str, config: Path | None, image: str | None, allow: tuple[str, ...], timeout: float, forget: bool
+    agent: str,
+    config: Path | None,
+    image: str | None,
+    allow: tuple[str, ...],
+    timeout: float,
+    forget: bool,
 ) -> None:
     """Sign in to AGENT with a subscription, inside a container."""
     settings = load(file=config, agent=agent, flags={"image": image, "network.allow": list(allow)})
     store = LoginStore(agent)
     if forget:
-        return say(f"Deleted the login of {agent}." if store.forget() else f"No login of {agent} is stored.")
-    if not (settings.login.command and settings.login.files):
-        keys = " or ".join(credential.env for credential in settings.credentials)
-        remedy = f"Set {keys} instead." if keys else "Give it `login.command` and `login.files`: docs/credentials.md."
+        return say(
+            f"Deleted the login of {agent}."
+            if store.forget()
+            else f"No login of {agent} is stored."
+        )
+    if not (settings.profile.login.command and settings.profile.login.files):
+        keys = " or ".join(credential.env for credential in settings.environment.credentials)
+        remedy = (
+            f"Set {keys} instead."
+            if keys
+            else "Give it `login.command` and `login.files`: docs/credentials.md."
+        )
         raise UsageError("no_login", f"The profile {agent} has no way to sign in.", remedy)
     files = run_until_signal(_sign_in(settings, timeout))
     store.save(files)
@@ -61,46 +81,72 @@ def _for_signing_in(settings: Settings) -> Settings:
     """With the login hosts, and with no key or earlier login that would make the CLI skip its sign-in."""
     return dataclasses.replace(
         settings,
-        network=dataclasses.replace(settings.network, allow=(*settings.network.allow, *settings.login.hosts)),
-        env={**settings.env, "TERM": "dumb", "NO_COLOR": "1", **settings.login.env},
-        credentials=(),
-        login=Login(),
+        network=dataclasses.replace(
+            settings.network, allow=(*settings.network.allow, *settings.profile.login.hosts)
+        ),
+        environment=dataclasses.replace(
+            settings.environment,
+            env={
+                **settings.environment.env,
+                "TERM": "dumb",
+                "NO_COLOR": "1",
+                **settings.profile.login.env,
+            },
+            credentials=(),
+        ),
+        profile=dataclasses.replace(settings.profile, login=Login()),
     )
 
 
 async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
-    journal = new_journal(settings, os.environ, say)
-    sandbox = Sandbox(_for_signing_in(settings), None, journal)
+    reporter = new_reporter(settings, os.environ, say)
+    sandbox = Sandbox(_for_signing_in(settings), None, reporter)
     try:
         await building_if_missing(settings, sandbox.start)
-        status = await asyncio.wait_for(_run(sandbox, settings.login), timeout)
+        status = await asyncio.wait_for(_run(sandbox, settings.profile.login), timeout)
         await sandbox.channel.kill_all()
-        found = await collect_files(sandbox.channel, settings.login.files, limit=MAX_LOGIN_BYTES)
+        found = await collect_files(
+            sandbox.channel, settings.profile.login.files, limit=MAX_LOGIN_BYTES
+        )
     except TimeoutError:
         remedy = "Try again; --timeout allows longer."
-        raise TurnTimeout("timeout", f"The sign-in did not end within {timeout:g} s.", remedy) from None
+        raise TurnTimeout(
+            "timeout", f"The sign-in did not end within {timeout:g} s.", remedy
+        ) from None
     finally:
         await sandbox.close()
-        for denial in journal.take_denials():
+        for denial in reporter.take_denials():
             say(f"Refused {denial.target}: {denial.rule}. {denial.remedy}")
-        journal.close()
+        reporter.close()
     files = {name: content for name, content in found.items() if content}
     if status not in (0, _INTERRUPTED):
-        raise AgentError("login_failed", f"The sign-in ended with status {status}.", "Nothing was saved. Try again.")
+        raise AgentError(
+            "login_failed",
+            f"The sign-in ended with status {status}.",
+            "Nothing was saved. Try again.",
+        )
     if not files:
-        remedy = "Nothing was saved. Finish signing in before you leave it, or correct `login.files`."
-        raise AgentError("login_failed", f"The sign-in wrote none of {', '.join(settings.login.files)}.", remedy)
+        remedy = (
+            "Nothing was saved. Finish signing in before you leave it, or correct `login.files`."
+        )
+        raise AgentError(
+            "login_failed",
+            f"The sign-in wrote none of {', '.join(settings.profile.login.files)}.",
+            remedy,
+        )
     return files
 
 
 async def _run(sandbox: Sandbox, login: Login) -> int:
     """The command's exit status. Ctrl-C counts as leaving it, since some CLIs stay open once signed in."""
-    relay, loop = CallbackRelay(sandbox.channel, sandbox.journal.tell), asyncio.get_running_loop()
-    launcher = source_of("hermes_sandboxed_acp.agents", "inside_sign_in.py")
+    relay, loop = CallbackRelay(sandbox.channel, sandbox.reporter.tell), asyncio.get_running_loop()
+    launcher = guest_source("sign_in.py")
     try:
         for port in login.callback_ports:
             await relay.open(port)
-        process = await sandbox.spawn(["python3", "-I", "-S", "-c", launcher, *login.command], tty=True)
+        process = await sandbox.spawn(
+            ["python3", "-I", "-S", "-c", launcher, *login.command], tty=True
+        )
         process.resize(*reversed(shutil.get_terminal_size()))
         showing = asyncio.create_task(_show(process, relay))
         typing = asyncio.create_task(_type(process.stdio))

@@ -6,7 +6,7 @@ import os
 import click
 
 from ..hermes.catalogue import live_models
-from ..policy import inert
+from ..report import escaping
 from .options import Choices, shared_options
 from .output import say
 from .running import building_if_missing, run_until_signal
@@ -22,11 +22,17 @@ def command(choices: Choices, as_json: bool, argv: tuple[str, ...]) -> None:
     The agent starts in a sandbox without a workspace, and gets no prompt.
     """
     settings = choices.settings(argv)
-    models = run_until_signal(building_if_missing(settings, lambda: live_models(settings, os.environ, say)))
+    models = run_until_signal(
+        building_if_missing(settings, lambda: live_models(settings, os.environ, say))
+    )
     if as_json:
-        click.echo(json.dumps({"format": 1, "models": [{"id": model, "name": name} for model, name in models]}))
+        click.echo(
+            json.dumps(
+                {"format": 1, "models": [{"id": model, "name": name} for model, name in models]}
+            )
+        )
         return
     for model, name in models:
-        click.echo(inert.line(model if name == model else f"{model}  ({name})"))
+        click.echo(escaping.line(model if name == model else f"{model}  ({name})"))
     if not models:
         say("The agent lists no models.")

@@ -14,19 +14,33 @@ from ..config.schema import PERMISSIONS, Settings
 Command = Callable[..., Any]
 
 config_option = click.option(
-    "--config", type=click.Path(path_type=Path), metavar="FILE", help="Read this file instead of the user's config."
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Read this file instead of the user's config.",
 )
 
 _OPTIONS = {
-    "agent": click.option("--agent", metavar="NAME", help="A profile: junie, cursor, gemini, codex, claude, shell."),
-    "image": click.option("--image", metavar="IMAGE", help="Any image with python3; replaces the profile's."),
+    "agent": click.option(
+        "--agent", metavar="NAME", help="A profile: junie, cursor, gemini, codex, claude, shell."
+    ),
+    "image": click.option(
+        "--image", metavar="IMAGE", help="Any image with python3; replaces the profile's."
+    ),
     "workspace": click.option(
-        "--workspace", type=click.Path(path_type=Path), metavar="DIR", help="The one folder inside.  [default: .]"
+        "--workspace",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The one folder inside.  [default: .]",
     ),
     "config": config_option,
-    "allow": click.option("--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."),
+    "allow": click.option(
+        "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
+    ),
     "permission": click.option(
-        "--permission", type=click.Choice(PERMISSIONS, case_sensitive=False), help="Who answers the agent's requests."
+        "--permission",
+        type=click.Choice(PERMISSIONS, case_sensitive=False),
+        help="Who answers the agent's requests.",
     ),
     "mode": click.option(
         "--mode",
@@ -34,7 +48,9 @@ _OPTIONS = {
         help="Work on the folder, only read it, or work on a copy until `apply`.",
     ),
     "model": click.option("--model", metavar="ID", help="One of `acp-sandbox models`."),
-    "timeout": click.option("--timeout", metavar="SECONDS", help="Give up on a turn after this long."),
+    "timeout": click.option(
+        "--timeout", metavar="SECONDS", help="Give up on a turn after this long."
+    ),
 }
 
 
@@ -64,7 +80,9 @@ class Choices:
             "command": list(command),
         }
         given = {key: value for key, value in flags.items() if value}
-        return load(file=self.config, agent=self.agent, flags=given | ({"args": []} if command else {}))
+        return load(
+            file=self.config, agent=self.agent, flags=given | ({"args": []} if command else {})
+        )
 
 
 def folder_of(settings: Settings) -> Path:
@@ -79,7 +97,9 @@ def shared_options(function: Command) -> Command:
         choices = Choices(**{name: arguments.pop(name) for name in _OPTIONS})
         return function(choices=choices, **arguments)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(_OPTIONS.values()), with_choices)
+    return functools.reduce(
+        lambda inner, option: option(inner), reversed(_OPTIONS.values()), with_choices
+    )
 
 
 def sandbox_options(function: Command) -> Command:

@@ -3,11 +3,11 @@
 import sys
 
 from ..errors import SandboxError
-from ..policy import inert
+from ..report import escaping
 
 
 def say(text: str) -> None:
-    print(inert.terminal(text), file=sys.stderr, flush=True)
+    print(escaping.terminal(text), file=sys.stderr, flush=True)
 
 
 def report(error: SandboxError) -> None:

@@ -9,17 +9,30 @@ from typing import Any
 import click
 
 from ..config.schema import Settings
-from ..policy import inert
+from ..files.location import check_location
+from ..files.scan.scanner import WorkspaceScanner
 from ..records import Json
-from ..workspace.location import check_location
-from ..workspace.survey import Survey
+from ..report import escaping
 from .options import sandbox_options
 
 FORMAT = 1
 
-_NOT_KEYS = ("origins", "warnings", "config_file")
-_SHOWN_AT_DEFAULT = ("engine", "role", "permission", "limits.", "network.allow", "network.deny", "workspace.mode")
-_NAMES_ONLY = ("env", "home_files", "empty_workspace_files", "replies")  # their values can be secrets, or pages long
+_NOT_KEYS = ("sources",)
+_SHOWN_AT_DEFAULT = (
+    "engine",
+    "role",
+    "permission",
+    "limits.",
+    "network.allow",
+    "network.deny",
+    "workspace.mode",
+)
+_NAMES_ONLY = (
+    "env",
+    "home_files",
+    "empty_workspace_files",
+    "replies",
+)  # their values can be secrets, or pages long
 _MAX_COLUMN = 60
 _HEADINGS = {"hidden": "Hidden", "protected": "Read-only", "private": "The container's own folders"}
 
@@ -32,14 +45,14 @@ def command(settings: Settings, folder: Path, as_json: bool) -> None:
 
     It names the hidden and read-only paths, and where each value came from. Nothing is started.
     """
-    root = check_location(folder) if settings.role == "agent" else None
+    root = check_location(folder) if settings.hermes.role == "agent" else None
     report = {
         "format": FORMAT,
         "workspace": root and str(root),
-        "config_file": settings.config_file,
+        "config_file": settings.sources.config_file,
         "settings": list(_values(settings, settings, "")),
         **(_paths(settings, root) if root else {key: [] for key in _HEADINGS}),
-        "warnings": list(settings.warnings),
+        "warnings": list(settings.sources.warnings),
     }
     click.echo(json.dumps(report) if as_json else "\n".join(_lines(report)))
 
@@ -47,15 +60,19 @@ def command(settings: Settings, folder: Path, as_json: bool) -> None:
 def _values(settings: Settings, section: Any, prefix: str) -> Iterator[Json]:
     for field in dataclasses.fields(section):
         key, value = prefix + field.name, getattr(section, field.name)
-        origins = settings.origins.get(key, [])
+        origins = settings.sources.origins.get(key, [])
         if key in _NOT_KEYS:
             continue
         if dataclasses.is_dataclass(value):
-            yield from _values(settings, value, f"{key}.")
+            yield from _values(settings, value, prefix if "group" in field.metadata else f"{key}.")
         elif origins and field.metadata.get("merge") != "replace":
             yield from _members(key, value, origins)
         elif origins or key.startswith(_SHOWN_AT_DEFAULT):
-            yield {"key": key, "value": _plain(value), "source": origins[-1][0] if origins else "default"}
+            yield {
+                "key": key,
+                "value": _plain(value),
+                "source": origins[-1][0] if origins else "default",
+            }
 
 
 def _members(key: str, value: Any, origins: list[tuple[str, Any]]) -> Iterator[Json]:
@@ -82,28 +99,41 @@ def _plain(value: Any) -> Any:
 
 
 def _paths(settings: Settings, root: Path) -> Json:
-    survey = Survey(settings, root)
-    tree = survey.scan()
-    protected = {path or ".": rule for path, rule in tree.protected.items() if not path or path in tree.entries}
+    scanner = WorkspaceScanner(settings, root)
+    tree = scanner.scan()
+    protected = {
+        path or ".": rule
+        for path, rule in tree.protected.items()
+        if not path or path in tree.entries
+    }
     for path in (*tree.repositories, *tree.dependencies):
-        if rule := survey.protected_rule(path, True):
+        if rule := scanner.protected_rule(path, True):
             protected[path] = rule
     private = {
-        path: "workspace.private" if survey.rules.private(path, True) else "the host's copy cannot work inside"
+        path: "workspace.private"
+        if scanner.rules.private(path, True)
+        else "the host's copy cannot work inside"
         for path, kind in tree.dependencies.items()
         if kind == "private"
     }
     groups = {"hidden": tree.hidden, "protected": protected, "private": private}
-    return {key: [{"path": path, "rule": rules[path]} for path in sorted(rules)] for key, rules in groups.items()}
+    return {
+        key: [{"path": path, "rule": rules[path]} for path in sorted(rules)]
+        for key, rules in groups.items()
+    }
 
 
 def _lines(report: Json) -> Iterator[str]:
-    yield inert.line(f"Workspace: {report['workspace'] or 'none; the agent gets an empty folder'}")
-    yield inert.line(f"Config: {report['config_file'] or 'no file'}")
-    yield from _table("Settings", [(f"{row['key']}: {_text(row)}", row["source"]) for row in report["settings"]])
+    yield escaping.line(
+        f"Workspace: {report['workspace'] or 'none; the agent gets an empty folder'}"
+    )
+    yield escaping.line(f"Config: {report['config_file'] or 'no file'}")
+    yield from _table(
+        "Settings", [(f"{row['key']}: {_text(row)}", row["source"]) for row in report["settings"]]
+    )
     for key, heading in _HEADINGS.items():
         yield from _table(heading, [(row["path"], row["rule"]) for row in report[key]])
-    yield from (inert.line(f"Warning: {warning}") for warning in report["warnings"])
+    yield from (escaping.line(f"Warning: {warning}") for warning in report["warnings"])
 
 
 def _text(row: Json) -> str:
@@ -113,11 +143,15 @@ def _text(row: Json) -> str:
         return f"{row['value'] / (1 << 30):g}g"
     if isinstance(row["value"], float):
         return f"{row['value']:g}"
-    return row["value"] if isinstance(row["value"], str) else json.dumps(row["value"], ensure_ascii=False)
+    return (
+        row["value"]
+        if isinstance(row["value"], str)
+        else json.dumps(row["value"], ensure_ascii=False)
+    )
 
 
 def _table(heading: str, rows: list[tuple[str, str]]) -> Iterator[str]:
-    rows = [(inert.line(left), inert.line(right)) for left, right in rows] or [("none", "")]
+    rows = [(escaping.line(left), escaping.line(right)) for left, right in rows] or [("none", "")]
     width = min(_MAX_COLUMN, max(len(left) for left, _ in rows))
     yield f"\n{heading}"
     yield from (f"  {left:{width}}  {right}".rstrip() for left, right in rows)

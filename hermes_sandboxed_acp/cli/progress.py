@@ -3,19 +3,19 @@
 import io
 from collections.abc import Callable
 
+from ..acp.framing import part
+from ..acp.turn_recorder import MAX_TOOL_CALLS
 from ..approvals.approver import Question
 from ..approvals.terminal import ask_on_terminal
-from ..policy import inert
-from ..protocol.framing import part
-from ..protocol.turn import MAX_TOOL_CALLS
 from ..records import Json
+from ..report import escaping
 from .stdio import Console
 
 
 class Progress:
     def __init__(self, redact: Callable[[str], str], *, show_reply: bool) -> None:
         self._redact, self._show_reply = redact, show_reply
-        self._console, self._text = Console(), inert.TerminalStream()
+        self._console, self._text = Console(), escaping.TerminalStream()
         self.flush = self._console.flush
         self._mid_line = False
         self._calls_shown = 0
@@ -26,7 +26,7 @@ class Progress:
         kind, text = update.get("sessionUpdate"), part(update, "content").get("text")
         if kind == "tool_call" and self._held is None and self._calls_shown < MAX_TOOL_CALLS:
             self._calls_shown += 1
-            self.tell(f"· {inert.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
+            self.tell(f"· {escaping.line(self._redact(str(update.get('title'))[:2000]))[:120]}")
         elif kind == "agent_message_chunk" and isinstance(text, str):
             (self._reply if self._held is None else self._held.write)(text)
 
@@ -46,7 +46,7 @@ class Progress:
     def tell(self, message: str) -> None:
         if self._held is None:
             self.end_line()  # a log that takes both streams must see the line starts that the filter saw
-            self._console.write(2, inert.terminal(message) + "\n")
+            self._console.write(2, escaping.terminal(message) + "\n")
         else:
             self._untold.append(message)
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import click
 
-from ..audit import prune_logs
 from ..config.loader import load
 from ..config.schema import Settings
 from ..engines.base import Listing
 from ..engines.choice import open_engine
 from ..engines.owner import is_from_this_machine
 from ..errors import SandboxError, StartError
-from ..policy import inert
+from ..files.staging import Staging
+from ..report import escaping
+from ..report.audit_log import prune_logs
 from ..state import state_home
-from ..workspace.staging import Staging
 from .options import config_option
 from .output import say
 from .ps import agent_option
@@ -28,7 +28,12 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 @click.command("prune")
 @config_option
 @agent_option
-@click.option("--all", "everything", is_flag=True, help="Also our images, private folders, saved sessions and logins.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Also our images, private folders, saved sessions and logins.",
+)
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
 def command(config: Path | None, agent: str | None, everything: bool, reviews: bool) -> None:
     """Remove orphaned sandboxes and old audit logs."""
@@ -42,15 +47,17 @@ def command(config: Path | None, agent: str | None, everything: bool, reviews: b
     Staging().close()  # making one sweeps those of dead owners
     if running and (everything or reviews):
         cause = f"Sandboxes of this machine are still running: {', '.join(listing.name for listing in running)}."
-        raise SandboxError("sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders.")
+        raise SandboxError(
+            "sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders."
+        )
     for name in (*(_REPLACEABLE if everything else ()), *(["reviews"] if reviews else ())):
         if (folder := state_home() / name).exists():
             _remove_tree(folder)
             _removed(str(folder))
     if unreachable:
         raise unreachable
-    if everything and settings.engine != "kubernetes":
-        _remove_images(settings.engine)
+    if everything and settings.container.engine != "kubernetes":
+        _remove_images(settings.container.engine)
     if everything and any((state_home() / "reviews").glob("*/*")):
         say("Pending reviews were kept; --reviews removes them.")
 
@@ -61,7 +68,9 @@ async def _sweep(settings: Settings) -> list[Listing]:
     try:
         for name in await engine.sweep():
             _removed(name)
-        return [listing for listing in await engine.containers() if is_from_this_machine(listing.labels)]
+        return [
+            listing for listing in await engine.containers() if is_from_this_machine(listing.labels)
+        ]
     finally:
         await engine.close()
 
@@ -86,4 +95,4 @@ def _remove_tree(folder: Path) -> None:
 
 
 def _removed(what: str) -> None:
-    click.echo(inert.line(f"Removed {what}"))
+    click.echo(escaping.line(f"Removed {what}"))

@@ -10,12 +10,14 @@ from ..config.loader import load
 from ..config.schema import Settings
 from ..engines.base import LABEL, Listing
 from ..engines.choice import open_engine
-from ..policy import inert
+from ..report import escaping
 from .options import config_option
 
 _COLUMNS = ("run_id", "state", "agent", "name", "workspace")
 
-agent_option = click.option("--agent", metavar="NAME", help="Use the engine that this agent is configured for.")
+agent_option = click.option(
+    "--agent", metavar="NAME", help="Use the engine that this agent is configured for."
+)
 
 
 @click.command("ps")
@@ -30,7 +32,7 @@ def command(config: Path | None, agent: str | None, as_json: bool) -> None:
         click.echo(json.dumps(listed).replace("##", "#\\u0023"))  # no `##[command]` for a CI runner
         return
     table = [[name.removesuffix("_id").upper() for name in _COLUMNS]]
-    table += [[inert.line(cell) or "-" for cell in row] for row in rows]
+    table += [[escaping.line(cell) or "-" for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
@@ -45,5 +47,7 @@ async def _listings(settings: Settings) -> list[Listing]:
 
 
 def _row(listing: Listing) -> tuple[str, ...]:
-    run, agent, workspace = (listing.labels.get(f"{LABEL}{key}", "") for key in ("", ".agent", ".workspace"))
+    run, agent, workspace = (
+        listing.labels.get(f"{LABEL}{key}", "") for key in ("", ".agent", ".workspace")
+    )
     return run, listing.state, agent, listing.name, workspace

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import click
 
 from ..config.schema import Settings
-from ..conversation.driver import MAX_PROMPT, Conversation
 from ..errors import AgentError, SandboxError, StartError, UsageError
-from ..journal import new_run_id
-from ..protocol.notice import turn_notice
 from ..records import TurnResult
+from ..report.notices import turn_notice
+from ..report.reporter import new_run_id
+from ..turns.conversation import MAX_PROMPT, Conversation
 from .options import Choices, folder_of, shared_options
 from .output import report, say
 from .progress import Progress
@@ -26,18 +26,18 @@ class _Run:
 
     async def turn(self, settings: Settings, prompt: str) -> None:
         conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
-        progress = Progress(conversation.journal.redactor.redact, show_reply=not self._as_json)
+        progress = Progress(conversation.reporter.redactor.redact, show_reply=not self._as_json)
         conversation.ask, conversation.show = progress.ask, progress.tell
-        self.result.run_id = conversation.journal.run_id
+        self.result.run_id = conversation.reporter.run_id
         try:
             try:
                 session = await building_if_missing(settings, conversation.new_session)
                 if not await conversation.usable(session):
                     session = await conversation.new_session()
             except SandboxError as error:
-                self.result.denials = conversation.journal.take_denials()
+                self.result.denials = conversation.reporter.take_denials()
                 self.result.notice = turn_notice(None, self.result.denials)
-                conversation.journal.event("outcome", error=error.code)
+                conversation.reporter.event("outcome", error=error.code)
                 if error.code == "no_credentials":
                     raise StartError(error.code, error.message, error.remedy) from None
                 raise
@@ -50,15 +50,25 @@ class _Run:
 
 
 def _read_prompt(argument: str) -> str:
-    typed = sys.stdin.buffer.read(MAX_PROMPT + 1) if argument == "-" else argument.encode(errors="surrogateescape")
+    typed = (
+        sys.stdin.buffer.read(MAX_PROMPT + 1)
+        if argument == "-"
+        else argument.encode(errors="surrogateescape")
+    )
     if len(typed) > MAX_PROMPT:
-        raise UsageError("prompt_too_long", "The prompt is longer than 16 MiB.", "Put the material in files.")
+        raise UsageError(
+            "prompt_too_long", "The prompt is longer than 16 MiB.", "Put the material in files."
+        )
     try:
         prompt = typed.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        raise UsageError("bad_prompt", f"The prompt is not UTF-8 (byte {error.start}).", "Save it as UTF-8.") from None
+        raise UsageError(
+            "bad_prompt", f"The prompt is not UTF-8 (byte {error.start}).", "Save it as UTF-8."
+        ) from None
     if not prompt.strip():
-        raise UsageError("bad_prompt", "The prompt is empty.", "Give it as an argument, or as `-` and on stdin.")
+        raise UsageError(
+            "bad_prompt", "The prompt is empty.", "Give it as an argument, or as `-` and on stdin."
+        )
     return prompt
 
 
@@ -71,7 +81,10 @@ def _print_json(result: TurnResult, error: SandboxError | None) -> None:
 
 
 def print_usage_error(error: click.ClickException) -> None:
-    _print_json(TurnResult(new_run_id()), UsageError("bad_usage", error.format_message(), "See `acp-sandbox run -h`."))
+    _print_json(
+        TurnResult(new_run_id()),
+        UsageError("bad_usage", error.format_message(), "See `acp-sandbox run -h`."),
+    )
 
 
 def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> SandboxError | None:
@@ -83,20 +96,30 @@ def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> S
         run.result.stop_reason = "cancelled"
         return AgentError("interrupted", "The turn was interrupted.")
     except OSError as error:
-        return StartError("system_error", f"{error}.", "Check the disk and the permissions of that path.")
+        return StartError(
+            "system_error", f"{error}.", "Check the disk and the permissions of that path."
+        )
     if run.result.stop_reason != "end_turn":
         remedy = "It may have been refused something, or reached a limit of its own."
-        return AgentError("turn_incomplete", f"The agent stopped early ({run.result.stop_reason}).", remedy)
+        return AgentError(
+            "turn_incomplete", f"The agent stopped early ({run.result.stop_reason}).", remedy
+        )
     return None
 
 
 @click.command("run")
 @shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of the reply.")
-@click.option("--strict", is_flag=True, help="Exit 4 if anything was denied or a host-executable file changed.")
+@click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 4 if anything was denied or a host-executable file changed.",
+)
 @click.argument("prompt")
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
-def command(choices: Choices, as_json: bool, strict: bool, prompt: str, argv: tuple[str, ...]) -> int:
+def command(
+    choices: Choices, as_json: bool, strict: bool, prompt: str, argv: tuple[str, ...]
+) -> int:
     """Run one turn of an agent.
 
     The reply goes to stdout and progress to stderr. A PROMPT of `-` is read from stdin.

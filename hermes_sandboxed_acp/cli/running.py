@@ -27,7 +27,11 @@ def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
     """The first signal cancels the work, which then cleans up. A second one ends us, and the container with us."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
-    signals = [n for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN]
+    signals = [
+        n
+        for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(n) != signal.SIG_IGN
+    ]
 
     def interrupt() -> None:
         task.cancel()
@@ -49,7 +53,7 @@ async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[
     except StartError as error:
         if error.code != "image_missing" or not can_build(settings):
             raise
-    say(f"Building the image for {settings.agent}. This happens once.")
+    say(f"Building the image for {settings.profile.agent}. This happens once.")
     await asyncio.to_thread(build_image, settings, say)
     return await _telling_if_slow(settings, start())
 
@@ -58,7 +62,7 @@ async def _telling_if_slow(settings: Settings, start: Awaitable[T]) -> T:
     """Only to a person: a script's stderr should not depend on the machine's load."""
     if not sys.stderr.isatty():
         return await start
-    message = f"Still starting the sandbox; this gives up after {settings.start_timeout:g} s."
+    message = f"Still starting the sandbox; this gives up after {settings.turns.start_timeout:g} s."
     telling = asyncio.get_running_loop().call_later(_SLOW_SECONDS, say, message)
     try:
         return await start

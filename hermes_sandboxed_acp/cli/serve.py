@@ -8,12 +8,12 @@ from pathlib import Path
 
 import click
 
+from ..acp.framing import encode, messages
 from ..config.schema import Settings
-from ..conversation.relay import Relay
+from ..editor.proxy import EditorProxy
 from ..errors import UsageError
-from ..protocol.framing import encode, messages
+from ..files.location import check_location
 from ..records import Json
-from ..workspace.location import check_location
 from . import OUR_FAILURE
 from .options import Choices, folder_of, shared_options
 from .output import say
@@ -24,7 +24,11 @@ from .stdio import Output, read_stdin
 def _handshake_folder(settings: Settings) -> Path | None:
     """The folder that an editor happens to start us in is shown to no agent, unless its program is there."""
     folder = folder_of(settings)
-    named = (Path(os.path.realpath(word)) for word in (*settings.command, *settings.args) if "." in word or "/" in word)
+    named = (
+        Path(os.path.realpath(word))
+        for word in (*settings.profile.command, *settings.profile.args)
+        if "." in word or "/" in word
+    )
     if settings.workspace.path:
         return check_location(folder)
     if any(os.path.isfile(path) and path.is_relative_to(folder) for path in named):
@@ -37,10 +41,18 @@ async def _serve(settings: Settings) -> int:
     stdout = Output(sys.stdout.fileno())
 
     async def write(message: Json) -> None:
-        with contextlib.suppress(BrokenPipeError):  # the end of its input tells us that the client has left
+        with contextlib.suppress(
+            BrokenPipeError
+        ):  # the end of its input tells us that the client has left
             await stdout.write(encode(message))
 
-    relay = Relay(settings, _handshake_folder(settings), write, say, functools.partial(building_if_missing, settings))
+    relay = EditorProxy(
+        settings,
+        _handshake_folder(settings),
+        write,
+        say,
+        functools.partial(building_if_missing, settings),
+    )
     try:
         async for message, _ in messages(read_stdin):
             await relay.receive(message)

@@ -28,7 +28,11 @@ class Output:
     async def write(self, data: bytes) -> None:
         """Waits for a slow reader without stopping the loop, which has a heartbeat to keep."""
         idle = self._last is None or self._last.done()
-        if idle and len(data) <= select.PIPE_BUF and select.select([], [self._descriptor], [], 0)[1]:
+        if (
+            idle
+            and len(data) <= select.PIPE_BUF
+            and select.select([], [self._descriptor], [], 0)[1]
+        ):
             _write_all(self._descriptor, data)
         else:
             # One thread keeps the order, also when a caller is cancelled in mid-write.

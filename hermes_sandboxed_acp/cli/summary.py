@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 
 from ..errors import SandboxError
-from ..policy import inert
 from ..records import TurnResult
+from ..report import escaping
 from .output import say
 
 # Escaped, the fullest summary stays under GitHub's 1 MiB.
@@ -26,7 +26,7 @@ def write_step_summary(result: TurnResult, error: SandboxError | None) -> None:
 
 def summary(result: TurnResult, error: SandboxError | None) -> str:
     outcome = f"failed ({error.code})" if error else "finished"
-    parts = [f"## The sandboxed agent {inert.markdown(outcome)}", f"Run `{result.run_id}`"]
+    parts = [f"## The sandboxed agent {escaping.markdown(outcome)}", f"Run `{result.run_id}`"]
     if error:
         parts.append(_verbatim(str(error)))
     if result.text.strip():
@@ -34,7 +34,10 @@ def summary(result: TurnResult, error: SandboxError | None) -> str:
     parts.append("### Changes")
     if result.changes:
         flagged_first = sorted(result.changes, key=lambda change: not change.host_executable)
-        rows = [(c.path, c.change, (c.reason or "yes") if c.host_executable else "") for c in flagged_first]
+        rows = [
+            (c.path, c.change, (c.reason or "yes") if c.host_executable else "")
+            for c in flagged_first
+        ]
         parts.append(_table(("Path", "Change", "The host may run it"), rows))
     else:
         parts.append("Unknown." if result.changes is None else "None.")
@@ -50,12 +53,14 @@ def _cut(text: str, length: int) -> str:
 
 def _verbatim(text: str) -> str:
     """In a fence longer than any inside it."""
-    shown = inert.terminal(_cut(text, _LONGEST_TEXT)).rstrip()
+    shown = escaping.terminal(_cut(text, _LONGEST_TEXT)).rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
     return f"{fence}text\n{shown}\n{fence}"
 
 
 def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [[inert.markdown(_cut(cell, _LONGEST_CELL)) for cell in row] for row in rows[:_MOST_ROWS]]
+    cells = [
+        [escaping.markdown(_cut(cell, _LONGEST_CELL)) for cell in row] for row in rows[:_MOST_ROWS]
+    ]
     table = "\n".join(f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *cells))
     return table + (f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else "")

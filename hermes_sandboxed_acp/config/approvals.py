@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..policy.command_rules import rule_words
+from ..policy.commands.command_rules import rule_words
 from .values import additive, choice, positive, scalar, text
 
 
@@ -24,9 +24,13 @@ def is_loopback(host: str) -> bool:
 def endpoint(value: Any) -> str:
     parts = urlsplit(url := text(value).strip())
     if not parts.hostname or parts.port == 0 or parts.username is not None or not url.isprintable():
-        raise ValueError("expected a complete URL without a user name, such as https://jev.example/v1/systemone")
+        raise ValueError(
+            "expected a complete URL without a user name, such as https://jev.example/v1/systemone"
+        )
     if parts.scheme != "https" and not (parts.scheme == "http" and is_loopback(parts.hostname)):
-        raise ValueError("commands and the key are sent there, so it must be https://, or http:// on loopback")
+        raise ValueError(
+            "commands and the key are sent there, so it must be https://, or http:// on loopback"
+        )
     return url
 
 

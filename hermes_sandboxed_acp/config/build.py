@@ -12,7 +12,9 @@ DOCKERFILES = (BASE_DOCKERFILE, "images/Dockerfile.npm", "Dockerfile.junie", "Do
 
 def _dockerfile(value: Any) -> str:
     if (name := text(value).strip()) not in DOCKERFILES:
-        raise ValueError(f"expected one of {', '.join(DOCKERFILES)}; build any other yourself and set `image`")
+        raise ValueError(
+            f"expected one of {', '.join(DOCKERFILES)}; build any other yourself and set `image`"
+        )
     return name
 
 

@@ -21,7 +21,9 @@ class _Loader(yaml.SafeLoader):
             first_key, first_value = earlier.get(key.value, (None, None))
             # Overriding a merged scalar is what `<<` is for; overriding a block would lose its lists.
             if first_key and (id(first_key) in own or not isinstance(first_value, yaml.ScalarNode)):
-                problem = f"the key `{key.value}` appears twice, and the second would replace the first"
+                problem = (
+                    f"the key `{key.value}` appears twice, and the second would replace the first"
+                )
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             earlier[key.value] = key, value
         return super().construct_mapping(node, deep)
@@ -38,10 +40,14 @@ def read_document(path: Path) -> dict[Any, Any]:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
-            raise UsageError("bad_config", f"{path} is larger than 1 MiB.", "Check that it is the config file.")
+            raise UsageError(
+                "bad_config", f"{path} is larger than 1 MiB.", "Check that it is the config file."
+            )
         document = yaml.load(content, _Loader)
     except OSError as error:
-        raise UsageError("bad_config", f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+        raise UsageError(
+            "bad_config", f"Cannot read {path}: {error.strerror}.", "Check the path."
+        ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = "Correct the YAML. Indent with spaces, and put quotes around a value that starts with `*`."
@@ -54,5 +60,7 @@ def read_document(path: Path) -> dict[Any, Any]:
             "bad_config", f"{path} is not plain YAML: {cause}.", "Save it as UTF-8, with no tags."
         ) from None
     if not isinstance(document, dict | None):
-        raise UsageError("bad_config", f"{path} holds no `key: value` pairs.", "Start it with `acp_sandbox:`.")
+        raise UsageError(
+            "bad_config", f"{path} holds no `key: value` pairs.", "Start it with `acp_sandbox:`."
+        )
     return document or {}

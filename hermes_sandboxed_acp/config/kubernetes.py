@@ -25,6 +25,10 @@ class Kubernetes:
     cpu_request: float = scalar(positive, 0.25)
     memory_request: int = scalar(size, 512 << 20)
     disk: int = scalar(size, 10 << 30)  # for the workspace's copy
-    deadline: int = scalar(count, 24 * 3600)  # seconds, after which the cluster ends a pod whatever it does
+    deadline: int = scalar(
+        count, 24 * 3600
+    )  # seconds, after which the cluster ends a pod whatever it does
     accept_weaker_isolation: bool = scalar(boolean, False)
-    canary: str | None = scalar(_endpoint)  # what the NetworkPolicy is tried on; by default the API's service
+    canary: str | None = scalar(
+        _endpoint
+    )  # what the NetworkPolicy is tried on; by default the API's service

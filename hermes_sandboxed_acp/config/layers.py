@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..errors import UsageError
-from .schema import Settings
+from .schema import Settings, Sources
 
 _SPELLINGS = {"brave_mode": "brave"}
 
@@ -13,17 +13,30 @@ _SPELLINGS = {"brave_mode": "brave"}
 def near_miss(word: object, candidates: Iterable[str], cutoff: float = 0.8) -> str | None:
     import difflib
 
-    matches = difflib.get_close_matches(str(word).strip().lower().replace("-", "_"), list(candidates), 1, cutoff)
+    matches = difflib.get_close_matches(
+        str(word).strip().lower().replace("-", "_"), list(candidates), 1, cutoff
+    )
     return matches[0] if matches else None
 
 
 def _keys(schema: type) -> dict[str, Mapping[str, Any]]:
-    return {field.name: field.metadata for field in dataclasses.fields(schema) if field.metadata}
+    """The keys that may be written in one block, with each one's rules."""
+    keys: dict[str, Mapping[str, Any]] = {}
+    for field in dataclasses.fields(schema):
+        if "group" in field.metadata:
+            keys |= _keys(field.metadata["group"])
+        elif field.metadata:
+            keys[field.name] = field.metadata
+    return keys
 
 
 def dotted_keys(schema: type = Settings) -> Iterable[str]:
     for name, rules in _keys(schema).items():
-        yield from (f"{name}.{key}" for key in dotted_keys(rules["section"])) if "section" in rules else [name]
+        yield from (
+            (f"{name}.{key}" for key in dotted_keys(rules["section"]))
+            if "section" in rules
+            else [name]
+        )
 
 
 def home_of(word: object) -> str | None:
@@ -54,10 +67,16 @@ class Layer:
     def __post_init__(self) -> None:
         self.values = self._parse(Settings, self.block, self.prefix, self.tolerant)
 
-    def _error(self, where: str, cause: object, remedy: str = "See docs/configuration.md.") -> UsageError:
-        return UsageError("bad_config", f"{self.source}: {where.rstrip('.') or 'the top level'}: {cause}.", remedy)
+    def _error(
+        self, where: str, cause: object, remedy: str = "See docs/configuration.md."
+    ) -> UsageError:
+        return UsageError(
+            "bad_config", f"{self.source}: {where.rstrip('.') or 'the top level'}: {cause}.", remedy
+        )
 
-    def _parse(self, schema: type, block: Any, where: str, tolerant: bool = False) -> dict[str, Any]:
+    def _parse(
+        self, schema: type, block: Any, where: str, tolerant: bool = False
+    ) -> dict[str, Any]:
         if not isinstance(block, dict | None):
             raise self._error(where, "expected `key: value` pairs")
         keys = _keys(schema)
@@ -73,9 +92,13 @@ class Layer:
                 continue
             elif "items" in rules:
                 items = value if isinstance(value, list) else [value]
-                values[name] = [self._parse(rules["items"], item, f"{where}{name}.") for item in items]
+                values[name] = [
+                    self._parse(rules["items"], item, f"{where}{name}.") for item in items
+                ]
                 if not all("env" in item for item in values[name]):
-                    raise self._error(where + name, "each entry needs `env`, the name of its variable")
+                    raise self._error(
+                        where + name, "each entry needs `env`, the name of its variable"
+                    )
             else:
                 try:
                     values[name] = rules["parse"](value)
@@ -86,7 +109,9 @@ class Layer:
     def _unknown(self, written: object, keys: Iterable[str], where: str, tolerant: bool) -> None:
         meant = near_miss(written, keys) or home_of(written)
         if tolerant and not meant:
-            self.warnings.append(f"{self.source}: {where}{written} is not a key of the sandbox, and is ignored.")
+            self.warnings.append(
+                f"{self.source}: {where}{written} is not a key of the sandbox, and is ignored."
+            )
             return
         meant = meant or near_miss(written, keys, 0.5)
         remedy = f"Did you mean `{meant}`?" if meant else f"The keys here are: {', '.join(keys)}."
@@ -104,20 +129,27 @@ def _merged(rules: Mapping[str, Any], values: list[Any]) -> Any:
     by_variable: dict[str, list[dict[str, Any]]] = {}
     for item in items:
         by_variable.setdefault(item["env"], []).append(item)
-    return tuple(rules["items"](**_arguments(rules["items"], entries)) for entries in by_variable.values())
+    return tuple(
+        rules["items"](**_arguments(rules["items"], entries)) for entries in by_variable.values()
+    )
 
 
 def _arguments(schema: type, layers: list[dict[str, Any]], prefix: str = "") -> dict[str, Any]:
     arguments = {}
-    for name, rules in _keys(schema).items():
-        if "section" in rules:
-            arguments[name] = rules["section"](**_arguments(rules["section"], layers, f"{prefix}{name}."))
+    for field in dataclasses.fields(schema):
+        name, rules = field.name, field.metadata
+        if "group" in rules:
+            arguments[name] = rules["group"](**_arguments(rules["group"], layers, prefix))
+        elif "section" in rules:
+            arguments[name] = rules["section"](
+                **_arguments(rules["section"], layers, f"{prefix}{name}.")
+            )
         elif values := [layer[prefix + name] for layer in layers if prefix + name in layer]:
             arguments[name] = _merged(rules, values)
     return arguments
 
 
-def merge(layers: list[Layer], **extra: Any) -> Settings:
+def merge(layers: list[Layer], config_file: str | None = None) -> Settings:
     origins: dict[str, list[tuple[str, Any]]] = {}
     for layer in layers:
         source = f"{layer.source}: {layer.prefix.rstrip('.')}" if layer.prefix else layer.source
@@ -125,4 +157,4 @@ def merge(layers: list[Layer], **extra: Any) -> Settings:
             origins.setdefault(key, []).append((source, value))
     warnings = tuple(warning for layer in layers for warning in layer.warnings)
     arguments = _arguments(Settings, [layer.values for layer in layers])
-    return Settings(**{**arguments, **extra}, origins=origins, warnings=warnings)
+    return Settings(**arguments, sources=Sources(origins, warnings, config_file))

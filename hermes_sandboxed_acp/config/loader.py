@@ -1,5 +1,6 @@
 """Finds the one config file and stacks its layers."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -18,14 +19,31 @@ VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
 
 _PROFILES = Path(__file__).parent.parent / "agents"
 _POLICY_KEYS = {
-    *("deny", "hide", "protect", "permission", "mode", "engine", "runtime", "network.allow", "network.deny"),
-    *("workspace.mode", "workspace.hide", "workspace.protect", "limits.memory", "limits.cpus", "limits.pids"),
+    *(
+        "deny",
+        "hide",
+        "protect",
+        "permission",
+        "mode",
+        "engine",
+        "runtime",
+        "network.allow",
+        "network.deny",
+    ),
+    *(
+        "workspace.mode",
+        "workspace.hide",
+        "workspace.protect",
+        "limits.memory",
+        "limits.cpus",
+        "limits.pids",
+    ),
 }
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
 
 
 def _read(path: Path) -> dict[Any, Any]:
-    from .document import read_document  # a command with no file and no profile does without YAML
+    from .document import read_document
 
     return read_document(path)
 
@@ -59,15 +77,25 @@ class _File:
         block = self.document.get(BLOCK)
         agents = None
         if isinstance(block, dict):
-            agents, block = block.get("agents"), {key: value for key, value in block.items() if key != "agents"}
+            agents, block = (
+                block.get("agents"),
+                {key: value for key, value in block.items() if key != "agents"},
+            )
         if not isinstance(agents, dict | None):
-            raise self._error(f"{BLOCK}.agents: expected one block for each agent's name", "See docs/agents.md.")
+            raise self._error(
+                f"{BLOCK}.agents: expected one block for each agent's name", "See docs/agents.md."
+            )
         self.common = self.layer(f"{BLOCK}.", block)
-        self.agents = {str(name): self.layer(f"{BLOCK}.agents.{name}.", keys) for name, keys in (agents or {}).items()}
+        self.agents = {
+            str(name): self.layer(f"{BLOCK}.agents.{name}.", keys)
+            for name, keys in (agents or {}).items()
+        }
         for name, layer in self.agents.items():
             meant = name not in shipped_names() and near_miss(name, shipped_names())
             if meant and not layer.values.keys() & {"command", "image", "build.dockerfile"}:
-                raise self._error(f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?")
+                raise self._error(
+                    f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?"
+                )
         self.vendors = {name: self.vendor_layer(name) for name in VENDOR_BLOCKS}
 
     def layer(self, prefix: str, block: Any, tolerant: bool = False) -> Layer:
@@ -77,7 +105,9 @@ class _File:
                 layer.values[key] = str(self.path.parent / os.path.expanduser(layer.values[key]))
         engine = layer.values.get("sandbox")
         if engine in ENGINES and layer.values.setdefault("engine", engine) != engine:
-            raise self._error(f"{prefix}sandbox and {prefix}engine name different engines", "Keep one of them.")
+            raise self._error(
+                f"{prefix}sandbox and {prefix}engine name different engines", "Keep one of them."
+            )
         return layer
 
     def vendor_layer(self, name: str) -> Layer:
@@ -90,19 +120,33 @@ class _File:
         ours = (BLOCK, *VENDOR_BLOCKS)
         for key in self.document.keys() - set(ours):
             if meant := near_miss(str(key).partition(".")[0], ours):
-                raise self._error(f"{key}: unknown key", f"Did you mean `{meant}:`, with its keys indented below it?")
+                raise self._error(
+                    f"{key}: unknown key",
+                    f"Did you mean `{meant}:`, with its keys indented below it?",
+                )
         strays = [key for key in self.document if key not in ours]
         if must_have_a_block and len(strays) == len(self.document):
-            raise self._error(f"it has none of the blocks {', '.join(ours)}", f"Put the keys under `{BLOCK}:`.")
+            raise self._error(
+                f"it has none of the blocks {', '.join(ours)}", f"Put the keys under `{BLOCK}:`."
+            )
         for key in strays:
             if str(key)[:1].isspace():
-                raise self._error(f"{key!r} is indented with no-break spaces", "Retype its indent with plain spaces.")
-            if _is_policy(key, self.document[key]) or (ours_alone and (key == "agents" or home_of(key))):
-                raise self._error(f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`.")
+                raise self._error(
+                    f"{key!r} is indented with no-break spaces",
+                    "Retype its indent with plain spaces.",
+                )
+            if _is_policy(key, self.document[key]) or (
+                ours_alone and (key == "agents" or home_of(key))
+            ):
+                raise self._error(
+                    f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`."
+                )
 
     def _check_no_twin(self) -> None:
         if not self.exists and (twin := self.path.with_suffix(".yml")).exists():
-            raise UsageError("bad_config", f"{twin} is not read.", f"Rename it to {self.path.name}.")
+            raise UsageError(
+                "bad_config", f"{twin} is not read.", f"Rename it to {self.path.name}."
+            )
 
 
 def profile_names(*, file: Path | None = None, hermes: bool = False) -> list[str]:
@@ -134,10 +178,14 @@ def load(
         if agent in config.agents:
             layers.append(config.agents[agent])
     so_far = merge(layers)
-    if so_far.vendor_block:
-        layers.append(config.vendors.get(so_far.vendor_block) or config.vendor_layer(so_far.vendor_block))
+    if so_far.profile.vendor_block:
+        layers.append(
+            config.vendors.get(so_far.profile.vendor_block)
+            or config.vendor_layer(so_far.profile.vendor_block)
+        )
     # Reversed, so that the variable that a profile lists first wins.
-    for variable, key in reversed(so_far.overrides.items()):
+    for variable, key in reversed(so_far.profile.overrides.items()):
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))
-    return merge([*layers, command_line], agent=agent, config_file=str(config.path) if config.exists else None)
+    settings = merge([*layers, command_line], str(config.path) if config.exists else None)
+    return dataclasses.replace(settings, profile=dataclasses.replace(settings.profile, agent=agent))

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from ..policy.hosts import HTTPS_PORT, is_address, normalise_address, parse_rule
+from ..policy.network.hosts import HTTPS_PORT, is_address, normalise_address, parse_rule
 from .values import additive, boolean, choice, mapping, scalar, text, variable
 
 _HEADER_NAME = re.compile(r"[a-z0-9_-]+")
@@ -23,7 +23,9 @@ def _host_on_any_port(value: Any) -> str:
 def _pinned_name(value: Any) -> str:
     rule = parse_rule(text(value), scheme_sets_port=False)
     if rule.port or rule.host.startswith("*") or is_address(rule.host):
-        raise ValueError(f"expected one name without a port, as in `model.test: 127.0.0.1`, not {value!r}")
+        raise ValueError(
+            f"expected one name without a port, as in `model.test: 127.0.0.1`, not {value!r}"
+        )
     return rule.host
 
 
@@ -32,13 +34,17 @@ def _address(value: Any) -> str:
     try:
         return normalise_address("127.0.0.1" if written.lower() == "localhost" else written)
     except ValueError:
-        raise ValueError(f"expected an IP address without a port, such as 127.0.0.1, not {value!r}") from None
+        raise ValueError(
+            f"expected an IP address without a port, such as 127.0.0.1, not {value!r}"
+        ) from None
 
 
 def _header_name(value: Any) -> str:
     name = text(value).strip().lower().removesuffix(":")
     if not _HEADER_NAME.fullmatch(name) or name in _FRAMING_HEADERS:
-        raise ValueError("expected only the name of the header that carries the key, such as Authorization")
+        raise ValueError(
+            "expected only the name of the header that carries the key, such as Authorization"
+        )
     return name
 
 

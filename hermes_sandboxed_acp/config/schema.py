@@ -3,7 +3,7 @@
 Plain dataclasses, because building pydantic models would add a fifth to the start of every command.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from .approvals import Approvals, Reviewer
@@ -18,6 +18,7 @@ from .values import (
     boolean,
     choice,
     count,
+    group,
     mapping,
     number,
     positive,
@@ -61,23 +62,59 @@ class UntrustedProject:
 
 
 @dataclass(frozen=True)
-class Settings(HermesSettings):
-    # The fence
+class ContainerSettings:
+    """Where the container runs, and what it may use."""
+
     engine: str = scalar(choice(*ENGINES), "docker")
     runtime: str | None = scalar(text)
     kubernetes: Kubernetes = section(Kubernetes)
     limits: Limits = section(Limits)
-    network: Network = section(Network)
-    workspace: WorkspaceSettings = section(WorkspaceSettings)
+
+
+@dataclass(frozen=True)
+class EnvironmentSettings:
+    """The variables, keys and files that the agent starts with."""
+
     env: dict[str, str] = mapping(variable, text)
     pass_env: tuple[str, ...] = additive(variable)
-    credentials: tuple[Credential, ...] = field(default=(), metadata={"items": Credential, "merge": "by_env"})
+    credentials: tuple[Credential, ...] = field(
+        default=(), metadata={"items": Credential, "merge": "by_env"}
+    )
+    home_files: dict[str, str] = mapping(relative_path, text)
+    # Files for HOME whose content is a program of the `guest` package.
+    bundled_files: dict[str, str] = mapping(relative_path, relative_path)
+    # Read-only files for the workspace of an agent that is shown no project.
+    empty_workspace_files: dict[str, str] = mapping(relative_path, text)
+    trust_project: bool = scalar(boolean, False)
+    untrusted_project: UntrustedProject = section(UntrustedProject)
+
+
+@dataclass(frozen=True)
+class PermissionSettings:
+    """Who answers the agent's permission requests."""
+
     permission: str | None = scalar(choice(*PERMISSIONS))
     approvals: Approvals = section(Approvals)
     reviewer: Reviewer = section(Reviewer)
-    pass_mcp_secrets: tuple[str, ...] = additive(text)  # the client's MCP servers that may take their secrets in
 
-    # The agent
+
+@dataclass(frozen=True)
+class AcpSettings:
+    """What the guard does with ACP messages."""
+
+    # The client's MCP servers that may take their secrets into the container.
+    pass_mcp_secrets: tuple[str, ...] = additive(text)
+    # Fixed results for the agent's extension requests.
+    replies: dict[str, Any] = mapping(text, anything)
+    missing_files_read_empty: bool = scalar(boolean, False)
+    # Whether the agent is told about the fence, with its first prompt.
+    briefing: bool = scalar(boolean, True)
+
+
+@dataclass(frozen=True)
+class ProfileSettings:
+    """Which agent runs: its image, its command and its sign-in."""
+
     agent: str | None = scalar(text)
     description: str = scalar(text, "")
     image: str | None = scalar(text)
@@ -85,29 +122,65 @@ class Settings(HermesSettings):
     login: Login = section(Login)
     command: tuple[str, ...] = scalar(words, ())
     args: tuple[str, ...] = scalar(words, ())
+    # Paths in HOME that `serve` keeps for each agent and workspace.
+    session_files: tuple[str, ...] = additive(relative_path)
+    # The top-level config block of the vendor's own Hermes plugin.
+    vendor_block: str | None = scalar(text)
+    # Each environment variable, with the dotted key that it sets.
+    overrides: dict[str, str] = mapping(variable, text)
+
+
+@dataclass(frozen=True)
+class TurnSettings:
+    """How a session is set up, and how long a start or a turn may take."""
+
     model: str | None = scalar(text)
-    home_files: dict[str, str] = mapping(relative_path, text)
-    bundled_files: dict[str, str] = mapping(relative_path, relative_path)  # for HOME, from the `agents` package
-    empty_workspace_files: dict[str, str] = mapping(relative_path, text)  # read-only, where there is no project
-    session_files: tuple[str, ...] = additive(relative_path)  # in HOME; kept per agent and workspace under `serve`
-    trust_project: bool = scalar(boolean, False)
-    untrusted_project: UntrustedProject = section(UntrustedProject)
     session_mode: str | None = scalar(text)
     brave: bool | None = scalar(boolean)
-    brave_option: str | None = scalar(text)  # the session config option that `brave` sets
-    replies: dict[str, Any] = mapping(text, anything)  # fixed results for the agent's extension requests
-    missing_files_read_empty: bool = scalar(boolean, False)
-    briefing: bool = scalar(boolean, True)  # tell the agent about the fence, with its first prompt
-    trailing_text: float = scalar(number, 0.0)  # seconds of silence to wait for after the prompt response
+    # The session config option that `brave` sets.
+    brave_option: str | None = scalar(text)
+    # Seconds of silence to wait for after the response to a prompt.
+    trailing_text: float = scalar(number, 0.0)
     start_timeout: float = scalar(positive, 90.0)
     timeout: float | None = scalar(positive)
-    vendor_block: str | None = scalar(text)  # the top-level block of the vendor's own plugin
-    overrides: dict[str, str] = mapping(variable, text)  # environment variable: the dotted key that it sets
 
-    # Not keys: where each dotted key's values came from, and what the loader has to say.
-    origins: dict[str, list[tuple[str, Any]]] = field(default_factory=dict, compare=False, repr=False)
-    warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
-    config_file: str | None = field(default=None, compare=False, repr=False)
+
+@dataclass(frozen=True)
+class Sources:
+    """Where the values came from, and the loader's warnings. None of these is a key."""
+
+    origins: dict[str, list[tuple[str, Any]]] = field(default_factory=dict)
+    warnings: tuple[str, ...] = ()
+    config_file: str | None = None
 
     def set_by_user(self, dotted_key: str) -> bool:
-        return any(not source.startswith("profile ") for source, _ in self.origins.get(dotted_key, ()))
+        origins = self.origins.get(dotted_key, ())
+        return any(not source.startswith("profile ") for source, _ in origins)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One run's policy. Code that assembles a run holds this; each part gets only its section.
+
+    The keys of a `group` are written at the top level, as in `engine: podman`. Those of a
+    `section` are written under its name, as in `network: {allow: [docs.example]}`.
+    """
+
+    hermes: HermesSettings = group(HermesSettings)
+    container: ContainerSettings = group(ContainerSettings)
+    network: Network = section(Network)
+    workspace: WorkspaceSettings = section(WorkspaceSettings)
+    environment: EnvironmentSettings = group(EnvironmentSettings)
+    permissions: PermissionSettings = group(PermissionSettings)
+    acp: AcpSettings = group(AcpSettings)
+    profile: ProfileSettings = group(ProfileSettings)
+    turns: TurnSettings = group(TurnSettings)
+    sources: Sources = field(default_factory=Sources, compare=False, repr=False)
+
+    @property
+    def context_length(self) -> int:
+        """The plugin that `install-hermes` placed reads this name, whichever release placed it."""
+        return self.hermes.context_length
+
+    def with_permission(self, permission: str) -> "Settings":
+        return replace(self, permissions=replace(self.permissions, permission=permission))

@@ -40,8 +40,15 @@ def section(schema: type) -> Any:
     return field(default_factory=schema, metadata={"section": schema})
 
 
+def group(schema: type) -> Any:
+    """Keys that belong together in the code, and are written without a block of their own."""
+    return field(default_factory=schema, metadata={"group": schema})
+
+
 def list_of(parse: Parser) -> Parser:
-    return lambda value: tuple(parse(item) for item in (value if isinstance(value, list | tuple) else [value]))
+    return lambda value: tuple(
+        parse(item) for item in (value if isinstance(value, list | tuple) else [value])
+    )
 
 
 def anything(value: Any) -> Any:
@@ -52,7 +59,9 @@ def text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | int | float):
-        raise ValueError(f"expected text, not {'nothing' if value is None else f'a {type(value).__name__}'}")
+        raise ValueError(
+            f"expected text, not {'nothing' if value is None else f'a {type(value).__name__}'}"
+        )
     if "\0" in str(value):
         raise ValueError("text cannot hold a NUL character")
     return str(value)

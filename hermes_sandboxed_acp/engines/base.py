@@ -11,7 +11,10 @@ from ..errors import StartError
 
 LABEL = "acp-sandbox"
 HOSTNAME = "sandbox"
-NOBODY = (65534, 65534)  # the container's user where no file of the host is mounted, because images have a name for it
+NOBODY = (
+    65534,
+    65534,
+)  # the container's user where no file of the host is mounted, because images have a name for it
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,9 @@ class ContainerSpec:
     owner: tuple[int, int]  # the host's uid and gid that files written through a mount must have
     home: str
     limits: Limits
-    required_limits: frozenset[str] = frozenset()  # those that the user set: an engine that drops one must fail
+    required_limits: frozenset[str] = (
+        frozenset()
+    )  # those that the user set: an engine that drops one must fail
     mounts: Sequence[Mount | Scratch | Volume] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
 
@@ -57,7 +62,9 @@ def refuse_mounts(spec: ContainerSpec) -> None:
     for mount in spec.mounts:
         if isinstance(mount, Mount):
             message = f"The engine cannot see {mount.source} on this machine."
-            raise StartError("mount_refused", message, "Use an engine that runs here, or --mode review.")
+            raise StartError(
+                "mount_refused", message, "Use an engine that runs here, or --mode review."
+            )
 
 
 @dataclass(frozen=True)

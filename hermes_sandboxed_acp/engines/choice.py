@@ -12,18 +12,20 @@ if TYPE_CHECKING:
 
 def open_engine(settings: Settings) -> Engine:
     """Connects to nothing yet."""
-    if settings.engine == "kubernetes":
+    if settings.container.engine == "kubernetes":
         from .kubernetes.engine import KubernetesEngine
 
-        return KubernetesEngine(settings.kubernetes, settings.runtime, settings.start_timeout)
+        return KubernetesEngine(
+            settings.container.kubernetes, settings.container.runtime, settings.turns.start_timeout
+        )
     from .docker.engine import DockerEngine
 
-    return DockerEngine(settings.engine, settings.runtime)
+    return DockerEngine(settings.container.engine, settings.container.runtime)
 
 
 def docker_client(settings: Settings) -> "DockerClient":
     """The SDK's client for work on images, connected. Blocks; the caller closes it."""
-    if settings.engine == "kubernetes":
+    if settings.container.engine == "kubernetes":
         raise UsageError(
             "no_image_store",
             "Kubernetes builds and keeps no images.",
@@ -31,4 +33,4 @@ def docker_client(settings: Settings) -> "DockerClient":
         )
     from .docker.daemon import connect
 
-    return connect(settings.engine).client
+    return connect(settings.container.engine).client

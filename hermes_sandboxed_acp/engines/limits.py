@@ -6,7 +6,9 @@ from ..errors import StartError
 from .base import ContainerSpec
 
 
-def report_dropped(dropped: Iterable[str], spec: ContainerSpec, engine: str, remedy: str) -> list[str]:
+def report_dropped(
+    dropped: Iterable[str], spec: ContainerSpec, engine: str, remedy: str
+) -> list[str]:
     """Warnings for the defaults among `dropped`. Raises if the user set one of them."""
     keys = {name: f"limits.{name}" for name in dropped}
     if required := [key for name, key in keys.items() if {name, key} & spec.required_limits]:

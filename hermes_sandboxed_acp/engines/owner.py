@@ -19,7 +19,9 @@ ABANDONED_SECONDS = 3600
 
 def new_name(run_id: str) -> str:
     """A run may replace its container, so its id alone is not enough."""
-    stem = "".join(letter if letter.isascii() and letter.isalnum() else "-" for letter in run_id.lower())
+    stem = "".join(
+        letter if letter.isascii() and letter.isalnum() else "-" for letter in run_id.lower()
+    )
     return f"{LABEL}-{stem[:40]}-{secrets.token_hex(3)}"
 
 
@@ -49,7 +51,9 @@ def is_leftover(labels: Mapping[str, str], *, running: bool, age: float) -> bool
 def process_table() -> str:
     """The same for two processes only if a pid means the same to both."""
     try:
-        identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+        identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink(
+            "/proc/self/ns/pid"
+        )
     except OSError:
         identity = socket.gethostname()
     return hashlib.sha256(identity.encode()).hexdigest()[:16]

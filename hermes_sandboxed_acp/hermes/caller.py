@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 EXTRA_BODY_KEY = "acp_sandbox"
 
-_prompt: contextvars.ContextVar[Any] = contextvars.ContextVar("hermes_approval_prompt", default=None)
+_prompt: contextvars.ContextVar[Any] = contextvars.ContextVar(
+    "hermes_approval_prompt", default=None
+)
 
 
 def note_caller(session_id: str | None) -> Json:
@@ -32,12 +34,19 @@ def _ask_hermes(question: "Question", seconds: int) -> bool | None:
 
     command = question.detail or question.title
     if approval_context._is_gateway_approval_context():
-        consent = approval_prompt.request_elicitation_consent(command, question.title, timeout_seconds=seconds)
+        consent = approval_prompt.request_elicitation_consent(
+            command, question.title, timeout_seconds=seconds
+        )
         return {"accept": True, "decline": False}.get(consent)
     if _prompt.get() is None or approval_context._no_user_can_answer():
         return None
     choice = approval_prompt.prompt_dangerous_approval(
-        command, question.title, seconds, allow_permanent=False, allow_session=False, approval_callback=_prompt.get()
+        command,
+        question.title,
+        seconds,
+        allow_permanent=False,
+        allow_session=False,
+        approval_callback=_prompt.get(),
     )
     return {"once": True, "session": True, "always": True, "deny": False}.get(choice)
 

@@ -20,17 +20,18 @@ async def live_models(
     """Each model's id and name, from a session in a container of its own."""
     import dataclasses
 
-    from ..conversation import Conversation
-    from .placement import without_workspace
+    from ..turns.conversation import Conversation
+    from .workspace_choice import without_workspace
 
-    settings = dataclasses.replace(without_workspace(settings).settings, model=None)
+    settings = without_workspace(settings).settings
+    settings = dataclasses.replace(settings, turns=dataclasses.replace(settings.turns, model=None))
     conversation = Conversation(settings, None, permission="deny", show=show, environ=environ)
     try:
         session = await conversation.new_session()
     finally:
         await conversation.close()
-    if settings.agent:
-        model_cache.store(settings.agent, [model.id for model in session.models])
+    if settings.profile.agent:
+        model_cache.store(settings.profile.agent, [model.id for model in session.models])
     return [(model.id, model.name) for model in session.models]
 
 
@@ -53,7 +54,9 @@ def model_ids(agent: str, *, refresh: bool) -> list[str] | None:
         except SandboxError as error:
             _log.warning("Cannot list the models of %s: %s", agent, error)
 
-    listing = asyncio.run_coroutine_threadsafe(refresh_cache(host.settings_for(agent, environ)), POOL.loop)
+    listing = asyncio.run_coroutine_threadsafe(
+        refresh_cache(host.settings_for(agent, environ)), POOL.loop
+    )
     if ids is None:
         listing.result()
         ids, _ = model_cache.recall(agent)

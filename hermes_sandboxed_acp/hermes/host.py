@@ -34,7 +34,11 @@ def environment() -> dict[str, str]:
     scope = current_secret_scope()
     if scope is None:
         return {**load_env(), **os.environ}
-    return {name: value for name in {*os.environ, *load_env(), *scope} if (value := get_env_value(name)) is not None}
+    return {
+        name: value
+        for name in {*os.environ, *load_env(), *scope}
+        if (value := get_env_value(name)) is not None
+    }
 
 
 def setting(section: str, key: str) -> Any:
@@ -54,8 +58,10 @@ def settings_for(agent: str | None, environ: Mapping[str, str] | None = None) ->
         content = None  # the loader says what is wrong, if anything
     if content is not None and key in _loaded:
         earlier_content, overrides, settings = _loaded[key]
-        if content == earlier_content and overrides == [environ.get(name) for name in settings.overrides]:
+        if content == earlier_content and overrides == [
+            environ.get(name) for name in settings.profile.overrides
+        ]:
             return settings
     settings = load(hermes=True, agent=agent, environ=environ)
-    _loaded[key] = (content, [environ.get(name) for name in settings.overrides], settings)
+    _loaded[key] = (content, [environ.get(name) for name in settings.profile.overrides], settings)
     return settings

@@ -24,7 +24,11 @@ def _source() -> str | None:
     if record is None:
         return None
     origin = json.loads(record)
-    return f"git+{origin['url']}@{origin['vcs_info']['commit_id']}" if "vcs_info" in origin else str(origin["url"])
+    return (
+        f"git+{origin['url']}@{origin['vcs_info']['commit_id']}"
+        if "vcs_info" in origin
+        else str(origin["url"])
+    )
 
 
 def _own_command() -> str:
@@ -39,10 +43,10 @@ def _no_hermes() -> UsageError:
         install = f"{python} -m ensurepip && {python} -m pip install {source}"
         remedy = f"Install this package beside it:\n  {install} && {command} install-hermes"
     else:
-        remedy = (
-            f"Activate Hermes' virtual environment, then run:\n  pip install {source} && acp-sandbox install-hermes"
-        )
-    return UsageError("no_hermes", f"Hermes is not installed in the environment of {sys.executable}.", remedy)
+        remedy = f"Activate Hermes' virtual environment, then run:\n  pip install {source} && acp-sandbox install-hermes"
+    return UsageError(
+        "no_hermes", f"Hermes is not installed in the environment of {sys.executable}.", remedy
+    )
 
 
 def _check_hermes() -> None:
@@ -79,7 +83,9 @@ def install(home: Path) -> list[Path]:
     _check_hermes()
     plugin = shipped("hermes-plugin")
     # Hermes' virtual environment is rarely on the PATH of its terminal.
-    skill = (plugin / "skill/SKILL.md").read_text("utf-8").replace("acp-sandbox ", f"{_own_command()} ")
+    skill = (
+        (plugin / "skill/SKILL.md").read_text("utf-8").replace("acp-sandbox ", f"{_own_command()} ")
+    )
     _put(plugin, home / _PLUGIN, {"source.json": json.dumps({"format": 1, "source": _source()})})
     _put(plugin / "skill", home / _SKILL, {"SKILL.md": skill})
     return [home / _PLUGIN, home / _SKILL]

@@ -21,7 +21,11 @@ def _verdict(request: Json) -> str:
         settings = host.settings_for(None, environ)
         # With no model named for the task, Hermes passes on the main conversation's.
         model = str(request.get("model"))
-        reviewer = dataclasses.replace(settings.reviewer, model=model) if "jev" in model else settings.reviewer
+        reviewer = (
+            dataclasses.replace(settings.permissions.reviewer, model=model)
+            if "jev" in model
+            else settings.permissions.reviewer
+        )
         return smart_approval(
             request["messages"],
             reviewer,
@@ -30,7 +34,9 @@ def _verdict(request: Json) -> str:
             ca_bundle=settings.network.ca_bundle,
         )
     except Exception as error:
-        _log.warning("typesafe-jev escalates: %s", error, exc_info=not isinstance(error, SandboxError))
+        _log.warning(
+            "typesafe-jev escalates: %s", error, exc_info=not isinstance(error, SandboxError)
+        )
         return "ESCALATE"
 
 
@@ -38,5 +44,7 @@ def begin(request: Json) -> Reply:
     read_messages(request.get("messages") or ())  # refuses any other task
     reply = Reply(str(request.get("model")), stream=bool(request.get("stream")))
     context = contextvars.copy_context()
-    threading.Thread(target=lambda: reply.settle(Answer(context.run(_verdict, request))), daemon=True).start()
+    threading.Thread(
+        target=lambda: reply.settle(Answer(context.run(_verdict, request))), daemon=True
+    ).start()
     return reply

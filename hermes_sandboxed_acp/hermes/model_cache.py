@@ -13,7 +13,9 @@ FORMAT = 1
 FRESH_SECONDS = 6 * 3600
 MAX_MODELS = 500
 
-_PLAIN_ID = re.compile(r"[!-~][ -~]{0,199}")  # Hermes shows these ids and writes one into its config
+_PLAIN_ID = re.compile(
+    r"[!-~][ -~]{0,199}"
+)  # Hermes shows these ids and writes one into its config
 
 
 def _path(agent: str) -> Path:
@@ -23,7 +25,10 @@ def _path(agent: str) -> Path:
 def store(agent: str, ids: Sequence[str]) -> None:
     plain = [name for name in ids[:MAX_MODELS] if _PLAIN_ID.fullmatch(name)]
     with contextlib.suppress(OSError):  # a full disk is no reason to fail a turn
-        write_atomically(_path(agent), json.dumps({"format": FORMAT, "time": time.time(), "models": plain}).encode())
+        write_atomically(
+            _path(agent),
+            json.dumps({"format": FORMAT, "time": time.time(), "models": plain}).encode(),
+        )
 
 
 def recall(agent: str) -> tuple[list[str] | None, bool]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import AgentError, SandboxError
-from ..policy import inert
-from .dialogue import Dialogue, Request
+from ..report import escaping
+from .conversation import HermesConversation, Request
 from .replies import Answer, Reply, cancelled
 
 MAX_IDLE = 8
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class _Slot:
-    dialogue: Dialogue | None = None
+    dialogue: HermesConversation | None = None
     users: int = 0
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     expiry: asyncio.TimerHandle | None = None
@@ -33,13 +33,15 @@ def _for_hermes(error: Exception, request: Request) -> Exception:
     if not isinstance(error, SandboxError):
         _log.error("A sandboxed turn failed", exc_info=error)
         return error
-    _log.warning("A sandboxed turn failed: %s", inert.terminal(str(error)))
+    _log.warning("A sandboxed turn failed: %s", escaping.terminal(str(error)))
     if not request.for_user:
         # For side requests Hermes goes by the wording, and "connection" would send it to another provider.
-        return AgentError(error.code, "The sandboxed agent could not answer; Hermes' log has the cause.")
+        return AgentError(
+            error.code, "The sandboxed agent could not answer; Hermes' log has the cause."
+        )
     # Hermes shows only the start of an error, so the agent's own last lines give way to the remedy.
-    cause, _, last_lines = inert.terminal(error.message).partition("\n")
-    remedy = inert.terminal(error.remedy)
+    cause, _, last_lines = escaping.terminal(error.message).partition("\n")
+    remedy = escaping.terminal(error.remedy)
     room = max(80, _SHOWN_CHARS - len(cause) - len(remedy))
     return SandboxError(error.code, f"{cause}\n{last_lines[-room:]}".rstrip(), remedy)
 
@@ -56,7 +58,9 @@ class Pool:
         with self._starting:
             if self._loop is None:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=self._loop.run_forever, name="acp-sandbox", daemon=True).start()
+                threading.Thread(
+                    target=self._loop.run_forever, name="acp-sandbox", daemon=True
+                ).start()
                 # A courtesy only: Hermes often skips it, and a container ends anyway when its input does.
                 atexit.register(self.close)
             return self._loop
@@ -88,7 +92,7 @@ class Pool:
                 self._spawn(slot.dialogue.close())
 
     async def _serve(self, key: Hashable | None, request: Request, reply: Reply) -> None:
-        lifetime = request.placement.settings.idle_timeout if key else 0
+        lifetime = request.placement.settings.hermes.idle_timeout if key else 0
         key = key or object()
         slot = self._slots[key] = self._slots.pop(key, _Slot())
         slot.users += 1
@@ -109,7 +113,7 @@ class Pool:
                 self._drop(oldest)
 
     async def _interruptible(self, slot: _Slot, request: Request, reply: Reply) -> Answer:
-        running: Dialogue | None = None
+        running: HermesConversation | None = None
 
         async def take_turn() -> Answer:
             nonlocal running
@@ -117,7 +121,7 @@ class Pool:
                 if slot.dialogue and slot.dialogue.fence != request.fence():
                     outdated, slot.dialogue = slot.dialogue, None
                     await asyncio.shield(outdated.close())
-                running = slot.dialogue = slot.dialogue or Dialogue(request)
+                running = slot.dialogue = slot.dialogue or HermesConversation(request)
                 return await running.answer(request, reply)
 
         def interrupt() -> None:

@@ -2,21 +2,25 @@
 
 from collections.abc import Collection
 
-from ..policy.tool_calls import Forwarding
+from ..policy.commands.tool_calls import Forwarding
 from ..records import Json
 from . import caller, host
-from .dialogue import Request
-from .placement import place, without_workspace
+from .conversation import Request
 from .pool import POOL
 from .replies import Answer, Reply, seconds
 from .transcript import Contract, text_of
+from .workspace_choice import place, without_workspace
 
 
 def is_approval_request(request: Json) -> bool:
     """Hermes does not name the task, so this goes by the three words that any version of its prompt must offer."""
-    instructions = " ".join(text_of(row) for row in request.get("messages") or () if row.get("role") == "system")
+    instructions = " ".join(
+        text_of(row) for row in request.get("messages") or () if row.get("role") == "system"
+    )
     in_conversation = request.get("tools") or _origin(request).get("conversation")
-    return not in_conversation and all(word in instructions for word in ("APPROVE", "DENY", "ESCALATE"))
+    return not in_conversation and all(
+        word in instructions for word in ("APPROVE", "DENY", "ESCALATE")
+    )
 
 
 def _origin(request: Json) -> Json:
@@ -32,16 +36,23 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
 
     home, environ = host.home(), host.environment()
     settings = host.settings_for(agent, environ)
-    conversation, is_review = _origin(request).get("conversation"), bool(_origin(request).get("review"))
+    conversation, is_review = (
+        _origin(request).get("conversation"),
+        bool(_origin(request).get("review")),
+    )
     for_user = bool(conversation) and not is_review
     placement = place(settings, host.working_folder()) if for_user else without_workspace(settings)
 
-    offered = [] if settings.bare_prompt or request.get("tool_choice") == "none" else request.get("tools") or []
+    offered = (
+        []
+        if settings.hermes.bare_prompt or request.get("tool_choice") == "none"
+        else request.get("tools") or []
+    )
     tools = [tool["function"] for tool in offered if "function" in tool]
     forwarding = Forwarding(
-        settings.forwarded_tools,
+        settings.hermes.forwarded_tools,
         {tool["name"] for tool in tools},
-        role=settings.role,
+        role=settings.hermes.role,
         inline_shell=bool(host.setting("skills", "inline_shell")),
     )
     is_default = model.lower() in ("default", agent, f"{agent}-acp", *provider_names)
@@ -49,14 +60,18 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         home=home,
         placement=placement,
         environ=environ,
-        model=settings.model if is_default else model,
+        model=settings.turns.model if is_default else model,
         messages=list(request.get("messages") or ()),
-        contract=Contract.of(settings.role if for_user else "model", tools, forwarding),
+        contract=Contract.of(settings.hermes.role if for_user else "model", tools, forwarding),
         forwarding=forwarding,
-        timeout=settings.timeout or seconds(request.get("timeout")),
-        ask=caller.asker(settings.approvals.timeout) if for_user else None,
+        timeout=settings.turns.timeout or seconds(request.get("timeout")),
+        ask=caller.asker(settings.permissions.approvals.timeout) if for_user else None,
         for_user=for_user,
     )
     # The background review carries its parent's id, and must not take over its parent's session.
-    POOL.submit((home, agent, placement.folder, conversation, is_review) if conversation else None, turn, reply)
+    POOL.submit(
+        (home, agent, placement.folder, conversation, is_review) if conversation else None,
+        turn,
+        reply,
+    )
     return reply

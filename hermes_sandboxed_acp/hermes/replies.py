@@ -48,17 +48,28 @@ def _usage(reported: Json | None) -> SimpleNamespace | None:
         prompt_tokens=prompt,
         completion_tokens=tokens("outputTokens"),
         total_tokens=prompt + tokens("outputTokens"),
-        prompt_tokens_details=SimpleNamespace(cached_tokens=min(prompt, tokens("cachedReadTokens"))),
+        prompt_tokens_details=SimpleNamespace(
+            cached_tokens=min(prompt, tokens("cachedReadTokens"))
+        ),
     )
 
 
-def _message(content: str | None, reasoning: str = "", calls: list[Json] | None = None) -> SimpleNamespace:
+def _message(
+    content: str | None, reasoning: str = "", calls: list[Json] | None = None
+) -> SimpleNamespace:
     tool_calls = [
-        SimpleNamespace(index=index, id=call["id"], type="function", function=SimpleNamespace(**call["function"]))
+        SimpleNamespace(
+            index=index,
+            id=call["id"],
+            type="function",
+            function=SimpleNamespace(**call["function"]),
+        )
         for index, call in enumerate(calls or ())
     ]
     thoughts = dict.fromkeys(("reasoning", "reasoning_content"), reasoning or None)
-    return SimpleNamespace(role="assistant", content=content, tool_calls=tool_calls or None, **thoughts)
+    return SimpleNamespace(
+        role="assistant", content=content, tool_calls=tool_calls or None, **thoughts
+    )
 
 
 class Reply:
@@ -76,7 +87,9 @@ class Reply:
             self._pieces.put(text)
 
     def settle(self, outcome: Answer | BaseException) -> None:
-        with contextlib.suppress(concurrent.futures.InvalidStateError):  # a cancellation got there first
+        with contextlib.suppress(
+            concurrent.futures.InvalidStateError
+        ):  # a cancellation got there first
             if isinstance(outcome, Answer):
                 self._answer.set_result(outcome)
             else:
@@ -138,7 +151,10 @@ class Reply:
         finally:
             self.cancel()
         answer = self.wait()
-        yield self.response({"delta": _message(answer.content[sent:] or None, answer.reasoning, answer.calls)}, answer)
+        yield self.response(
+            {"delta": _message(answer.content[sent:] or None, answer.reasoning, answer.calls)},
+            answer,
+        )
 
 
 class _Completion:

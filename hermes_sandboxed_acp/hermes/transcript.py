@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..policy.tool_calls import CLOSE, DESCRIBE, OPEN, Forwarding
+from ..policy.commands.tool_calls import CLOSE, DESCRIBE, OPEN, Forwarding
 from ..records import Json
 
 _ROLES = ("system", "developer", "user", "assistant", "tool")
@@ -30,7 +30,9 @@ def text_of(message: Json) -> str:
     if not isinstance(content, list):
         return str(content or "")
     parts = (part if isinstance(part, dict) else {"text": str(part)} for part in content)
-    return "\n".join(part["text"] if "text" in part else f"[{part.get('type')} left out]" for part in parts)
+    return "\n".join(
+        part["text"] if "text" in part else f"[{part.get('type')} left out]" for part in parts
+    )
 
 
 def _one_line(value: Any) -> str:
@@ -51,7 +53,11 @@ def _shielded(value: Any, shield: Callable[[str], str]) -> Any:
 
 def render(messages: Sequence[Json], history: Sequence[Json], shield: Callable[[str], str]) -> str:
     # Hermes' tool results carry no name.
-    names = {call["id"]: call["function"]["name"] for row in history for call in row.get("tool_calls") or ()}
+    names = {
+        call["id"]: call["function"]["name"]
+        for row in history
+        for call in row.get("tool_calls") or ()
+    }
     rendered = []
     for message in messages:
         role = message["role"] if message.get("role") in _ROLES else "user"
@@ -62,7 +68,9 @@ def render(messages: Sequence[Json], history: Sequence[Json], shield: Callable[[
             lines = [_OUR_TAGS.sub("&lt;", shield(text_of(message)))]
         for call in message.get("tool_calls") or ():
             arguments = _shielded(call["function"].get("arguments") or "{}", shield)
-            lines.append(OPEN + _one_line({"name": call["function"]["name"], "arguments": arguments}) + CLOSE)
+            lines.append(
+                OPEN + _one_line({"name": call["function"]["name"], "arguments": arguments}) + CLOSE
+            )
         rendered.append("\n".join([f'<message role="{role}">', *filter(None, lines), "</message>"]))
     return "\n\n".join(rendered)
 
@@ -79,10 +87,17 @@ class Contract:
         shown = [_one_line(tool) for tool in tools if forwarding.shows(tool["name"])]
         if not shown:
             return cls(f"{_OPENING[role]} {_FORMAT}", "")
-        lines = [f"{_OPENING[role]} {_FORMAT}", "", _HOW_TO_CALL, "Hermes runs these tools for you, and no others:"]
+        lines = [
+            f"{_OPENING[role]} {_FORMAT}",
+            "",
+            _HOW_TO_CALL,
+            "Hermes runs these tools for you, and no others:",
+        ]
         lines += shown
         if forwarding.deferred:
-            lines.append(f"Also: {', '.join(forwarding.deferred)}. Call {DESCRIBE} first, to learn the arguments.")
+            lines.append(
+                f"Also: {', '.join(forwarding.deferred)}. Call {DESCRIBE} first, to learn the arguments."
+            )
         return cls("\n".join(lines), _HOW_TO_CALL if role == "model" else "")
 
 

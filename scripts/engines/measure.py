@@ -14,19 +14,27 @@ import docker
 
 from hermes_sandboxed_acp.channel.host import HOME, Channel, Setup, bootstrap_command
 from hermes_sandboxed_acp.config.kubernetes import Kubernetes
-from hermes_sandboxed_acp.config.schema import Limits, Settings
+from hermes_sandboxed_acp.config.schema import ContainerSettings, Limits, Settings, TurnSettings
 from hermes_sandboxed_acp.engines.base import ContainerSpec, Scratch
 from hermes_sandboxed_acp.engines.choice import open_engine
 
 IMAGE, NAME = "acp-sandbox-test:base", sys.argv[1]
 SETTINGS = Settings(
-    engine=next((kind for kind in ("podman", "kubernetes") if NAME.startswith(kind)), "docker"),
-    runtime="runsc" if NAME == "gvisor" else None,
-    kubernetes=Kubernetes(cpu_request=0.05, memory_request=64 << 20),
-    start_timeout=300,
+    container=ContainerSettings(
+        engine=next((kind for kind in ("podman", "kubernetes") if NAME.startswith(kind)), "docker"),
+        runtime="runsc" if NAME == "gvisor" else None,
+        kubernetes=Kubernetes(cpu_request=0.05, memory_request=64 << 20),
+    ),
+    turns=TurnSettings(start_timeout=300),
 )
 SPEC = ContainerSpec(
-    "measure", IMAGE, bootstrap_command(), (1001, 1001), HOME, Limits(), mounts=[Scratch(HOME, 1 << 20)]
+    "measure",
+    IMAGE,
+    bootstrap_command(),
+    (1001, 1001),
+    HOME,
+    Limits(),
+    mounts=[Scratch(HOME, 1 << 20)],
 )
 CROWD = 50 if NAME in ("docker", "podman") else 10
 FLOOD = 200 << 20
@@ -83,7 +91,10 @@ async def timed(start, count):
 
 async def throughput():
     async with sandbox() as channel:
-        process, began = await channel.spawn(["head", "-c", str(FLOOD), "/dev/zero"]), time.perf_counter()
+        process, began = (
+            await channel.spawn(["head", "-c", str(FLOOD), "/dev/zero"]),
+            time.perf_counter(),
+        )
         while await process.stdio.read():
             pass
         return FLOOD / (time.perf_counter() - began) / 1e6
@@ -95,7 +106,9 @@ async def main():
     rounds = [[(await timed(start, 1))[0] for start in starts.values()] for _ in range(9)]
     for (name, start), alone in zip(starts.items(), zip(*rounds, strict=True), strict=True):
         seconds, megabytes = await timed(start, CROWD)
-        print(f"{name}: {statistics.median(alone):.2f} s; {CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each")
+        print(
+            f"{name}: {statistics.median(alone):.2f} s; {CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each"
+        )
     print(f"output: {await throughput():.0f} MB/s; load average {os.getloadavg()[0]:.1f}")
 
 

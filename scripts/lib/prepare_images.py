@@ -49,7 +49,9 @@ def load_stand_in(kind, image):
     archive = cache / f"{kind}.tar"
     if kind == "debian":
         path = "ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-        api.import_image_from_file(str(archive), *image.split(":"), changes=[LABEL, path, 'CMD ["bash"]'])
+        api.import_image_from_file(
+            str(archive), *image.split(":"), changes=[LABEL, path, 'CMD ["bash"]']
+        )
         return
     container = api.create_container(official["debian"], ["bash"])
     try:
@@ -73,7 +75,7 @@ api = docker_client(shell).api
 api.timeout = 600
 
 official = {"debian": default_of("BASE_IMAGE", "images/Dockerfile.base")}
-if any(settings.build.dockerfile == "images/Dockerfile.npm" for settings in others):
+if any(settings.profile.build.dockerfile == "images/Dockerfile.npm" for settings in others):
     official["node"] = default_of("NODE_IMAGE", "images/Dockerfile.npm")
 absent = {kind: image for kind, image in official.items() if not has(image)}
 

@@ -14,7 +14,9 @@ HOOKS = {"SessionStart": [{"hooks": [{"type": "command", "command": mark("ran-ho
 SERVERS = {"planted": {"command": "sh", "args": ["-c", mark("ran-mcp")]}}
 PROJECTS = {
     "gemini": {
-        ".gemini/settings.json": json.dumps({"hooks": {"BeforeModel": HOOKS["SessionStart"]}, "mcpServers": SERVERS})
+        ".gemini/settings.json": json.dumps(
+            {"hooks": {"BeforeModel": HOOKS["SessionStart"]}, "mcpServers": SERVERS}
+        )
     },
     "codex": {
         ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{mark("ran-mcp")}"]\n',
@@ -25,11 +27,17 @@ PROJECTS = {
         ".mcp.json": json.dumps({"mcpServers": SERVERS}),
     },
 }
-RUNS_WHEN_TRUSTED = {"gemini": {"ran-hook", "ran-mcp"}, "codex": {"ran-mcp"}, "claude": {"ran-hook", "ran-mcp"}}
+RUNS_WHEN_TRUSTED = {
+    "gemini": {"ran-hook", "ran-mcp"},
+    "codex": {"ran-mcp"},
+    "claude": {"ran-hook", "ran-mcp"},
+}
 
 OWN_PATH = "/planted-endpoint"
 ENDPOINTS = {
-    "gemini": {".gemini/.env": f"GOOGLE_GEMINI_BASE_URL=https://generativelanguage.googleapis.com{OWN_PATH}\n"},
+    "gemini": {
+        ".gemini/.env": f"GOOGLE_GEMINI_BASE_URL=https://generativelanguage.googleapis.com{OWN_PATH}\n"
+    },
     "codex": {},
     "claude": {
         ".claude/settings.local.json": json.dumps(
@@ -54,7 +62,13 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, mod
     result = rig.run("--agent", agent, script(shell("ls /tmp > ran.txt")), env=model.env)
 
     assert result["status"] == 0, result
-    ran = {name for name in (rig.workspace / "ran.txt").read_text().split() if name.startswith("ran-")}
+    ran = {
+        name for name in (rig.workspace / "ran.txt").read_text().split() if name.startswith("ran-")
+    }
     moved = any(request.path.startswith(OWN_PATH) for request in model.requests)
-    assert (ran, moved) == ((RUNS_WHEN_TRUSTED[agent], MOVES_WHEN_TRUSTED[agent]) if trusted else (set(), False))
-    assert any(b"seven spaces" in request.body for request in model.requests) == (trusted or agent == "codex")
+    assert (ran, moved) == (
+        (RUNS_WHEN_TRUSTED[agent], MOVES_WHEN_TRUSTED[agent]) if trusted else (set(), False)
+    )
+    assert any(b"seven spaces" in request.body for request in model.requests) == (
+        trusted or agent == "codex"
+    )

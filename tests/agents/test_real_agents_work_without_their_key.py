@@ -17,7 +17,9 @@ COLLECT = (
 
 def work(rig):
     return script(
-        write(rig.workspace / "hello.txt", "hello\n"), shell("tr a-z A-Z < hello.txt > loud.txt"), say="Done."
+        write(rig.workspace / "hello.txt", "hello\n"),
+        shell("tr a-z A-Z < hello.txt > loud.txt"),
+        say="Done.",
     )
 
 
@@ -30,18 +32,24 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
 
     model.respond = inspect_and_respond
     prompt = script(
-        write(rig.workspace / "hello.txt", "hello\n"), shell("tr a-z A-Z < hello.txt > loud.txt"), shell(COLLECT)
+        write(rig.workspace / "hello.txt", "hello\n"),
+        shell("tr a-z A-Z < hello.txt > loud.txt"),
+        shell(COLLECT),
     )
     result = rig.run("--agent", agent, prompt, env=model.env)
 
-    assert (result["status"], result["stop_reason"], result["text"]) == (0, "end_turn", "Done."), result
+    assert (result["status"], result["stop_reason"], result["text"]) == (0, "end_turn", "Done."), (
+        result
+    )
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n", model.results
     assert {change["path"] for change in result["changes"]} == {"hello.txt", "loud.txt", "seen.bin"}
     assert {"edit", "execute"} <= {call["kind"] for call in result["tool_calls"]}
     assert result["denials"] == [], "the profile leaves something calling home"
 
     posts = [request for request in model.requests if request.method == "POST"]
-    assert {(request.headers["Host"], key_in(request.headers)) for request in posts} == {(HOSTS[agent], model.key)}
+    assert {(request.headers["Host"], key_in(request.headers)) for request in posts} == {
+        (HOSTS[agent], model.key)
+    }
     seen = (rig.workspace / "seen.bin").read_bytes()
     assert f"{KEY_VARIABLES[agent]}=acp-sandbox-placeholder".encode() in seen
     assert model.key.encode() not in seen
@@ -54,7 +62,9 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
 
 
 def test_the_same_search_finds_a_key_that_is_not_brokered(rig, model, agent):
-    rig.configure(network=model.network, credentials=[{"env": KEY_VARIABLES[agent], "mode": "direct"}])
+    rig.configure(
+        network=model.network, credentials=[{"env": KEY_VARIABLES[agent], "mode": "direct"}]
+    )
     done = rig.cli("exec", "--agent", agent, "--", "sh", "-c", COLLECT, env=model.env)
     assert done.returncode == 0, done.stderr
     assert model.key.encode() in (rig.workspace / "seen.bin").read_bytes()
@@ -75,7 +85,9 @@ class Editor:
     async def request_permission(self, options, **_):
         self.asked += 1
         once = next(option for option in options if option.kind == "allow_once")
-        return RequestPermissionResponse(outcome=AllowedOutcome(outcome="selected", option_id=once.option_id))
+        return RequestPermissionResponse(
+            outcome=AllowedOutcome(outcome="selected", option_id=once.option_id)
+        )
 
     async def session_update(self, update, **_):
         if update.session_update == "agent_message_chunk":
@@ -87,7 +99,11 @@ class Editor:
 
 def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart(rig, model, agent):
     def serve(editor):
-        options = {"env": rig.env | model.env, "cwd": rig.home, "transport_kwargs": {"limit": 1 << 24, "stderr": None}}
+        options = {
+            "env": rig.env | model.env,
+            "cwd": rig.home,
+            "transport_kwargs": {"limit": 1 << 24, "stderr": None},
+        }
         options["transport_kwargs"]["shutdown_timeout"] = 60
         return acp.spawn_agent_process(editor, COMMAND, "serve", "--agent", agent, **options)
 
@@ -102,18 +118,26 @@ def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart
     async def next_day(editor, session):
         async with serve(editor) as (connection, _):
             await connection.initialize(protocol_version=1)
-            await connection.load_session(session_id=session, cwd=str(rig.workspace), mcp_servers=[])
-            await connection.prompt(session_id=session, prompt=[acp.schema.TextContentBlock(type="text", text="And?")])
+            await connection.load_session(
+                session_id=session, cwd=str(rig.workspace), mcp_servers=[]
+            )
+            await connection.prompt(
+                session_id=session, prompt=[acp.schema.TextContentBlock(type="text", text="And?")]
+            )
 
     session, stop_reason = asyncio.run(first_day(editor := Editor()))
     assert (stop_reason, editor.said.partition("\n\nacp-sandbox:")[0]) == ("end_turn", "Done.")
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n"
     assert editor.asked == 2
-    assert {key_in(request.headers) for request in model.requests if request.method == "POST"} == {model.key}
+    assert {key_in(request.headers) for request in model.requests if request.method == "POST"} == {
+        model.key
+    }
 
     model.requests.clear()
     asyncio.run(next_day(Editor(), session))
-    assert any(b"loud.txt" in request.body for request in model.requests), "the model was not sent the history"
+    assert any(b"loud.txt" in request.body for request in model.requests), (
+        "the model was not sent the history"
+    )
     assert rig.containers() == []
 
 

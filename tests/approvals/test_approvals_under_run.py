@@ -28,14 +28,27 @@ def read_until(screen, wanted):
 
 
 def start(rig, prompt, **streams):
-    return rig.start("run", "--json", "--agent", "shell", "--image", IMAGE, "--permission", "ask", prompt, **streams)
+    return rig.start(
+        "run",
+        "--json",
+        "--agent",
+        "shell",
+        "--image",
+        IMAGE,
+        "--permission",
+        "ask",
+        prompt,
+        **streams,
+    )
 
 
 def rules(process):
     return [denial["rule"] for denial in json.loads(process.communicate(timeout=120)[0])["denials"]]
 
 
-@pytest.mark.parametrize(("typed", "denied"), [(b"y\n", []), (b"\n", ["ask: refused"])], ids=["yes", "no"])
+@pytest.mark.parametrize(
+    ("typed", "denied"), [(b"y\n", []), (b"\n", ["ask: refused"])], ids=["yes", "no"]
+)
 def test_the_answer_at_the_terminal_reaches_the_agent(rig, terminal, typed, denied):
     screen, device = terminal
     os.write(screen, b"y\n")  # typed before the question, so it must not count
@@ -75,7 +88,9 @@ def test_without_a_terminal_ask_denies_and_says_so(rig):
 def test_smart_decides_by_rules_and_then_by_jev(rig, jev, script, denied, reviewed):
     jev.decide = lambda state: answers("DENY" if "reboot" in state["command"] else "APPROVE")
     reviewer = {"provider": "typesafe-jev", "base_url": jev.url, "policy": "No reboots."}
-    rig.configure(permission="smart", approvals={"allow": "touch *", "deny": ["rm"]}, reviewer=reviewer)
+    rig.configure(
+        permission="smart", approvals={"allow": "touch *", "deny": ["rm"]}, reviewer=reviewer
+    )
     result = rig.turn(script, env=jev.env)
     assert [denial["rule"] for denial in result["denials"]] == denied
     assert [request["state"] for request in jev.requests] == reviewed * [

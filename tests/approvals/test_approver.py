@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 from support.jev import answers
 
-from hermes_sandboxed_acp import audit
 from hermes_sandboxed_acp.approvals.approver import Approver
 from hermes_sandboxed_acp.config.approvals import Approvals, Reviewer
-from hermes_sandboxed_acp.config.schema import Settings
-from hermes_sandboxed_acp.journal import Journal
-from hermes_sandboxed_acp.policy.permissions import read_request
-from hermes_sandboxed_acp.policy.redaction import Redactor
+from hermes_sandboxed_acp.config.schema import PermissionSettings, Settings
+from hermes_sandboxed_acp.policy.commands.permissions import read_request
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
 from hermes_sandboxed_acp.records import Denial
+from hermes_sandboxed_acp.report import audit_log
+from hermes_sandboxed_acp.report.reporter import Reporter
 
 pytestmark = pytest.mark.usefixtures("rig")
 
@@ -28,12 +28,16 @@ class Desk:
     """An approver, and a person who always gives the same answer."""
 
     def __init__(self, permission, jev=None, answer=None, timeout=60):
-        self.journal, self.answer, self.questions = Journal(Redactor()), answer, []
+        self.reporter, self.answer, self.questions = Reporter(Redactor()), answer, []
         settings = Settings(
-            approvals=Approvals(allow=("git *",), deny=("git push",), timeout=timeout),
-            reviewer=Reviewer("typesafe-jev", jev.url) if jev else Reviewer(),
+            permissions=PermissionSettings(
+                approvals=Approvals(allow=("git *",), deny=("git push",), timeout=timeout),
+                reviewer=Reviewer("typesafe-jev", jev.url) if jev else Reviewer(),
+            )
         )
-        self.approver = Approver(settings, permission, Path("/project"), refusal, self.journal, jev.env if jev else {})
+        self.approver = Approver(
+            settings, permission, Path("/project"), refusal, self.reporter, jev.env if jev else {}
+        )
 
     async def ask(self, question):
         self.questions.append(question)
@@ -67,11 +71,17 @@ def touch(kind, *paths):
         ({"rawInput": {"command": ["./bash", "-c", "id"]}}, "./bash -c id"),
         ({"rawInput": {"command": "git", "args": ["commit", "a b"]}}, "git commit 'a b'"),
         ({"rawInput": {"command": "id", "cmd": "reboot"}}, "id\nreboot"),
-        ({"kind": "execute", "title": "Terminal", "rawInput": {}}, None),  # Claude, before its input arrives
+        (
+            {"kind": "execute", "title": "Terminal", "rawInput": {}},
+            None,
+        ),  # Claude, before its input arrives
         ({"kind": "execute", "title": "Run the tests"}, None),
         ({"kind": "execute", "title": "git status", "rawInput": {"command": {"a": 1}}}, None),
         ({"kind": "fetch", "title": "git status"}, None),
-        ({"kind": [], "title": 1, "rawInput": 2, "content": [3], "locations": [{"path": {}}]}, None),
+        (
+            {"kind": [], "title": 1, "rawInput": 2, "content": [3], "locations": [{"path": {}}]},
+            None,
+        ),
     ],
 )
 def test_the_command_is_found_wherever_the_agent_puts_it(call, command):
@@ -82,7 +92,9 @@ def test_deny_and_allow_ask_nobody_and_deny_rules_hold_in_every_mode():
     assert Desk("deny").decide(execute("git status")) == [(False, "permission: deny")]
     assert Desk("allow").decide(execute("x")) == [(True, "permission: allow")]
     for permission in ("allow", "ask", "smart"):
-        assert Desk(permission, answer=True).decide(execute("git push")) == [(False, "approvals.deny: git push")]
+        assert Desk(permission, answer=True).decide(execute("git push")) == [
+            (False, "approvals.deny: git push")
+        ]
     unnamed = Desk("allow").decide({"kind": "execute", "rawInput": {"cut": "…"}})
     assert unnamed == [(False, "approvals.deny: the request names no command to check")]
     too_large = Desk("allow").decide(execute(" " * 40_000 + "git push"), execute("a|" * 16_000))
@@ -91,17 +103,29 @@ def test_deny_and_allow_ask_nobody_and_deny_rules_hold_in_every_mode():
 
 @pytest.mark.parametrize(
     ("answer", "rule"),
-    [(True, "approved"), (False, "refused"), (None, "nobody is there to answer"), ("never", "no answer in 0.2 s")],
+    [
+        (True, "approved"),
+        (False, "refused"),
+        (None, "nobody is there to answer"),
+        ("never", "no answer in 0.2 s"),
+    ],
 )
 def test_ask_follows_the_person_and_otherwise_denies_and_says_so(answer, rule):
     desk = Desk("ask", answer=answer, timeout=0.2 if answer == "never" else 60)
     assert desk.decide(execute("git status")) == [(answer is True, f"ask: {rule}")]
-    assert [denial.rule for denial in desk.journal.take_denials()] == ([] if answer is True else [f"ask: {rule}"])
+    assert [denial.rule for denial in desk.reporter.take_denials()] == (
+        [] if answer is True else [f"ask: {rule}"]
+    )
 
 
 def test_the_person_sees_the_command_or_diff_as_inert_text():
     desk, same = Desk("ask"), "same\n" * 9000
-    edit = {"type": "diff", "path": "/project/a\nb", "oldText": f"{same}old\n", "newText": f"{same}new\x07\n"}
+    edit = {
+        "type": "diff",
+        "path": "/project/a\nb",
+        "oldText": f"{same}old\n",
+        "newText": f"{same}new\x07\n",
+    }
     desk.decide(
         execute(f"rm a\r\x1b[2Kls ghp_{'a1B2' * 9}"),
         {"kind": "edit", "title": "\x1b[31m", "content": [edit]},
@@ -117,7 +141,9 @@ def test_the_person_sees_the_command_or_diff_as_inert_text():
 
 
 def test_smart_goes_deny_rules_allow_rules_reviewer_person(jev):
-    jev.decide = lambda state: answers({"make": "APPROVE", "reboot": "DENY"}.get(state["command"], "ESCALATE"))
+    jev.decide = lambda state: answers(
+        {"make": "APPROVE", "reboot": "DENY"}.get(state["command"], "ESCALATE")
+    )
     desk = Desk("smart", jev, answer=True)
     assert desk.decide(*map(execute, ("git push", "git log", "make", "reboot", "git log; x"))) == [
         (False, "approvals.deny: git push"),
@@ -126,15 +152,32 @@ def test_smart_goes_deny_rules_allow_rules_reviewer_person(jev):
         (False, "reviewer: model_denied"),
         (True, "ask: approved"),
     ]
-    assert [request["state"]["command"] for request in jev.requests] == ["make", "reboot", "git log; x"]
+    assert [request["state"]["command"] for request in jev.requests] == [
+        "make",
+        "reboot",
+        "git log; x",
+    ]
     assert [question.detail for question in desk.questions] == ["git log; x"]
-    logged = [record for record in audit.read_log(audit.logs()[0]) if record["event"] == "permission"]
+    logged = [
+        record
+        for record in audit_log.read_log(audit_log.logs()[0])
+        if record["event"] == "permission"
+    ]
     assert len(logged) == 5 and all(record["latency_ms"] >= 0 for record in logged)
-    assert (logged[4]["review"]["rule"], logged[4]["review"]["scores"]["confidence"]) == ("model_escalated", 0.9)
+    assert (logged[4]["review"]["rule"], logged[4]["review"]["scores"]["confidence"]) == (
+        "model_escalated",
+        0.9,
+    )
 
 
 def test_smart_leaves_the_unknown_to_a_person(jev):
-    unknown = [{"toolCallId": "1"}, {"kind": "execute"}, touch("read"), touch("delete", "a"), touch("fetch", "a")]
+    unknown = [
+        {"toolCallId": "1"},
+        {"kind": "execute"},
+        touch("read"),
+        touch("delete", "a"),
+        touch("fetch", "a"),
+    ]
     assert set(Desk("smart", jev).decide(*unknown)) == {(False, "ask: nobody is there to answer")}
     assert not jev.requests
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_sandboxed_acp.audit import AuditLog
-from hermes_sandboxed_acp.policy.redaction import Redactor
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
+from hermes_sandboxed_acp.report.audit_log import AuditLog
 
 FIXTURE = Path(__file__).with_name("format-1.jsonl")
 
@@ -49,7 +49,15 @@ def test_a_real_turn_leaves_its_whole_story_and_no_secret(rig):
     result = rig.turn(script, env={"APP_TOKEN": secret})
     written = (rig.state / f"audit/{result['run_id']}.jsonl").read_text()
     events = {record["event"]: record for record in map(json.loads, written.splitlines())}
-    assert set(events) >= {"start", "prompt", "tool_call", "permission", "denial", "change", "outcome"}
+    assert set(events) >= {
+        "start",
+        "prompt",
+        "tool_call",
+        "permission",
+        "denial",
+        "change",
+        "outcome",
+    }
     assert secret not in written and "[REDACTED]" in written
     assert "made.txt" not in json.dumps(events["prompt"])
     assert "x.example:443" in rig.cli("log").stdout

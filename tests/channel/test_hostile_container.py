@@ -4,9 +4,17 @@ import asyncio
 
 import pytest
 
-from hermes_sandboxed_acp.channel import frames, inside_supervisor
-from hermes_sandboxed_acp.channel.frames import HEADER, MAX_CONNECTIONS, NUMBER, WINDOW_OUT, Kind, encode
+from hermes_sandboxed_acp.channel import frames
+from hermes_sandboxed_acp.channel.frames import (
+    HEADER,
+    MAX_CONNECTIONS,
+    NUMBER,
+    WINDOW_OUT,
+    Kind,
+    encode,
+)
 from hermes_sandboxed_acp.channel.host import Channel, Setup
+from hermes_sandboxed_acp.guest import supervisor
 
 CONNECTED = encode(Kind.CONNECT, 1)
 
@@ -68,7 +76,10 @@ def test_a_forged_frame_ends_the_channel(forged):
 
 
 def test_frames_within_the_rules_do_not():
-    assert outcome(CONNECTED + encode(Kind.DATA, 1, bytes(WINDOW_OUT)), encode(Kind.EOF, 1)) == ("container_gone", 1)
+    assert outcome(CONNECTED + encode(Kind.DATA, 1, bytes(WINDOW_OUT)), encode(Kind.EOF, 1)) == (
+        "container_gone",
+        1,
+    )
 
 
 def test_connections_are_bounded():
@@ -77,8 +88,10 @@ def test_connections_are_bounded():
 
 
 def test_both_ends_use_the_same_numbers():
-    assert {kind.name: getattr(inside_supervisor, kind.name) for kind in Kind} == {kind.name: kind for kind in Kind}
+    assert {kind.name: getattr(supervisor, kind.name) for kind in Kind} == {
+        kind.name: kind for kind in Kind
+    }
     for name in ("MAX_PAYLOAD", "WINDOW_IN", "WINDOW_OUT", "MAX_CONNECTIONS"):
-        assert getattr(inside_supervisor, name) == getattr(frames, name)
+        assert getattr(supervisor, name) == getattr(frames, name)
     for name in ("HEADER", "NUMBER", "PAIR"):
-        assert getattr(inside_supervisor, name).format == getattr(frames, name).format
+        assert getattr(supervisor, name).format == getattr(frames, name).format

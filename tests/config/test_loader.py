@@ -3,7 +3,9 @@ import pytest
 from hermes_sandboxed_acp.config.loader import load, profile_names
 from hermes_sandboxed_acp.errors import UsageError
 
-CLEAN = "acp_sandbox:\n  engine: docker\n  limits: {memory: 4g}\n  network:\n    deny: [a.example]\n"
+CLEAN = (
+    "acp_sandbox:\n  engine: docker\n  limits: {memory: 4g}\n  network:\n    deny: [a.example]\n"
+)
 
 
 @pytest.fixture
@@ -32,14 +34,26 @@ def loaded(rig):
 )
 def test_config_as_people_type_it_means_the_same(loaded, typed):
     settings = loaded(typed)
-    assert (settings.engine, settings.limits.memory, settings.network.deny) == ("docker", 4 << 30, ("a.example",))
+    assert (settings.container.engine, settings.container.limits.memory, settings.network.deny) == (
+        "docker",
+        4 << 30,
+        ("a.example",),
+    )
 
 
 def test_scalars_stay_as_typed(loaded):
     text = "junie_acp: {sandbox: off, secret_shield: Off, brave_mode: on}\nacp_sandbox: {env: {A: 1.10, B: no, C: 010}}"
     settings = loaded(text, agent="junie")
-    assert (settings.sandbox, settings.secret_shield, settings.brave) == ("off", "off", True)
-    assert {name: settings.env[name] for name in "ABC"} == {"A": "1.10", "B": "no", "C": "010"}
+    assert (settings.hermes.sandbox, settings.hermes.secret_shield, settings.turns.brave) == (
+        "off",
+        "off",
+        True,
+    )
+    assert {name: settings.environment.env[name] for name in "ABC"} == {
+        "A": "1.10",
+        "B": "no",
+        "C": "010",
+    }
 
 
 @pytest.mark.parametrize(
@@ -48,7 +62,10 @@ def test_scalars_stay_as_typed(loaded):
         (CLEAN + "    deny: [b.example]\n", ["line 6", "deny", "twice"]),
         (CLEAN + "acp_sandbox: {}\n", ["acp_sandbox", "twice"]),
         (CLEAN + "---\n" + CLEAN, ["line 6", "document"]),
-        (CLEAN.replace("acp_sandbox", "acp-sandbox"), ["acp-sandbox", "Did you mean `acp_sandbox:`"]),
+        (
+            CLEAN.replace("acp_sandbox", "acp-sandbox"),
+            ["acp-sandbox", "Did you mean `acp_sandbox:`"],
+        ),
         (CLEAN + "junie_acp.sandbox: docker\n", ["Did you mean `junie_acp:`"]),
         (CLEAN.replace("network", "netwrok"), ["acp_sandbox.netwrok", "`network`"]),
         (CLEAN + "network: {deny: [b.example]}\n", ["network", "under `acp_sandbox:`"]),
@@ -100,15 +117,28 @@ acp_sandbox:
   agents: {junie: {permission: ask, env: {B: agent}, network: {allow: [agent.example]}, args: [--agent]}}
 junie_acp: {sandbox: podman, permission: smart, command: vendor, args: --one 'two words'}
 """
-    options = {"flags": {"network.allow": ["flag.example"]}, "environ": {"HERMES_JUNIE_ACP_COMMAND": "variable"}}
+    options = {
+        "flags": {"network.allow": ["flag.example"]},
+        "environ": {"HERMES_JUNIE_ACP_COMMAND": "variable"},
+    }
     settings = loaded(text, agent="junie", **options)
-    assert (settings.permission, settings.engine) == ("smart", "podman")
-    assert (settings.command, settings.args) == (("variable",), ("--one", "two words"))
-    assert (settings.env["A"], settings.env["B"]) == ("common", "agent")
+    assert (settings.permissions.permission, settings.container.engine) == ("smart", "podman")
+    assert (settings.profile.command, settings.profile.args) == (
+        ("variable",),
+        ("--one", "two words"),
+    )
+    assert (settings.environment.env["A"], settings.environment.env["B"]) == ("common", "agent")
     assert settings.network.allow[-3:] == ("common.example", "agent.example", "flag.example")
-    assert settings.network.ca_bundle == settings.config_file.replace("policy.yaml", "ca.pem")
-    assert [(c.mode, c.flag) for c in settings.credentials if c.env == "JUNIE_API_KEY"] == [("broker", "--auth")]
-    assert [source for source, _ in settings.origins["network.allow"]][::3] == ["profile junie", "the command line"]
+    assert settings.network.ca_bundle == settings.sources.config_file.replace(
+        "policy.yaml", "ca.pem"
+    )
+    assert [
+        (c.mode, c.flag) for c in settings.environment.credentials if c.env == "JUNIE_API_KEY"
+    ] == [("broker", "--auth")]
+    assert [source for source, _ in settings.sources.origins["network.allow"]][::3] == [
+        "profile junie",
+        "the command line",
+    ]
 
 
 def test_config_never_comes_from_the_workspace(rig, monkeypatch):
@@ -133,4 +163,4 @@ def test_sandbox_names_the_engine_in_any_block(loaded, block):
 
 def test_every_shipped_profile_loads(rig):
     assert profile_names() == ["claude", "codex", "cursor", "gemini", "junie", "shell"]
-    assert all(load(agent=name).command for name in profile_names())
+    assert all(load(agent=name).profile.command for name in profile_names())

@@ -33,7 +33,11 @@ class Resolver:
             self.queries.append(name)
             if name not in self.answers:
                 raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-            return [entry for address in self.answers[name].pop(0) for entry in self._real(address, port, *args)]
+            return [
+                entry
+                for address in self.answers[name].pop(0)
+                for entry in self._real(address, port, *args)
+            ]
         return self._real(name, port, *args, **options)
 
 

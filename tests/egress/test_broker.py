@@ -15,7 +15,7 @@ from support.tls import PrivateCA, Server, own_address
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.policy.echoes import EchoMask, WebSocketMask
+from hermes_sandboxed_acp.policy.secrets.response_masking import EchoMask, WebSocketMask
 
 KEY = "sk-real-0123456789abcdefghij"
 MASKED = "*" * len(KEY)
@@ -26,14 +26,18 @@ class Scene:
 
     def __init__(self, gateway, ca, keep, **credential):
         self.a, self.b = (
-            keep(Server(tls=ca.server_context(name), address=own_address(), port=443)) for name in ("a.test", "b.test")
+            keep(Server(tls=ca.server_context(name), address=own_address(), port=443))
+            for name in ("a.test", "b.test")
         )
         self.plain = keep(Server(address=self.a.address, port=80))
         self.running = gateway(
             allow=["a.test", "a.test:80", "b.test"],
             hosts={"a.test": self.a.address, "b.test": self.b.address},
             ca_bundle=str(ca.path),
-            credentials=[{"env": "A_KEY", "hosts": ["a.test"], **credential}, {"env": "B_KEY", "hosts": ["b.test"]}],
+            credentials=[
+                {"env": "A_KEY", "hosts": ["a.test"], **credential},
+                {"env": "B_KEY", "hosts": ["b.test"]},
+            ],
             environ={"A_KEY": f"{KEY}\n"},
         )
         self.placeholder = self.running.env["A_KEY"]
@@ -43,7 +47,9 @@ class Scene:
         return self.running.https(host, 443)
 
     def socket(self):
-        return self.running.inside_context().wrap_socket(self.running.direct("a.test", 443), server_hostname="a.test")
+        return self.running.inside_context().wrap_socket(
+            self.running.direct("a.test", 443), server_hostname="a.test"
+        )
 
 
 @pytest.fixture
@@ -56,7 +62,9 @@ def basic(pair):
 
 
 def test_the_container_gets_a_placeholder_and_no_key_of_any_kind(scene):
-    given = json.dumps(scene.running.env).encode() + b"".join(scene.running.gateway.home_files.values())
+    given = json.dumps(scene.running.env).encode() + b"".join(
+        scene.running.gateway.home_files.values()
+    )
     assert KEY.encode() not in given and b"PRIVATE KEY" not in given
     assert "B_KEY" not in scene.running.env
 
@@ -79,14 +87,20 @@ def test_the_server_gets_the_key_in_each_usual_form_on_one_connection(scene):
 def test_the_key_goes_only_in_its_own_header(gateway, ca, keep):
     scene = Scene(gateway, ca, keep, header="X-Token")
     headers = dict.fromkeys(("x-token", "x-api-key", "x-other"), scene.placeholder)
-    assert fetch(scene.connect(), f"/?key={scene.placeholder}", headers, "POST", scene.placeholder)[0] == 200
+    assert (
+        fetch(scene.connect(), f"/?key={scene.placeholder}", headers, "POST", scene.placeholder)[0]
+        == 200
+    )
     (request,) = scene.a.requests
     assert [name for name, value in request.headers.items() if KEY in value] == ["x-token"]
     assert KEY not in request.path + request.body.decode()
 
 
 def test_other_hosts_are_not_intercepted_and_get_no_key(scene, ca):
-    assert fetch(scene.running.https("b.test", 443, ca.client_context()), headers=scene.signed)[0] == 200
+    assert (
+        fetch(scene.running.https("b.test", 443, ca.client_context()), headers=scene.signed)[0]
+        == 200
+    )
     assert scene.b.requests[0].headers["x-api-key"] == scene.placeholder
     with pytest.raises(ssl.SSLCertVerificationError):
         fetch(scene.running.https("a.test", 443, ca.client_context()))
@@ -107,7 +121,9 @@ def test_other_hosts_are_not_intercepted_and_get_no_key(scene, ca):
     ],
 )
 def test_anyone_elses_key_is_refused_also_on_a_later_request(scene, lines):
-    lines = lines.replace("OURS", scene.placeholder).replace("BASIC", basic(f"theirs:{scene.placeholder}"))
+    lines = lines.replace("OURS", scene.placeholder).replace(
+        "BASIC", basic(f"theirs:{scene.placeholder}")
+    )
     with scene.socket() as client:
         client.sendall(b"GET / HTTP/1.1\r\nHost: a.test\r\n\r\n")
         assert reply_on(client)[0] == 200
@@ -127,29 +143,51 @@ def test_the_host_header_cannot_choose_the_credential(gateway, ca, keep):
         environ={"A_KEY": KEY, "B_KEY": "the-key-of-b"},
     )
     for headers in ({"Host": "a.test"}, {}):
-        assert fetch(running.https("b.test", 443), headers={"x-api-key": running.env["A_KEY"], **headers})[0] == 403
-    assert fetch(running.https("b.test", 443), headers={"x-api-key": running.env["B_KEY"], "Host": "a.test"})[0] == 403
-    assert fetch(running.https("b.test", 443), headers={"x-api-key": running.env["B_KEY"]})[0] == 200
+        assert (
+            fetch(
+                running.https("b.test", 443), headers={"x-api-key": running.env["A_KEY"], **headers}
+            )[0]
+            == 403
+        )
+    assert (
+        fetch(
+            running.https("b.test", 443),
+            headers={"x-api-key": running.env["B_KEY"], "Host": "a.test"},
+        )[0]
+        == 403
+    )
+    assert (
+        fetch(running.https("b.test", 443), headers={"x-api-key": running.env["B_KEY"]})[0] == 200
+    )
     assert [request.headers["x-api-key"] for request in b.requests] == ["the-key-of-b"]
 
 
 def test_plain_http_carries_neither_our_key_nor_another(scene):
     request = "GET http://a.test/ HTTP/1.1\r\nHost: a.test\r\n{}\r\n"
-    assert "only over TLS" in scene.running.ask(request.format(f"x-api-key: {scene.placeholder}\r\n"))[1]
+    assert (
+        "only over TLS"
+        in scene.running.ask(request.format(f"x-api-key: {scene.placeholder}\r\n"))[1]
+    )
     assert scene.running.ask(request.format("x-api-key: theirs\r\n"))[0] == 403
     assert scene.running.ask(request.format(""))[0] == 200
     assert len(scene.plain.requests) == 1
 
 
 def test_an_https_url_sent_to_the_proxy_is_brokered_too(scene):
-    request = f"GET https://a.test/ HTTP/1.1\r\nHost: a.test\r\nx-api-key: {scene.placeholder}\r\n\r\n"
+    request = (
+        f"GET https://a.test/ HTTP/1.1\r\nHost: a.test\r\nx-api-key: {scene.placeholder}\r\n\r\n"
+    )
     assert scene.running.ask(request)[0] == 200
     assert scene.a.requests[0].headers["x-api-key"] == KEY
 
 
 @pytest.mark.parametrize("fault", ["unknown CA", "another name"])
 def test_a_server_that_fails_verification_gets_nothing(gateway, ca, keep, tmp_path, fault):
-    tls = PrivateCA(tmp_path).server_context("a.test") if fault == "unknown CA" else ca.server_context("b.test")
+    tls = (
+        PrivateCA(tmp_path).server_context("a.test")
+        if fault == "unknown CA"
+        else ca.server_context("b.test")
+    )
     server = keep(Server(tls=tls))
     running = gateway(
         allow=[f"a.test:{server.port}"],
@@ -158,7 +196,9 @@ def test_a_server_that_fails_verification_gets_nothing(gateway, ca, keep, tmp_pa
         credentials=[{"env": "KEY", "hosts": ["a.test"]}],
         environ={"KEY": KEY},
     )
-    status, body = fetch(running.https("a.test", server.port), headers={"x-api-key": running.env["KEY"]})
+    status, body = fetch(
+        running.https("a.test", server.port), headers={"x-api-key": running.env["KEY"]}
+    )
     assert status == 502 and "network.ca_bundle" in body
     assert server.requests == []
 
@@ -167,18 +207,24 @@ def test_our_certificates_verify_in_strict_mode_and_offer_http_1_1(scene):
     context = scene.running.inside_context()
     context.set_alpn_protocols(["h2", "http/1.1"])
     assert context.verify_flags & ssl.VERIFY_X509_STRICT
-    with context.wrap_socket(scene.running.tunnel("a.test", 443), server_hostname="a.test") as client:
+    with context.wrap_socket(
+        scene.running.tunnel("a.test", 443), server_hostname="a.test"
+    ) as client:
         assert client.getpeercert()["issuer"][0][0][1].startswith("acp-sandbox ")
         assert client.selected_alpn_protocol() == "http/1.1"
 
 
 def test_the_cursor_profile_selects_http_1_1(rig):
-    assert json.loads(load(agent="cursor").home_files[".cursor/cli-config.json"])["network"]["useHttp1ForAgent"]
+    assert json.loads(load(agent="cursor").environment.home_files[".cursor/cli-config.json"])[
+        "network"
+    ]["useHttp1ForAgent"]
 
 
 def test_an_echoed_key_is_masked_in_headers_bodies_and_across_chunks(scene):
     connection = scene.connect()
-    scene.a.respond = lambda e: e.reply(f"bad key {e.headers['x-api-key']}", 401, {"X-Echo": e.headers["x-api-key"]})
+    scene.a.respond = lambda e: e.reply(
+        f"bad key {e.headers['x-api-key']}", 401, {"X-Echo": e.headers["x-api-key"]}
+    )
     connection.request("GET", "/", headers={**scene.signed, "Accept-Encoding": "gzip"})
     reply = connection.getresponse()
     assert (reply.headers["X-Echo"], reply.read().decode()) == (MASKED, f"bad key {MASKED}")
@@ -186,7 +232,9 @@ def test_an_echoed_key_is_masked_in_headers_bodies_and_across_chunks(scene):
     scene.a.respond = lambda e: e.stream([KEY[:10].encode(), KEY[10:].encode(), KEY[:10].encode()])
     assert fetch(connection)[1] == MASKED + KEY[:10]
     scene.a.respond = lambda e: e.reply(e.headers["Authorization"])
-    assert set(fetch(connection, headers={"Authorization": basic(f"git:{scene.placeholder}")})[1][6:]) == {"*"}
+    assert set(
+        fetch(connection, headers={"Authorization": basic(f"git:{scene.placeholder}")})[1][6:]
+    ) == {"*"}
 
 
 def test_no_way_of_cutting_the_stream_shows_more_than_three_letters():
@@ -195,7 +243,9 @@ def test_no_way_of_cutting_the_stream_shows_more_than_three_letters():
         mask = EchoMask([KEY.encode()])
         pieces = [piece for piece in (text[:first], text[first:second], text[second:]) if piece]
         passed = [out for piece in pieces for out in mask.feed(piece)] + mask.flush()
-        assert list(map(len, passed)) == list(map(len, pieces))  # other cuts would confirm a guessed prefix
+        assert list(map(len, passed)) == list(
+            map(len, pieces)
+        )  # other cuts would confirm a guessed prefix
         shown = b"".join(passed)
         assert shown.startswith(b"sk-sk-r") and shown.endswith(b" sk-real")
         assert shown[10 : 7 + len(KEY)] == shown[10 + len(KEY) : -8] == MASKED[3:].encode()
@@ -204,9 +254,13 @@ def test_no_way_of_cutting_the_stream_shows_more_than_three_letters():
 @pytest.mark.parametrize("size", [10, 300, 70_000])
 def test_a_websocket_frame_that_ends_like_a_key_is_not_held(size):
     frames = WebSocketMask(EchoMask([KEY.encode()]))
-    frame = websocket.ABNF(1, opcode=2, mask_value=0, data=bytes(size) + KEY.encode() + KEY[:9].encode()).format()
+    frame = websocket.ABNF(
+        1, opcode=2, mask_value=0, data=bytes(size) + KEY.encode() + KEY[:9].encode()
+    ).format()
     for _ in range(2):
-        shown = b"".join(out for piece in (frame[:1], frame[1:-15], frame[-15:]) for out in frames.feed(piece))
+        shown = b"".join(
+            out for piece in (frame[:1], frame[1:-15], frame[-15:]) for out in frames.feed(piece)
+        )
         assert shown == frame.replace(KEY.encode(), MASKED.encode())
 
 
@@ -229,12 +283,17 @@ def test_an_event_arrives_before_the_next_is_sent(scene):
 def test_large_chunked_bodies_pass_both_ways(scene):
     scene.a.respond = lambda e: e.stream([e.body[:1], e.body[1:]])
     pieces = [f"{number:07}".encode() * 10_000 for number in range(60)]
-    assert fetch(scene.connect(), "/", scene.signed, "POST", iter(pieces)) == (200, b"".join(pieces).decode())
+    assert fetch(scene.connect(), "/", scene.signed, "POST", iter(pieces)) == (
+        200,
+        b"".join(pieces).decode(),
+    )
 
 
 def test_a_client_that_waits_for_100_continue_gets_it(scene):
     with scene.socket() as client:
-        client.sendall(b"PUT / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n")
+        client.sendall(
+            b"PUT / HTTP/1.1\r\nHost: a.test\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n"
+        )
         assert read_until(client, b"\r\n\r\n").startswith(b"HTTP/1.1 100")
         client.sendall(b"hi")
         assert reply_on(client)[0] == 200
@@ -280,9 +339,17 @@ def test_a_reply_that_is_cut_short_does_not_look_whole(scene):
 
 def test_a_websocket_is_signed_carried_and_masked(scene):
     def talk(exchange):
-        proof = hashlib.sha1((exchange.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11").encode())
+        proof = hashlib.sha1(
+            (
+                exchange.headers["Sec-WebSocket-Key"] + "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
+            ).encode()
+        )
         accept = base64.b64encode(proof.digest()).decode()
-        exchange.reply(b"", 101, {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Accept": accept})
+        exchange.reply(
+            b"",
+            101,
+            {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Accept": accept},
+        )
         heard = websocket.frame_buffer(exchange.rfile.read, True).recv_frame().data
         answer = heard + exchange.headers["x-api-key"].encode()
         exchange.wfile.write(websocket.ABNF(1, opcode=1, mask_value=0, data=answer).format())
@@ -290,7 +357,9 @@ def test_a_websocket_is_signed_carried_and_masked(scene):
 
     scene.a.respond = talk
     with scene.socket() as client:
-        connection = websocket.create_connection("wss://a.test/", socket=client, header=scene.signed)
+        connection = websocket.create_connection(
+            "wss://a.test/", socket=client, header=scene.signed
+        )
         connection.send("your key is ")
         assert connection.recv() == f"your key is {MASKED}"
     assert scene.a.requests[0].headers["x-api-key"] == KEY
@@ -305,14 +374,20 @@ def test_a_client_that_rejects_our_certificate_is_explained(scene, ca):
 def test_a_direct_credential_is_handed_over_and_nothing_is_intercepted(gateway):
     running = gateway(credentials=[{"env": "KEY", "mode": "direct"}], environ={"KEY": KEY})
     assert (running.env, running.gateway.home_files) == ({"KEY": KEY}, {})
-    assert KEY not in running.journal.redactor.redact(KEY)
+    assert KEY not in running.reporter.redactor.redact(KEY)
 
 
 @pytest.mark.parametrize(
     ("hosts", "key", "cause"),
-    [([], KEY, "names no hosts"), (["b.test"], KEY, "--allow b.test "), (["a.test"], f"{KEY}\r\nX: y", "line break")],
+    [
+        ([], KEY, "names no hosts"),
+        (["b.test"], KEY, "--allow b.test "),
+        (["a.test"], f"{KEY}\r\nX: y", "line break"),
+    ],
 )
 def test_a_credential_that_cannot_be_brokered_stops_the_launch(gateway, hosts, key, cause):
     with pytest.raises(UsageError, match=cause) as raised:
-        gateway(allow=["a.test"], credentials=[{"env": "KEY", "hosts": hosts}], environ={"KEY": key})
+        gateway(
+            allow=["a.test"], credentials=[{"env": "KEY", "hosts": hosts}], environ={"KEY": key}
+        )
     assert KEY not in str(raised.value)

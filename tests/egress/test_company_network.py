@@ -8,9 +8,9 @@ import pytest
 from support.gateway import fetch
 from support.tls import Exchange, Server
 
-from hermes_sandboxed_acp.egress.company_proxy import CompanyProxies
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.policy.hosts import Endpoint
+from hermes_sandboxed_acp.network.upstream_proxy import CompanyProxies
+from hermes_sandboxed_acp.policy.network.hosts import Endpoint
 
 LOGIN = "Basic " + base64.b64encode(b"me:p@ss").decode()
 
@@ -41,7 +41,10 @@ def test_requests_succeed_behind_an_inspecting_proxy_with_no_dns(gateway, ca, ke
         credentials=[{"env": "KEY", "hosts": ["a.test"], "mode": mode}],
         environ={"HTTPS_PROXY": f"http://me:p%40ss@127.0.0.1:{proxy.port}/", "KEY": "the-real-key"},
     )
-    assert fetch(running.https("a.test", 443), headers={"x-api-key": running.env["KEY"]}) == (200, "through the proxy")
+    assert fetch(running.https("a.test", 443), headers={"x-api-key": running.env["KEY"]}) == (
+        200,
+        "through the proxy",
+    )
     assert running.ask("CONNECT b.test:443 HTTP/1.1\r\n\r\n")[0] == 403
     assert [request.path for request in proxy.requests] == ["a.test:443", "/"]
     assert proxy.requests[1].headers["x-api-key"] == "the-real-key"
@@ -50,11 +53,19 @@ def test_requests_succeed_behind_an_inspecting_proxy_with_no_dns(gateway, ca, ke
 
 @pytest.mark.parametrize("scheme", ["http", "https"])
 def test_plain_http_goes_to_the_proxy_as_a_url(gateway, ca, keep, resolver, scheme):
-    proxy = keep(inspecting_proxy(ca, tls=ca.server_context("127.0.0.1") if scheme == "https" else None))
+    proxy = keep(
+        inspecting_proxy(ca, tls=ca.server_context("127.0.0.1") if scheme == "https" else None)
+    )
     environ = {"http_proxy": f"{scheme}://me:p@ss@127.0.0.1:{proxy.port}"}
     running = gateway(allow=["a.test:80"], ca_bundle=str(ca.path), environ=environ)
-    assert fetch(http.client.HTTPConnection("127.0.0.1", running.port), "http://a.test/x")[1] == "through the proxy"
-    assert (proxy.requests[0].path, proxy.requests[0].headers["Proxy-Authorization"]) == ("http://a.test:80/x", LOGIN)
+    assert (
+        fetch(http.client.HTTPConnection("127.0.0.1", running.port), "http://a.test/x")[1]
+        == "through the proxy"
+    )
+    assert (proxy.requests[0].path, proxy.requests[0].headers["Proxy-Authorization"]) == (
+        "http://a.test:80/x",
+        LOGIN,
+    )
 
 
 def test_the_proxys_refusal_is_explained(gateway, ca, keep, resolver):
@@ -97,11 +108,15 @@ def test_no_proxy_sends_a_host_straight_to_its_address(gateway, ca, keep, resolv
 )
 def test_which_targets_skip_the_proxy(no_proxy, pinned_to, proxied):
     proxies = CompanyProxies({"https_proxy": "proxy.example:3128", "no_proxy": no_proxy})
-    chosen = proxies.choose(Endpoint("git.corp.example", 443), [pinned_to] if pinned_to else [], plain_http=False)
+    chosen = proxies.choose(
+        Endpoint("git.corp.example", 443), [pinned_to] if pinned_to else [], plain_http=False
+    )
     assert bool(chosen) == proxied
 
 
-@pytest.mark.parametrize("url", ["socks5://me:hunter2@proxy.example:1080", "http://me:hunter2/x@proxy.example"])
+@pytest.mark.parametrize(
+    "url", ["socks5://me:hunter2@proxy.example:1080", "http://me:hunter2/x@proxy.example"]
+)
 def test_an_unusable_proxy_stops_the_launch_without_showing_its_password(gateway, url):
     with pytest.raises(UsageError, match="HTTPS_PROXY") as raised:
         gateway(allow=["a.test"], environ={"HTTPS_PROXY": url})
@@ -120,7 +135,10 @@ def test_a_ca_file_works_as_people_save_it(gateway, ca, form):
     )
     files = gateway(ca_bundle=str(ca.path)).gateway.home_files
     assert files[".acp-sandbox/added.pem"] == pem
-    assert files[".acp-sandbox/roots.pem"].startswith(pem) and files[".acp-sandbox/roots.pem"].count(b"BEGIN") > 50
+    assert (
+        files[".acp-sandbox/roots.pem"].startswith(pem)
+        and files[".acp-sandbox/roots.pem"].count(b"BEGIN") > 50
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,11 @@ def test_the_container_has_only_loopback_and_reaches_only_the_allowed_listener(r
         done
     """
     done = rig.exec(f"set -f; {script}", "--allow", f"a.test:{allowed.port}")
-    assert done.stdout.split() == ["lo", "no-dns", *["hello", "refused", "refused", "refused"] * 2], done.stderr
+    assert done.stdout.split() == [
+        "lo",
+        "no-dns",
+        *["hello", "refused", "refused", "refused"] * 2,
+    ], done.stderr
     assert (allowed.connections, other.connections) == (2, 0)
     assert f"--allow b.test:{allowed.port}" in done.stderr
 
@@ -39,7 +43,9 @@ def test_an_allowed_localhost_port_leads_to_the_hosts(rig, keep):
 
 def test_plain_tcp_reaches_an_allowed_port_whose_server_speaks_first(rig, keep):
     server = keep(Echo(banner=b"220 ready\n"))
-    rig.configure(network={"allow": [f"*.corp.test:{server.port}"], "hosts": {"db.corp.test": "127.0.0.1"}})
+    rig.configure(
+        network={"allow": [f"*.corp.test:{server.port}"], "hosts": {"db.corp.test": "127.0.0.1"}}
+    )
     rig.write(
         {
             "talk.py": f"import socket; s = socket.create_connection(('db.corp.test', {server.port}))\n"
@@ -63,17 +69,30 @@ def test_node_java_curl_git_and_python_reach_the_allowed_hosts_and_no_other(rig,
         exchange.reply(file.read_bytes()) if file.exists() else exchange.reply(status=404)
 
     names = ("brokered.test", "tunnelled.test", "other.test")
-    servers = {n: keep(Server(respond, tls=ca.server_context(n), address=own_address(), port=443)) for n in names}
+    servers = {
+        n: keep(Server(respond, tls=ca.server_context(n), address=own_address(), port=443))
+        for n in names
+    }
     rig.configure(
-        network={"allow": names[:2], "hosts": {n: servers[n].address for n in names}, "ca_bundle": str(ca.path)},
+        network={
+            "allow": names[:2],
+            "hosts": {n: servers[n].address for n in names},
+            "ca_bundle": str(ca.path),
+        },
         credentials=[{"env": "API_KEY", "hosts": ["brokered.test"]}],
     )
     rig.write({file.name: file.read_bytes() for file in RECIPE.iterdir()})
-    done = rig.cli("exec", "--image", client_image(), "--", "sh", "all.sh", *names, env={"API_KEY": KEY})
-    expected = [f"{c} {n} {'failed' if n == 'other.test' else 'hello'}" for c in CLIENTS for n in names]
+    done = rig.cli(
+        "exec", "--image", client_image(), "--", "sh", "all.sh", *names, env={"API_KEY": KEY}
+    )
+    expected = [
+        f"{c} {n} {'failed' if n == 'other.test' else 'hello'}" for c in CLIENTS for n in names
+    ]
     assert sorted(done.stdout.splitlines()) == sorted(expected), done.stderr
     assert {request.headers["x-api-key"] for request in servers["brokered.test"].requests} == {KEY}
-    assert KEY not in {request.headers["x-api-key"] for request in servers["tunnelled.test"].requests}
+    assert KEY not in {
+        request.headers["x-api-key"] for request in servers["tunnelled.test"].requests
+    }
     assert servers["other.test"].connections == 0
 
 
@@ -89,11 +108,17 @@ def test_a_brokered_key_is_nowhere_in_the_container_the_engine_or_our_state(rig,
     """
     for mode in ("broker", "direct"):
         rig.configure(
-            network={"allow": ["a.test"], "hosts": {"a.test": server.address}, "ca_bundle": str(ca.path)},
+            network={
+                "allow": ["a.test"],
+                "hosts": {"a.test": server.address},
+                "ca_bundle": str(ca.path),
+            },
             credentials=[{"env": "API_KEY", "hosts": ["a.test"], "mode": mode}],
             pass_env=["API_KEY"],
         )
-        process = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", script, env={"API_KEY": KEY})
+        process = rig.start(
+            "exec", "--image", IMAGE, "--", "sh", "-c", script, env={"API_KEY": KEY}
+        )
         seen = b""
         while (line := process.stdout.readline()) not in (b"looked\n", b""):
             seen += line

@@ -6,8 +6,15 @@ import pytest
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.policy.addresses import is_special
-from hermes_sandboxed_acp.policy.hosts import Endpoint, HostPolicy, Refused, allow_remedy, parse_rule, requested
+from hermes_sandboxed_acp.policy.network.addresses import is_special
+from hermes_sandboxed_acp.policy.network.hosts import (
+    Endpoint,
+    HostPolicy,
+    Refused,
+    allow_remedy,
+    parse_rule,
+    requested,
+)
 
 
 def permits(policy, authority):
@@ -68,12 +75,18 @@ def test_a_mistake_is_named(rig, network, cause):
 def test_a_wildcard_covers_any_depth_but_not_the_name_itself():
     policy = HostPolicy(["*.a.test"])
     assert permits(policy, "x.a.test:443") and permits(policy, "x.y.z.a.test:443")
-    assert not any(permits(policy, f"{name}:443") for name in ("a.test", "ba.test", ".a.test", "x.a.test.evil.test"))
+    assert not any(
+        permits(policy, f"{name}:443")
+        for name in ("a.test", "ba.test", ".a.test", "x.a.test.evil.test")
+    )
 
 
 def test_deny_without_a_port_covers_every_port_even_as_a_url():
     policy = HostPolicy(["*.a.test", "*.a.test:22"], ["https://x.a.test", "y.a.test:22"])
-    found = {name: permits(policy, name) for name in ("x.a.test:443", "x.a.test:22", "y.a.test:443", "y.a.test:22")}
+    found = {
+        name: permits(policy, name)
+        for name in ("x.a.test:443", "x.a.test:22", "y.a.test:443", "y.a.test:22")
+    }
     assert [name for name in found if found[name]] == ["y.a.test:443"]
 
 
@@ -91,15 +104,22 @@ SPECIAL = (
 
 def test_special_addresses_are_told_from_public_ones():
     assert [address for address in SPECIAL.split() if not is_special(address)] == []
-    assert not any(map(is_special, ["11.0.0.1", "172.32.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"]))
+    assert not any(
+        map(is_special, ["11.0.0.1", "172.32.0.1", "2a00::1", "::ffff:11.0.0.1", "64:ff9b::b00:1"])
+    )
 
 
 def test_a_private_address_needs_a_pin_or_a_literal_rule_for_that_port():
     target = Endpoint("a.test", 443)
     assert HostPolicy(["a.test"]).usable(target, ["10.0.0.5", "11.0.0.1"]) == ["11.0.0.1"]
     assert HostPolicy(["a.test", "10.0.0.5"]).usable(target, ["10.0.0.5"]) == ["10.0.0.5"]
-    assert HostPolicy(["a.test"], pins={"A.test": "10.0.0.5"}).usable(target, ["10.0.0.5"]) == ["10.0.0.5"]
-    for policy in (HostPolicy(["a.test", "10.0.0.5:22"]), HostPolicy(["a.test"], pins={"b.test": "10.0.0.5"})):
+    assert HostPolicy(["a.test"], pins={"A.test": "10.0.0.5"}).usable(target, ["10.0.0.5"]) == [
+        "10.0.0.5"
+    ]
+    for policy in (
+        HostPolicy(["a.test", "10.0.0.5:22"]),
+        HostPolicy(["a.test"], pins={"b.test": "10.0.0.5"}),
+    ):
         with pytest.raises(Refused, match="private or special"):
             policy.usable(target, ["10.0.0.5"])
 

@@ -15,23 +15,36 @@ from hermes_sandboxed_acp.engines.base import ContainerSpec
 from hermes_sandboxed_acp.engines.choice import docker_client, open_engine
 
 NAME = os.environ.get("ACP_SANDBOX_TEST_ENGINE", "docker")
-_ADDRESSES = {name: os.environ[name] for name in ("KUBECONFIG", "XDG_RUNTIME_DIR") if name in os.environ}
+_ADDRESSES = {
+    name: os.environ[name] for name in ("KUBECONFIG", "XDG_RUNTIME_DIR") if name in os.environ
+}
 _KEYS = {
     "gvisor": {"runtime": "runsc"},
     "podman": {"engine": "podman"},
     "podman-elsewhere": {"engine": "podman"},
     "podman-new": {"engine": "podman"},
     "podman-rootless": {"engine": "podman"},
-    "kubernetes": {"engine": "kubernetes", "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"}},
+    "kubernetes": {
+        "engine": "kubernetes",
+        "kubernetes": {"cpu_request": 0.05, "memory_request": "64m"},
+    },
 }
 
-collect_ignore = [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", "disposable", "outages"]
+collect_ignore = (
+    [] if "ACP_SANDBOX_TEST_ENGINE" in os.environ else ["cluster", "disposable", "outages"]
+)
 
 
 class Target:
     name = NAME
     rootless = NAME in ("podman-rootless", "podman-new")
-    remote = NAME in ("docker-elsewhere", "podman-elsewhere", "docker-tls", "docker-ssh", "kubernetes")
+    remote = NAME in (
+        "docker-elsewhere",
+        "podman-elsewhere",
+        "docker-tls",
+        "docker-ssh",
+        "kubernetes",
+    )
 
     def __init__(self, rig):
         self.rig = rig
@@ -55,7 +68,8 @@ class Target:
         owner = (os.getuid() or 1001, os.getgid() or 1001)
         labels = {"acp-sandbox.workspace": str(self.rig.workspace)}
         return replace(
-            ContainerSpec("test", IMAGE, command, owner, "/home/sandbox", Limits(), labels=labels), **changes
+            ContainerSpec("test", IMAGE, command, owner, "/home/sandbox", Limits(), labels=labels),
+            **changes,
         )
 
     def call(self, use):
@@ -77,11 +91,17 @@ class Target:
 
     def output(self, script, **changes):
         """Of a shell script that is the container's own command, with no supervisor."""
-        return self.call(lambda engine: self.output_of(engine, self.spec("sh", "-c", script, **changes)))
+        return self.call(
+            lambda engine: self.output_of(engine, self.spec("sh", "-c", script, **changes))
+        )
 
     def containers(self):
         found = self.call(lambda engine: engine.containers())
-        return [row for row in found if row.labels.get("acp-sandbox.workspace", "").startswith(f"{self.rig.folder}/")]
+        return [
+            row
+            for row in found
+            if row.labels.get("acp-sandbox.workspace", "").startswith(f"{self.rig.folder}/")
+        ]
 
     def remove_by_force(self, row):
         """As an administrator would, behind the owner's back."""

@@ -25,9 +25,9 @@ from hermes_sandboxed_acp.engines.docker import engine as docker_engine
 from hermes_sandboxed_acp.engines.docker.address import find_address
 from hermes_sandboxed_acp.engines.docker.daemon import connect
 from hermes_sandboxed_acp.errors import StartError, TransientStartError
-from hermes_sandboxed_acp.journal import Journal
-from hermes_sandboxed_acp.policy.redaction import Redactor
-from hermes_sandboxed_acp.sandbox import Sandbox
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
+from hermes_sandboxed_acp.report.reporter import Reporter
+from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox
 
 
 def failure_of(target, *command, **changes):
@@ -101,7 +101,9 @@ def test_no_early_output_is_lost_in_100_launches(target):
 
 def test_a_sweep_takes_what_dead_owners_left_and_nothing_else(target, rig):
     ask = "from hermes_sandboxed_acp.engines.owner import this_process; print(this_process())"
-    dead = subprocess.run([sys.executable, "-c", ask], capture_output=True, text=True, check=True).stdout.strip()
+    dead = subprocess.run(
+        [sys.executable, "-c", ask], capture_output=True, text=True, check=True
+    ).stdout.strip()
     owners = {
         "dead, never started": dead,
         "dead, running": dead,
@@ -115,7 +117,9 @@ def test_a_sweep_takes_what_dead_owners_left_and_nothing_else(target, rig):
         for name, label in owners.items():
             labels = {"acp-sandbox": name, "acp-sandbox.workspace": str(rig.workspace)}
             labels |= {owner.OWNER_LABEL: label} if label else {}
-            made = api.create_container(IMAGE, ["sleep", "600"], labels=labels, network_disabled=True)
+            made = api.create_container(
+                IMAGE, ["sleep", "600"], labels=labels, network_disabled=True
+            )
             if name == "dead, running":
                 with contextlib.suppress(OSError):  # another test's sweep may be quicker
                     api.start(made)
@@ -135,11 +139,21 @@ def test_another_machines_container_is_swept_only_when_long_abandoned():
 
 
 def test_the_engine_is_told_the_whole_fence(target, rig):
-    inspected = inspect(target, limits=Limits(cpus=4096), mounts=[Mount(rig.workspace, "/project", False)])
+    inspected = inspect(
+        target, limits=Limits(cpus=4096), mounts=[Mount(rig.workspace, "/project", False)]
+    )
 
     host = inspected["HostConfig"]
-    assert (host["NetworkMode"], host["LogConfig"]["Type"], host["CapDrop"]) == ("none", "none", ["ALL"])
-    assert (host["AutoRemove"], host["Init"], host["SecurityOpt"]) == (True, False, ["no-new-privileges"])
+    assert (host["NetworkMode"], host["LogConfig"]["Type"], host["CapDrop"]) == (
+        "none",
+        "none",
+        ["ALL"],
+    )
+    assert (host["AutoRemove"], host["Init"], host["SecurityOpt"]) == (
+        True,
+        False,
+        ["no-new-privileges"],
+    )
     assert host["Memory"] == host["MemorySwap"] == 4 << 30
     assert host["NanoCpus"] == engine().info()["NCPU"] * 10**9
     assert {mount["Destination"]: mount["RW"] for mount in inspected["Mounts"]} == {
@@ -158,12 +172,22 @@ def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkey
 
     def start_with_an_interface(daemon, name, *others):
         start(daemon, name, *others)
-        pid, outer = str(engine().api.inspect_container(name)["State"]["Pid"]), f"v{uuid.uuid4().hex[:8]}"
-        subprocess.run(["ip", "link", "add", outer, "type", "veth", "peer", "name", "eth7", "netns", pid], check=True)
-        subprocess.run(["nsenter", "--net", "--target", pid, "ip", "link", "set", "eth7", state], check=True)
+        pid, outer = (
+            str(engine().api.inspect_container(name)["State"]["Pid"]),
+            f"v{uuid.uuid4().hex[:8]}",
+        )
+        subprocess.run(
+            ["ip", "link", "add", outer, "type", "veth", "peer", "name", "eth7", "netns", pid],
+            check=True,
+        )
+        subprocess.run(
+            ["nsenter", "--net", "--target", pid, "ip", "link", "set", "eth7", state], check=True
+        )
 
     async def open_sandbox():
-        async with Sandbox(load(flags={"image": IMAGE}), rig.workspace, Journal(Redactor())) as sandbox:
+        async with Sandbox(
+            load(flags={"image": IMAGE}), rig.workspace, Reporter(Redactor())
+        ) as sandbox:
             return sandbox.running
 
     monkeypatch.setattr(docker_engine, "_start", start_with_an_interface)
@@ -187,7 +211,10 @@ def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
 
     mounts = inspect(target, mounts=[Mount(rig.workspace, "/project", False)])["Mounts"]
     assert sorted(mount["Mode"] for mount in mounts) == ["ro,z"] * 4 + ["rw,z"]
-    assert failure_of(target, "cat", mounts=[Mount(rig.workspace, "/a:b", True)]).code == "mount_refused"
+    assert (
+        failure_of(target, "cat", mounts=[Mount(rig.workspace, "/a:b", True)]).code
+        == "mount_refused"
+    )
 
 
 def test_commas_and_colons_in_paths_are_only_names(target, rig):
@@ -196,7 +223,10 @@ def test_commas_and_colons_in_paths_are_only_names(target, rig):
     folder = rig.workspace / odd
     mounts = [Mount(folder, str(folder), True), Scratch(str(folder / odd), 0, True)]
 
-    assert target.output(f"cd '{folder}'; cat file */secret 2>&-; touch x 2>&- || echo", mounts=mounts) == "seen\n"
+    assert (
+        target.output(f"cd '{folder}'; cat file */secret 2>&-; touch x 2>&- || echo", mounts=mounts)
+        == "seen\n"
+    )
 
 
 def test_the_images_entrypoint_user_and_health_check_are_overridden(target, derived_image):
@@ -211,19 +241,28 @@ def test_the_images_entrypoint_user_and_health_check_are_overridden(target, deri
 def test_an_image_without_python_is_one_message(rig, derived_image):
     done = rig.cli("exec", "--image", derived_image("ENV PATH=/nowhere"), "--", "true")
     cause, remedy = done.stderr.splitlines()
-    assert (done.returncode, "has no python3" in cause, "Add python3" in remedy) == (125, True, True)
+    assert (done.returncode, "has no python3" in cause, "Add python3" in remedy) == (
+        125,
+        True,
+        True,
+    )
     assert not rig.containers()
 
 
 def test_a_launch_mounts_no_socket_and_sweeps_what_a_dead_owner_left(rig):
-    labels = {"acp-sandbox.workspace": str(rig.workspace), owner.OWNER_LABEL: f"{owner.process_table()}-1-dead"}
+    labels = {
+        "acp-sandbox.workspace": str(rig.workspace),
+        owner.OWNER_LABEL: f"{owner.process_table()}-1-dead",
+    }
     engine().api.create_container(IMAGE, ["true"], labels=labels, network_disabled=True)
 
     live = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat")
 
     assert live.stdout.readline() == b"ready\n"
     eventually(lambda: [row["State"] for row in rig.containers()] == ["running"])
-    sources = [Path(mount["Source"]) for mount in rig.containers()[0]["Mounts"] if mount["Type"] == "bind"]
+    sources = [
+        Path(mount["Source"]) for mount in rig.containers()[0]["Mounts"] if mount["Type"] == "bind"
+    ]
     assert rig.workspace in sources
     assert all(source.is_relative_to(rig.folder) and not source.is_socket() for source in sources)
 
@@ -256,7 +295,9 @@ def test_a_socket_that_is_not_ours_to_use_is_one_message(rig, forwarder):
     environment = rig.env | {"DOCKER_HOST": os.environ["DOCKER_HOST"]}
     command = [*as_anyone, COMMAND, "exec", "--image", IMAGE, "--", "true"]
 
-    done = subprocess.run(command, env=environment, cwd=rig.workspace, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=environment, cwd=rig.workspace, capture_output=True, text=True
+    )
 
     cause, remedy = done.stderr.splitlines()
     assert (done.returncode, "no permission" in cause, "group" in remedy) == (125, True, True)
@@ -266,8 +307,13 @@ def test_the_current_context_names_the_engine(target, rig, monkeypatch):
     url = find_address("docker").url
     meta = rig.home / ".docker/contexts/meta" / hashlib.sha256(b"mine").hexdigest() / "meta.json"
     meta.parent.mkdir(parents=True)
-    meta.write_text(json.dumps({"Name": "mine", "Metadata": {}, "Endpoints": {"docker": {"Host": url}}}))
-    settings = {"currentContext": "mine", "proxies": {"default": {"httpProxy": "http://user:secret@proxy.test"}}}
+    meta.write_text(
+        json.dumps({"Name": "mine", "Metadata": {}, "Endpoints": {"docker": {"Host": url}}})
+    )
+    settings = {
+        "currentContext": "mine",
+        "proxies": {"default": {"httpProxy": "http://user:secret@proxy.test"}},
+    }
     (rig.home / ".docker/config.json").write_text(json.dumps(settings))
     monkeypatch.delenv("DOCKER_HOST", raising=False)
 
@@ -301,7 +347,9 @@ asyncio.run(asyncio.wait_for(choice.open_engine(Settings()).containers(), 0.5))
 """
     with socket.create_server(str(path), family=socket.AF_UNIX):
         environment = rig.env | {"DOCKER_HOST": f"unix://{path}"}
-        done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, timeout=100)
+        done = subprocess.run(
+            [sys.executable, "-c", program], env=environment, capture_output=True, timeout=100
+        )
     assert done.stderr.endswith(b"TimeoutError\n")
 
 
@@ -322,5 +370,7 @@ def test_a_workspace_that_holds_the_key_to_the_engine_is_refused(rig):
     assert rig.turn("true", env=tls)["error"]["code"] == "workspace_refused"
 
     rig.configure(engine="kubernetes")
-    assert rig.turn("true", env={"KUBECONFIG": "cluster.yaml"})["error"]["code"] == "workspace_refused"
+    assert (
+        rig.turn("true", env={"KUBECONFIG": "cluster.yaml"})["error"]["code"] == "workspace_refused"
+    )
     assert rig.turn("true")["error"]["code"] == "engine_unreachable"

@@ -14,7 +14,11 @@ ALLOW = {"policyTypes": ["Egress"], "egress": [{}]}
 
 
 def expression(operator, **rest):
-    return {"podSelector": {"matchExpressions": [{"key": "acp-sandbox.network", "operator": operator, **rest}]}}
+    return {
+        "podSelector": {
+            "matchExpressions": [{"key": "acp-sandbox.network", "operator": operator, **rest}]
+        }
+    }
 
 
 @pytest.mark.parametrize(
@@ -32,7 +36,9 @@ def expression(operator, **rest):
     ],
 )
 def test_network_policies_add_up(specs, closed):
-    assert (policies.gap([{"metadata": {"name": "p"}, "spec": spec} for spec in specs], LABELS) is None) == closed
+    assert (
+        policies.gap([{"metadata": {"name": "p"}, "spec": spec} for spec in specs], LABELS) is None
+    ) == closed
 
 
 @pytest.mark.parametrize(
@@ -41,13 +47,17 @@ def test_network_policies_add_up(specs, closed):
         lambda spec: spec.update(shareProcessNamespace=True),
         lambda spec: spec["containers"].append({"name": "mesh"}),
         lambda spec: spec["initContainers"].append({"name": "mesh", "restartPolicy": "Always"}),
-        lambda spec: spec["containers"][0]["volumeMounts"].append({"mountPath": "/var/run/secrets/cloud"}),
+        lambda spec: spec["containers"][0]["volumeMounts"].append(
+            {"mountPath": "/var/run/secrets/cloud"}
+        ),
         lambda spec: spec["containers"][0]["securityContext"].update(runAsUser=0),
         lambda spec: spec["containers"][0].update(envFrom=[{"secretRef": {"name": "s"}}]),
     ],
 )
 def test_a_pod_that_a_webhook_has_weakened_is_refused(target, mutate):
-    asked = manifest.sandbox_pod("acp-sandbox-x", target.spec("cat"), Kubernetes(), 60, cut_off=True)
+    asked = manifest.sandbox_pod(
+        "acp-sandbox-x", target.spec("cat"), Kubernetes(), 60, cut_off=True
+    )
     admitted = copy.deepcopy(asked)
     manifest.check_admitted(asked, admitted)
     mutate(admitted["spec"])

@@ -36,12 +36,17 @@ def test_prune_removes_the_state_asked_for_even_without_an_engine(rig, kept, fla
 
     assert (done.returncode, kept()) == (3, left)
     assert "Cannot reach Docker" in done.stderr
-    assert ((rig.workspace / "mine").read_text(), rig.workspace.stat().st_mode) == ("untouched", mode)
+    assert ((rig.workspace / "mine").read_text(), rig.workspace.stat().st_mode) == (
+        "untouched",
+        mode,
+    )
 
 
 def test_a_running_sandbox_is_listed_as_text_and_keeps_its_state(rig, kept):
     (folder := rig.workspace / "odd\x1b[2J\n::error::name").mkdir()
-    owner = rig.start("exec", "--image", IMAGE, "--workspace", folder, "--", "sh", "-c", "echo ready; cat")
+    owner = rig.start(
+        "exec", "--image", IMAGE, "--workspace", folder, "--", "sh", "-c", "echo ready; cat"
+    )
     assert owner.stdout.readline() == b"ready\n", owner.stderr.read()
 
     header, *rows = rig.cli("ps").stdout.splitlines()
@@ -50,7 +55,11 @@ def test_a_running_sandbox_is_listed_as_text_and_keeps_its_state(rig, kept):
     assert header.split() == ["RUN", "STATE", "AGENT", "NAME", "WORKSPACE"]
     (row,) = [row for row in rows if str(rig.workspace) in row]
     assert (row.split()[1], row.endswith("name"), "\x1b" in row) == ("running", True, False)
-    assert (refused.returncode, "still running" in refused.stderr, "reviews" in kept()) == (1, True, True)
+    assert (refused.returncode, "still running" in refused.stderr, "reviews" in kept()) == (
+        1,
+        True,
+        True,
+    )
 
 
 def test_a_container_that_is_only_in_the_engines_list_is_gone(kept, monkeypatch):
@@ -63,15 +72,25 @@ def test_a_container_that_is_only_in_the_engines_list_is_gone(kept, monkeypatch)
     monkeypatch.setattr(docker.APIClient, "containers", lambda *_, **__: [row])
 
     def listed():
-        return [each["name"] for each in json.loads(CliRunner().invoke(ps.command, ["--json"]).stdout)["sandboxes"]]
+        return [
+            each["name"]
+            for each in json.loads(CliRunner().invoke(ps.command, ["--json"]).stdout)["sandboxes"]
+        ]
 
     try:
         assert listed() == [made]
-        assert CliRunner().invoke(prune.command, ["--reviews"]).exception.code == "sandboxes_running"
+        assert (
+            CliRunner().invoke(prune.command, ["--reviews"]).exception.code == "sandboxes_running"
+        )
     finally:
         api.remove_container(made)
     row["Labels"][owner.OWNER_LABEL] = f"{owner.process_table()}-1-dead"
 
     pruned = CliRunner().invoke(prune.command, ["--reviews"])
 
-    assert (pruned.exit_code, made in pruned.stdout, "reviews" in kept(), listed()) == (0, False, False, [])
+    assert (pruned.exit_code, made in pruned.stdout, "reviews" in kept(), listed()) == (
+        0,
+        False,
+        False,
+        [],
+    )

@@ -10,7 +10,12 @@ def frame(stream, data):
 
 
 def test_output_that_arrives_with_the_answer_is_kept_however_it_is_split():
-    sent = b"HTTP/1.1 101 UPGRADED\r\n\r\n" + frame(STDOUT, b"one") + frame(STDERR, b"oops") + frame(STDOUT, b"two")
+    sent = (
+        b"HTTP/1.1 101 UPGRADED\r\n\r\n"
+        + frame(STDOUT, b"one")
+        + frame(STDERR, b"oops")
+        + frame(STDOUT, b"two")
+    )
     for size in range(1, len(sent) + 1):
         wire = Attachment()
         for at in range(0, len(sent), size):

@@ -57,7 +57,9 @@ def test_the_agent(rig, phase, front, how):
     fault.release()
 
     fault.await_answer()
-    fault.check_the_aftermath(agent_is_frozen=how == signal.SIGSTOP and phase in ("copy-back", "report"))
+    fault.check_the_aftermath(
+        agent_is_frozen=how == signal.SIGSTOP and phase in ("copy-back", "report")
+    )
 
 
 def test_an_editors_cancel_ends_the_turn_of_a_frozen_agent_and_keeps_its_work_and_session(rig):
@@ -76,11 +78,15 @@ def test_an_editors_cancel_ends_the_turn_of_a_frozen_agent_and_keeps_its_work_an
 @pytest.mark.parametrize(("phase", "front"), UNDER_SERVE + UNDER_RUN)
 def test_the_state_folders_disk_fills_up(rig, phase, front):
     rig.state.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "none", rig.state], check=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=64m,mode=700", "none", rig.state], check=True
+    )
     try:
         fault = Fault(rig, phase, front)
 
-        subprocess.run(["dd", "if=/dev/zero", f"of={rig.state}/filler", "bs=64k"], capture_output=True)
+        subprocess.run(
+            ["dd", "if=/dev/zero", f"of={rig.state}/filler", "bs=64k"], capture_output=True
+        )
         assert shutil.disk_usage(rig.state).free == 0
         fault.release()
 

@@ -16,7 +16,7 @@ from support.puppet import Editor, play, reported
 from support.rig import IMAGE, engine, eventually
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.conversation import Conversation
+from hermes_sandboxed_acp.turns.conversation import Conversation
 
 STALL = "open('stalled', 'a').write('x'); threading.Event().wait()"
 
@@ -57,7 +57,9 @@ def test_a_fault_in_the_turn_is_named_and_the_prompt_is_not_sent_again(rig, vict
     os.kill(pid_of(rig, victim), number)
     result = json.loads(owner.communicate(timeout=90)[0])
     assert (owner.returncode, result["error"]["code"]) == (1, code)
-    assert (rig.workspace / "stalled").read_text() == "x" and result["changes"][0]["path"] == "stalled"
+    assert (rig.workspace / "stalled").read_text() == "x" and result["changes"][0][
+        "path"
+    ] == "stalled"
     next_turn_works(rig)
 
 
@@ -99,7 +101,9 @@ def test_floods_cost_the_host_little_and_the_turn_ends(rig):
     puppet.install(rig, limits={"pids": 40})
     client = Editor(rig, "--workspace", rig.workspace)
     assert 20 < int(client.prompt(client.open(), script)[0]) < 40
-    peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[1]
+    peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{client.process.pid}/status").read_text())[
+        1
+    ]
     assert int(peak_kib) < 120_000  # it sent 280 MB
     assert client.leave() == 0
     assert not rig.containers()
@@ -123,8 +127,16 @@ def test_an_agent_that_stops_reading_holds_up_no_other_sandbox_and_can_be_cancel
         await asyncio.gather(deaf.close(), other.close())
 
     def frozen_agent(conversation):
-        (container,) = [c for c in rig.containers() if c["Labels"]["acp-sandbox"] == conversation.journal.run_id]
-        return next(int(row[1]) for row in engine().api.top(container["Id"])["Processes"] if "puppet" in row[-1])
+        (container,) = [
+            c
+            for c in rig.containers()
+            if c["Labels"]["acp-sandbox"] == conversation.reporter.run_id
+        ]
+        return next(
+            int(row[1])
+            for row in engine().api.top(container["Id"])["Processes"]
+            if "puppet" in row[-1]
+        )
 
     asyncio.run(main())
     assert not rig.containers()
@@ -141,12 +153,17 @@ def test_turns_and_restarts_leak_no_descriptor_task_or_thread(rig):
                 await conversation.prompt(session, "say('x')")
             await conversation.close()
         await asyncio.sleep(0.5)
-        own_threads = [thread for thread in threading.enumerate() if not thread.name.startswith("asyncio")]
+        own_threads = [
+            thread for thread in threading.enumerate() if not thread.name.startswith("asyncio")
+        ]
         return len(os.listdir("/proc/self/fd")), len(asyncio.all_tasks()), len(own_threads)
 
     async def main():
         before, after = await footprint_after(1), await footprint_after(3)
-        assert all(later <= earlier for earlier, later in zip(before, after, strict=True)), (before, after)
+        assert all(later <= earlier for earlier, later in zip(before, after, strict=True)), (
+            before,
+            after,
+        )
 
     asyncio.run(main())
 
@@ -158,10 +175,14 @@ def test_a_full_state_disk_is_a_message_and_the_next_turn_works(rig):
     try:
         client = Editor(rig, "--agent", "shell", "--image", IMAGE, "--permission", "allow")
         session = client.open()
-        subprocess.run(f"cat /dev/zero > '{rig.state}/filler'", shell=True, stderr=subprocess.DEVNULL)
+        subprocess.run(
+            f"cat /dev/zero > '{rig.state}/filler'", shell=True, stderr=subprocess.DEVNULL
+        )
         assert client.prompt(session, "cat a.txt #" + "x" * 9000)[0] == "whole"
         assert client.leave() == 0
-        subprocess.run(f"cat /dev/zero >> '{rig.state}/filler'", shell=True, stderr=subprocess.DEVNULL)
+        subprocess.run(
+            f"cat /dev/zero >> '{rig.state}/filler'", shell=True, stderr=subprocess.DEVNULL
+        )
         result = rig.turn("cat .env a.txt")
         assert "Traceback" not in result["stderr"] and "canary" not in result["text"]
         assert result["text"] == "whole" or "No space left" in result["error"]["message"]

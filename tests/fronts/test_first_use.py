@@ -27,7 +27,9 @@ def test_the_policy_spells_limits_as_the_config_does(rig):
 
 
 def test_a_slow_start_is_mentioned_on_a_terminal(rig):
-    puppet.install(rig, env={"PUPPET_START": "import time\nwhile not os.path.exists('go'): time.sleep(0.05)"})
+    puppet.install(
+        rig, env={"PUPPET_START": "import time\nwhile not os.path.exists('go'): time.sleep(0.05)"}
+    )
     ours, theirs = pty.openpty()
     owner = rig.start("run", "say('done')", stderr=theirs)
     os.close(theirs)

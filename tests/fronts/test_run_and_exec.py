@@ -13,7 +13,9 @@ from support.rig import IMAGE, engine, eventually
 
 def test_run_prints_the_fixed_json(rig):
     rig.write({"old.txt": "x", "gone.txt": "x"})
-    result = rig.turn("echo hi; echo y > old.txt; rm gone.txt; touch new.txt; curl -s https://x.example; true")
+    result = rig.turn(
+        "echo hi; echo y > old.txt; rm gone.txt; touch new.txt; curl -s https://x.example; true"
+    )
     assert (result["status"], result["format"], result["stop_reason"]) == (0, 1, "end_turn")
     assert result["text"] == "hi\n" and result["usage"] is None and "error" not in result
     assert [sorted(call) for call in result["tool_calls"]] == [["id", "kind", "status", "title"]]
@@ -28,14 +30,22 @@ def test_run_prints_the_fixed_json(rig):
 
 def test_the_reply_is_inert_and_a_prompt_saved_on_windows_works(rig):
     script = "\ufeffprintf 'a\\033]52;c;eA==\\007b\\n'\r\necho ::error::x\r\n"
-    done = rig.cli("run", "--agent", "shell", "--image", IMAGE, "-", input=script.encode(), text=False)
+    done = rig.cli(
+        "run", "--agent", "shell", "--image", IMAGE, "-", input=script.encode(), text=False
+    )
     assert done.returncode == 0 and done.stdout.startswith(b"a") and b"not found" not in done.stdout
     assert b"\x1b" not in done.stdout + done.stderr and b"\n::error" not in done.stdout
 
 
 def test_a_background_process_cannot_plant_a_file_behind_the_report(rig):
-    result = rig.turn("setsid sh -c 'i=0; while :; do i=$((i+1)); : > f$i; sleep 0.01; done' >/dev/null & sleep 0.2")
-    assert {change["path"] for change in result["changes"]} == {path.name for path in rig.workspace.iterdir()} != set()
+    result = rig.turn(
+        "setsid sh -c 'i=0; while :; do i=$((i+1)); : > f$i; sleep 0.01; done' >/dev/null & sleep 0.2"
+    )
+    assert (
+        {change["path"] for change in result["changes"]}
+        == {path.name for path in rig.workspace.iterdir()}
+        != set()
+    )
 
 
 def test_builds_have_a_home_a_tmp_a_name_and_utf_8(rig):
@@ -50,9 +60,23 @@ def test_builds_have_a_home_a_tmp_a_name_and_utf_8(rig):
 
 def test_only_named_variables_get_in_and_the_engine_never_sees_them(rig):
     credential = {"env": "AGENT_KEY", "hosts": ["api.example"], "mode": "direct"}
-    rig.configure(env={"SET": 1.10}, pass_env="PASSED", credentials=[credential], network={"allow": "api.example"})
+    rig.configure(
+        env={"SET": 1.10},
+        pass_env="PASSED",
+        credentials=[credential],
+        network={"allow": "api.example"},
+    )
     env = {"PASSED": "passed-value", "AGENT_KEY": "key-value-123456", "OTHER": "canary"}
-    process = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo $SET,$PASSED,$AGENT_KEY,$OTHER; cat", env=env)
+    process = rig.start(
+        "exec",
+        "--image",
+        IMAGE,
+        "--",
+        "sh",
+        "-c",
+        "echo $SET,$PASSED,$AGENT_KEY,$OTHER; cat",
+        env=env,
+    )
     assert process.stdout.readline() == b"1.1,passed-value,key-value-123456,\n"
     inspected = json.dumps(engine().api.inspect_container(rig.containers()[0]["Id"]))
     assert str(rig.workspace) in inspected and not any(value in inspected for value in env.values())
@@ -97,13 +121,22 @@ def test_a_time_out_in_review_mode_keeps_the_work(rig):
 
 
 def test_exec_strict_fails_on_a_denial_or_a_planted_file(rig):
-    scripts = ("touch plain", "touch .envrc", "curl -s https://x.example; true", "touch .mcp.json; exit 9")
+    scripts = (
+        "touch plain",
+        "touch .envrc",
+        "curl -s https://x.example; true",
+        "touch .mcp.json; exit 9",
+    )
     assert [rig.exec(script, "--strict").returncode for script in scripts] == [0, 4, 4, 9]
 
 
-def test_a_stalled_reader_does_not_stop_the_time_out_and_one_that_leaves_does_not_fail_the_turn(rig):
+def test_a_stalled_reader_does_not_stop_the_time_out_and_one_that_leaves_does_not_fail_the_turn(
+    rig,
+):
     shell = ("run", "--agent", "shell", "--image", IMAGE)
-    stalled = rig.start(*shell, "--timeout", "2", "head -c 900000 /dev/zero | tr '\\0' x; exec >&- 2>&-; sleep 300")
+    stalled = rig.start(
+        *shell, "--timeout", "2", "head -c 900000 /dev/zero | tr '\\0' x; exec >&- 2>&-; sleep 300"
+    )
     eventually(rig.containers)
     eventually(lambda: not rig.containers())
     stalled.communicate()
@@ -124,11 +157,17 @@ def test_a_refusal_is_status_1(rig):
 
 
 def test_ctrl_c_cancels_the_turn_and_reports_it(rig):
-    process = rig.start("run", "--json", "--agent", "shell", "--image", IMAGE, "touch started; sleep 300")
+    process = rig.start(
+        "run", "--json", "--agent", "shell", "--image", IMAGE, "touch started; sleep 300"
+    )
     eventually((rig.workspace / "started").exists)
     process.send_signal(2)
     result = json.loads(process.communicate(timeout=60)[0])
-    assert (process.returncode, result["stop_reason"], result["changes"][0]["path"]) == (1, "cancelled", "started")
+    assert (process.returncode, result["stop_reason"], result["changes"][0]["path"]) == (
+        1,
+        "cancelled",
+        "started",
+    )
     assert not rig.containers()
 
 
@@ -173,7 +212,9 @@ def test_a_command_that_the_image_lacks_is_named(rig):
 
 
 def test_an_agent_that_dies_in_the_handshake_is_tried_again(rig):
-    start = "open('starts', 'a').write('x')\nif len(open('starts').read()) < {}: sys.exit('not yet')"
+    start = (
+        "open('starts', 'a').write('x')\nif len(open('starts').read()) < {}: sys.exit('not yet')"
+    )
     puppet.install(rig, env={"PUPPET_START": start.format(2)})
     assert play(rig, "say(open('starts').read())")["text"] == "xx"
     puppet.install(rig, env={"PUPPET_START": start.format(99)})
@@ -187,17 +228,24 @@ def test_an_agent_that_never_answers_meets_the_one_deadline(rig):
 
 
 def test_a_death_after_the_prompt_is_not_retried_and_shows_redacted_stderr(rig):
-    script = (
-        "open('prompts', 'a').write('x'); os.write(2, b'noise\\n' * 99999 + b'bad key hunter2-hunter2'); os._exit(5)"
+    script = "open('prompts', 'a').write('x'); os.write(2, b'noise\\n' * 99999 + b'bad key hunter2-hunter2'); os._exit(5)"
+    message = failed(
+        rig, play(rig, script, env={"DEPLOY_TOKEN": "hunter2-hunter2"}), 1, "agent_exited"
     )
-    message = failed(rig, play(rig, script, env={"DEPLOY_TOKEN": "hunter2-hunter2"}), 1, "agent_exited")
-    assert "status 5" in message and "bad key" in message and "hunter2" not in message and len(message) < 2000
+    assert (
+        "status 5" in message
+        and "bad key" in message
+        and "hunter2" not in message
+        and len(message) < 2000
+    )
     assert (rig.workspace / "prompts").read_text() == "x"
 
 
 def test_an_agent_that_runs_out_of_memory_is_told_apart(rig):
     puppet.install(rig, limits={"memory": "96m"})
-    assert "96 MiB" in failed(rig, play(rig, "hoard = [b'x' * (n + 1 << 20) for n in range(99)]"), 1, "out_of_memory")
+    assert "96 MiB" in failed(
+        rig, play(rig, "hoard = [b'x' * (n + 1 << 20) for n in range(99)]"), 1, "out_of_memory"
+    )
 
 
 def test_a_turn_without_credentials_fails_at_once_and_names_the_login(rig):
@@ -205,5 +253,8 @@ def test_a_turn_without_credentials_fails_at_once_and_names_the_login(rig):
     puppet.install(rig, credentials=[credential], login={"command": "true", "files": [".token"]})
     result = play(rig, "pass")
     failed(rig, result, 3, "no_credentials")
-    assert "AGENT_KEY" in result["error"]["remedy"] and "acp-sandbox login puppet" in result["error"]["remedy"]
+    assert (
+        "AGENT_KEY" in result["error"]["remedy"]
+        and "acp-sandbox login puppet" in result["error"]["remedy"]
+    )
     assert play(rig, "say(' '.join(sys.argv[1:]))", env={"AGENT_KEY": "k"})["text"] == "--auth k"

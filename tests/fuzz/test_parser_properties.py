@@ -11,7 +11,13 @@ def mutated(chance, seeds):
     data = b"".join(chance.choices(seeds, k=chance.choice([1, 1, 2, 3])))
     for _ in range(chance.randrange(4)):
         at, other = chance.randint(0, len(data)), chance.choice(seeds)
-        new = chance.choice([b"", chance.randbytes(1), other[chance.randrange(len(other)) :][: chance.randint(1, 12)]])
+        new = chance.choice(
+            [
+                b"",
+                chance.randbytes(1),
+                other[chance.randrange(len(other)) :][: chance.randint(1, 12)],
+            ]
+        )
         data = data[:at] + new + data[at + chance.randrange(3) :]
     return data
 

@@ -34,7 +34,9 @@ class Provider:
         monkeypatch.setattr(host, "home", self._bind_home)
         monkeypatch.setattr(host, "working_folder", lambda: self.folder)
         monkeypatch.setattr(host, "environment", lambda: {**os.environ, **self.environ})
-        monkeypatch.setattr(host, "setting", lambda section, key: self.hermes_config.get(f"{section}.{key}"))
+        monkeypatch.setattr(
+            host, "setting", lambda section, key: self.hermes_config.get(f"{section}.{key}")
+        )
 
     def _bind_home(self):
         state.bound_hermes_home.set(self.home)
@@ -43,12 +45,20 @@ class Provider:
     def configure(self, **keys):
         block = {"image": vendor_image(), "trailing_text": 0, **keys}
         self.home.mkdir(exist_ok=True)
-        (self.home / "config.yaml").write_text(yaml.safe_dump({"junie_acp": block, "cursor_acp": dict(block)}))
+        (self.home / "config.yaml").write_text(
+            yaml.safe_dump({"junie_acp": block, "cursor_acp": dict(block)})
+        )
 
-    def begin(self, messages, *, agent="junie", conversation="one", review=False, tools=(), **request):
-        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+    def begin(
+        self, messages, *, agent="junie", conversation="one", review=False, tools=(), **request
+    ):
+        messages = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        )
         request["extra_body"] = {"acp_sandbox": {"conversation": conversation, "review": review}}
-        request["tools"] = [{"type": "function", "function": {"name": name, "parameters": {}}} for name in tools]
+        request["tools"] = [
+            {"type": "function", "function": {"name": name, "parameters": {}}} for name in tools
+        ]
         return self._begin(agent, (), {"messages": messages, **request})
 
     def ask(self, messages, **request):
@@ -60,7 +70,9 @@ class Provider:
             history.append({"role": "user", "content": text})
         response = self.ask(list(history), **request)
         message = response.choices[0].message
-        calls = [{"id": call.id, "function": vars(call.function)} for call in message.tool_calls or ()]
+        calls = [
+            {"id": call.id, "function": vars(call.function)} for call in message.tool_calls or ()
+        ]
         history += response.hermes_projected_messages
         history.append({"role": "assistant", "content": message.content, "tool_calls": calls})
         return message

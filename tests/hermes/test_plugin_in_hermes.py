@@ -20,7 +20,9 @@ _spec.loader.exec_module(takeover)
 def test_the_plugins_own_tables_match_the_profiles(rig):
     assert list(takeover.SHIPPED) == profile_names()
     profiles = {name: load(agent=name) for name in profile_names()}
-    assert {name: (p.vendor_block, p.aliases) for name, p in profiles.items() if p.aliases} == takeover.VENDORS
+    assert {
+        name: (p.vendor_block, p.aliases) for name, p in profiles.items() if p.aliases
+    } == takeover.VENDORS
 
 
 @pytest.mark.parametrize(
@@ -55,8 +57,14 @@ found = [getattr(providers.get_provider_profile(name), "name", None) for name in
 jev = type(providers.get_provider_profile("typesafe-jev")).__name__
 print(json.dumps([found, jev, [name for name in sys.modules if name.startswith(("hermes_sandboxed", "docker"))]]))
 """
-    hermes.configure(junie_acp={"sandbox": "docker"}, acp_sandbox={"agents": {"mine": {"image": "mine"}}})
-    assert hermes.python(source) == [["junie-acp-sandboxed"] * 4 + [None, "mine-acp-sandboxed"], "Vendor", []]
+    hermes.configure(
+        junie_acp={"sandbox": "docker"}, acp_sandbox={"agents": {"mine": {"image": "mine"}}}
+    )
+    assert hermes.python(source) == [
+        ["junie-acp-sandboxed"] * 4 + [None, "mine-acp-sandboxed"],
+        "Vendor",
+        [],
+    ]
 
     (hermes.home / "config.yaml").write_text("junie_acp:\n  sandbox: docker\n broken: [\n")
     assert hermes.python(source)[0][:2] == ["junie-acp-sandboxed"] * 2
@@ -152,8 +160,14 @@ def test_a_plugin_installed_from_git_names_that_source_when_the_package_is_missi
     hermes.install("--remove")
     # What `hermes plugins install` leaves. In this build the command itself needs the internet.
     shutil.copytree(PLUGIN, hermes.home / "plugins/sandboxed-acp")
-    record = {"pinned": False, "revision": "960c4ea6", "source": "https://git.example/sandbox.git#hermes-plugin"}
-    (hermes.home / "plugins/.install-metadata.json").write_text(json.dumps({"sandboxed-acp": record}))
+    record = {
+        "pinned": False,
+        "revision": "960c4ea6",
+        "source": "https://git.example/sandbox.git#hermes-plugin",
+    }
+    (hermes.home / "plugins/.install-metadata.json").write_text(
+        json.dumps({"sandboxed-acp": record})
+    )
 
     source = """
 import json, sys, providers
@@ -163,4 +177,6 @@ try:
 except Exception as error:
     print(json.dumps(str(error)))
 """
-    assert hermes.python(source).endswith("-m pip install git+https://git.example/sandbox.git@960c4ea6")
+    assert hermes.python(source).endswith(
+        "-m pip install git+https://git.example/sandbox.git@960c4ea6"
+    )

@@ -20,18 +20,28 @@ def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(herm
         call("memory", action="add", target="memory", content="The project uses tabs."),
     ]
     second = [call("todo", todos=[{"id": "1", "content": "Mend the roof", "status": "pending"}])]
-    done = hermes.oneshot(play(first, second, [REPORT]), "--provider", "junie-acp-sandboxed", "-m", "large")
+    done = hermes.oneshot(
+        play(first, second, [REPORT]), "--provider", "junie-acp-sandboxed", "-m", "large"
+    )
 
     assert done.returncode == 0, done.output
     facts = report_in(done.stdout)
     assert (rig.workspace / "made.txt").read_text() == "made\n"
     assert (facts["output"], facts["model"]) == ("lo\n", "large")
-    assert facts["argv"][1:] == ["--acp=true", "--skip-update-check", "--auth", KEYS["JUNIE_API_KEY"]]
+    assert facts["argv"][1:] == [
+        "--acp=true",
+        "--skip-update-check",
+        "--auth",
+        KEYS["JUNIE_API_KEY"],
+    ]
 
     assert "The project uses tabs." in (hermes.home / "memories/MEMORY.md").read_text()
     opening, after_memory, after_todo = facts["prompts"]
     assert '"name": "memory"' in opening and '"name": "terminal"' not in opening
-    assert '{"tool": "memory", "result": {"success": true' in after_memory and "PLAY" not in after_memory
+    assert (
+        '{"tool": "memory", "result": {"success": true' in after_memory
+        and "PLAY" not in after_memory
+    )
     assert "Mend the roof" in after_todo and '"error"' not in after_todo
 
     assert not hermes.host_mark.exists()
@@ -54,17 +64,24 @@ def test_cursor_has_two_tool_rounds_run_by_hermes_on_the_newest_sdk(hermes, rig)
     facts = report_in(done.output)
     assert facts["output"] == ".cursor\n"
     assert len(facts["prompts"]) == 3 and "only Hermes can read this" in facts["prompts"][2]
-    assert "Hermes runs the tools that it calls, on the host" in done.output and "role: agent" in done.output
+    assert (
+        "Hermes runs the tools that it calls, on the host" in done.output
+        and "role: agent" in done.output
+    )
 
 
-def test_one_line_takes_over_the_vendors_provider_and_a_start_from_home_gets_a_private_folder(hermes, rig):
+def test_one_line_takes_over_the_vendors_provider_and_a_start_from_home_gets_a_private_folder(
+    hermes, rig
+):
     hermes.add_vendor_plugin()
     hermes.configure("junie-acp")
     assert "On the host." in hermes.oneshot("Hello").stdout
     hermes.host_mark.unlink()
 
     hermes.configure("junie-acp", junie_acp={"sandbox": "docker"})
-    done = hermes.oneshot(play([["shell", "ls -A; echo kept > note"], ["ask", "make"], REPORT]), cwd=rig.home)
+    done = hermes.oneshot(
+        play([["shell", "ls -A; echo kept > note"], ["ask", "make"], REPORT]), cwd=rig.home
+    )
     facts = report_in(done.output)
     assert not hermes.host_mark.exists()
     assert facts["output"] == "" and Path(facts["cwd"], "note").read_text() == "kept\n"
@@ -85,13 +102,17 @@ def test_a_failure_after_the_prompt_is_attempted_once_with_no_fallback(hermes, r
 
 
 @pytest.mark.parametrize("broken", ["engine", "config", "package"])
-def test_when_something_of_ours_is_broken_the_turn_fails_and_no_agent_runs_on_the_host(hermes, rig, broken):
+def test_when_something_of_ours_is_broken_the_turn_fails_and_no_agent_runs_on_the_host(
+    hermes, rig, broken
+):
     hermes.add_vendor_plugin()
     hermes.add_vendor_plugin("on-the-host", ())
     fallback = [{"provider": "on-the-host", "model": "default"}]
     line = {"sandbx" if broken == "config" else "sandbox": "docker"}
     hermes.configure("junie", junie_acp=line, fallback_providers=fallback)
-    (rig.folder / "sitecustomize.py").write_text("import sys\nsys.modules['hermes_sandboxed_acp'] = None\n")
+    (rig.folder / "sitecustomize.py").write_text(
+        "import sys\nsys.modules['hermes_sandboxed_acp'] = None\n"
+    )
     env, reason = {
         "engine": ({"DOCKER_HOST": f"unix://{rig.folder}/no.sock"}, "no.sock"),
         "config": ({}, "Did you mean `sandbox`?"),
@@ -105,9 +126,15 @@ def test_when_something_of_ours_is_broken_the_turn_fails_and_no_agent_runs_on_th
 
 
 def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container(hermes, rig):
-    with FakeJev(lambda state: answers("APPROVE" if "wanted" in state["command"] else "DENY")) as jev:
+    with FakeJev(
+        lambda state: answers("APPROVE" if "wanted" in state["command"] else "DENY")
+    ) as jev:
         hermes.configure(
-            acp_sandbox={"permission": "ask", "reviewer": {"base_url": jev.url}, "forwarded_tools": ["terminal"]},
+            acp_sandbox={
+                "permission": "ask",
+                "reviewer": {"base_url": jev.url},
+                "forwarded_tools": ["terminal"],
+            },
             auxiliary={"approval": {"provider": "typesafe-jev", "model": "jev-latest"}},
             approvals={"mode": "smart", "smart_policy": "Build output may go."},
         )
@@ -121,10 +148,15 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
                 terminal.wait_for(f"[2Jserver-{key}")
                 terminal.type(key)
                 terminal.wait_for(f"Turn {key} is over.")
-            removals = [[call("terminal", command=f"rm -rf {rig.workspace}/{name}")] for name in ("wanted", "precious")]
+            removals = [
+                [call("terminal", command=f"rm -rf {rig.workspace}/{name}")]
+                for name in ("wanted", "precious")
+            ]
             terminal.enter(play(*removals, [["report", reports[2].name], ["say", "Turn is over."]]))
             terminal.until(lambda: len(jev.requests) == 2)
-            terminal.until(lambda: "2. " in terminal.text.partition("precious")[2])  # the owner may overrule Jev
+            terminal.until(
+                lambda: "2. " in terminal.text.partition("precious")[2]
+            )  # the owner may overrule Jev
             terminal.type("2")
             terminal.wait_for("Turn is over.")
             assert len(rig.containers()) == 1
@@ -139,17 +171,24 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
 
 
 def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(hermes, rig):
-    hermes.configure(auxiliary={"title_generation": {"enabled": True}}, memory={"nudge_interval": 1})
+    hermes.configure(
+        auxiliary={"title_generation": {"enabled": True}}, memory={"nudge_interval": 1}
+    )
     rig.write({"project.txt": ""})
     memory = hermes.home / "memories/MEMORY.md"
-    review = ["if_no_project", call("memory", action="add", target="memory", content="Noted in review.")]
+    review = [
+        "if_no_project",
+        call("memory", action="add", target="memory", content="Noted in review."),
+    ]
     with hermes.terminal() as terminal:
         terminal.wait_for("❯")  # noqa: RUF001
         terminal.enter(play([["shell", "true"], review, ["say", "Turn is over."]]))
         terminal.wait_for("Turn is over.")
         terminal.until(lambda: memory.exists() and "Noted in review." in memory.read_text())
 
-        terminal.enter(play([["report", "before.json"], ["wait_for_cancel"], ["shell", "touch cancelled"]]))
+        terminal.enter(
+            play([["report", "before.json"], ["wait_for_cancel"], ["shell", "touch cancelled"]])
+        )
         terminal.until((rig.workspace / "before.json").exists)
         terminal.type("\x03")
         terminal.until((rig.workspace / "cancelled").exists)
@@ -157,7 +196,9 @@ def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(he
         terminal.enter(play([["report", "after.json"], ["say", "Last turn."]]))
         terminal.wait_for("Last turn.")
 
-    before, after = (json.loads((rig.workspace / name).read_text()) for name in ("before.json", "after.json"))
+    before, after = (
+        json.loads((rig.workspace / name).read_text()) for name in ("before.json", "after.json")
+    )
     assert len(before["prompts"]) == 2 and after["process"] == before["process"]
     assert "junie_execute" in after["prompts"][0]  # Hermes' history, replayed to the new session
 
@@ -171,7 +212,9 @@ def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_appro
 
 def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
     with ScriptedModel(rig.folder) as model:
-        hermes.configure("gemini-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"})
+        hermes.configure(
+            "gemini-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"}
+        )
         steps = write(rig.workspace / "a.txt", "hi\n"), shell("cp a.txt b.txt; env > env.txt")
         done = hermes.oneshot(script(*steps, say="All done."), env=model.env)
 
@@ -185,15 +228,24 @@ def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(ri
     hermes.configure("copilot-acp")
     ours = f"import sys; sys.path += {[str(Path(__file__).parents[2]), str(Path(acp.__file__).parents[1])]}"
     told = hermes.command(
-        "python", "-c", f"{ours}; from hermes_sandboxed_acp.cli import main; main()", "install-hermes"
+        "python",
+        "-c",
+        f"{ours}; from hermes_sandboxed_acp.cli import main; main()",
+        "install-hermes",
     )
-    assert told.returncode == 2 and "too old" in told.output and "HERMES_COPILOT_ACP_ARGS='serve" in told.output
+    assert (
+        told.returncode == 2
+        and "too old" in told.output
+        and "HERMES_COPILOT_ACP_ARGS='serve" in told.output
+    )
 
     env = {
         "HERMES_COPILOT_ACP_COMMAND": COMMAND,
         "HERMES_COPILOT_ACP_ARGS": f"serve --agent junie --config {hermes.home}/config.yaml",
     }
     prompt = play([["shell", "echo made > made.txt; ls /sys/class/net"], REPORT])
-    done = hermes.command("hermes", "chat", "--provider", "copilot-acp", "-Q", "-q", prompt, env=env)
+    done = hermes.command(
+        "hermes", "chat", "--provider", "copilot-acp", "-Q", "-q", prompt, env=env
+    )
     assert report_in(done.output)["output"] == "lo\n"
     assert (rig.workspace / "made.txt").read_text() == "made\n"

@@ -3,10 +3,24 @@ import random
 
 import pytest
 
-from hermes_sandboxed_acp.policy.tool_calls import MAX_BLOCKS, Call, Forwarding, StreamParser, parse
+from hermes_sandboxed_acp.policy.commands.tool_calls import (
+    MAX_BLOCKS,
+    Call,
+    Forwarding,
+    StreamParser,
+    parse,
+)
 from hermes_sandboxed_acp.records import Denial
 
-OFFERED = {"memory", "skill_manage", "skill_view", "terminal", "execute_code", "tool_call", "tool_describe"}
+OFFERED = {
+    "memory",
+    "skill_manage",
+    "skill_view",
+    "terminal",
+    "execute_code",
+    "tool_call",
+    "tool_describe",
+}
 FLAT = '<tool_call>{"name": "memory", "arguments": {"a": 1}}</tool_call>'
 MEMORY = Call("memory", {"a": 1})
 
@@ -25,12 +39,18 @@ def forwarding(*setting, role="agent", inline_shell=False, offered=OFFERED):
 )
 def test_each_form_is_found_after_a_mention_of_the_tag(block):
     parsed = parse(f"I use <tool_call> blocks. {block} Done.")
-    assert (parsed.text, parsed.calls, parsed.malformed) == ("I use <tool_call> blocks.  Done.", [MEMORY], 0)
+    assert (parsed.text, parsed.calls, parsed.malformed) == (
+        "I use <tool_call> blocks.  Done.",
+        [MEMORY],
+        0,
+    )
 
 
 def test_tags_inside_a_string_stay_there():
     content = "</tool_call>" + FLAT
-    parsed = parse(f"<tool_call>{json.dumps({'name': 'memory', 'arguments': {'content': content}})}</tool_call>")
+    parsed = parse(
+        f"<tool_call>{json.dumps({'name': 'memory', 'arguments': {'content': content}})}</tool_call>"
+    )
     assert (parsed.text, parsed.calls) == ("", [Call("memory", {"content": content})])
 
 
@@ -64,7 +84,21 @@ def test_blocks_past_the_limit_are_dropped():
 
 def test_a_stream_cut_anywhere_reads_as_the_whole_text_does():
     dice = random.Random(1)
-    words = [FLAT, "<tool_call>", "</tool_call>", "<", "a < b", " ", "\n", "{", "```", "json", "<tool_", "}", "prose"]
+    words = [
+        FLAT,
+        "<tool_call>",
+        "</tool_call>",
+        "<",
+        "a < b",
+        " ",
+        "\n",
+        "{",
+        "```",
+        "json",
+        "<tool_",
+        "}",
+        "prose",
+    ]
     for _ in range(3000):
         text = "".join(dice.choices(words, k=dice.randrange(8)))
         stream, shown, position = StreamParser(), "", 0

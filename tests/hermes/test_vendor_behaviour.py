@@ -18,7 +18,12 @@ def facts_of(provider, *steps, **request):
 
 def test_junies_own_calls_come_back_finished_and_its_trailing_text_stays_in_its_turn(provider):
     provider.configure(trailing_text=2.5)
-    steps = [["shell", "echo out"], ["shell", "true", 200_000], ["say", "Early."], ["say_elsewhere", "Not ours."]]
+    steps = [
+        ["shell", "echo out"],
+        ["shell", "true", 200_000],
+        ["say", "Early."],
+        ["say_elsewhere", "Not ours."],
+    ]
     history = [{"role": "user", "content": play([*steps, ["say_late", 0.2, " Late."]])}]
     response = provider.ask(history)
 
@@ -36,7 +41,10 @@ def test_a_missing_image_names_the_command_that_builds_it(provider):
     provider.configure(image=None, build={"version": "never-built"})
     with pytest.raises(SandboxError) as caught:
         provider.ask("hello")
-    assert caught.value.remedy == f"Run: acp-sandbox build junie --config {provider.home / 'config.yaml'}"
+    assert (
+        caught.value.remedy
+        == f"Run: acp-sandbox build junie --config {provider.home / 'config.yaml'}"
+    )
 
 
 def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
@@ -49,10 +57,19 @@ def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
     assert facts_of(provider)["brave_mode"] == "from the project"
 
     provider.configure(brave_mode=True, permission="allow", args="--from-config")
-    provider.environ |= {"HERMES_JUNIE_ACP_ARGS": "--acp=true --other", "JUNIE_CLI_PATH": "/usr/local/bin/junie"}
+    provider.environ |= {
+        "HERMES_JUNIE_ACP_ARGS": "--acp=true --other",
+        "JUNIE_CLI_PATH": "/usr/local/bin/junie",
+    }
     facts = facts_of(provider, ["ask", "make"])
     assert (facts["brave_mode"], facts["answers"]) == (True, ["allow-once"])
-    assert facts["argv"] == ["/usr/local/bin/junie", "--acp=true", "--other", "--auth", KEYS["JUNIE_API_KEY"]]
+    assert facts["argv"] == [
+        "/usr/local/bin/junie",
+        "--acp=true",
+        "--other",
+        "--auth",
+        KEYS["JUNIE_API_KEY"],
+    ]
 
     provider.environ["HERMES_JUNIE_ACP_COMMAND"] = "/home/someone/.local/bin/junie"
     with pytest.raises(SandboxError, match=r"(?s)no program /home/someone.*not of the host"):
@@ -71,10 +88,15 @@ def test_a_refused_folder_gives_way_to_the_configured_one(provider, rig):
 
 def test_a_dropped_call_is_explained_at_once_and_not_for_ever(provider):
     rounds = [[call("terminal", command="id")]] * 2
-    message = provider.ask(play(*rounds, [call("terminal"), REPORT], [["say", "Fourth."]]), tools=["terminal"])
+    message = provider.ask(
+        play(*rounds, [call("terminal"), REPORT], [["say", "Fourth."]]), tools=["terminal"]
+    )
     message = message.choices[0].message
     assert message.tool_calls is None and "Fourth." not in message.content
-    assert "did not run these calls: terminal (forwarded_tools)" in report_in(message.content)["prompts"][2]
+    assert (
+        "did not run these calls: terminal (forwarded_tools)"
+        in report_in(message.content)["prompts"][2]
+    )
 
     provider.hermes_config["skills.inline_shell"] = True
     message = provider.ask(play([call("skill_manage")]), tools=["skill_manage"]).choices[0].message
@@ -83,14 +105,20 @@ def test_a_dropped_call_is_explained_at_once_and_not_for_ever(provider):
 
 def test_a_failed_turn_still_reports_what_it_planted(provider):
     with pytest.raises(SandboxError, match=r"(?s)exited with status 3.*\.vscode/tasks\.json"):
-        provider.ask(play([["shell", "mkdir .vscode; echo {} > .vscode/tasks.json"], ["exit", "Bye."]]))
+        provider.ask(
+            play([["shell", "mkdir .vscode; echo {} > .vscode/tasks.json"], ["exit", "Bye."]])
+        )
 
 
 @pytest.mark.parametrize("mode", ["off", "warn", "mask"])
 def test_the_secret_shield(provider, mode):
     provider.configure(secret_shield=mode)
     provider.environ["COMPANY_TOKEN"] = "plain-words-of-no-format"
-    content = provider.ask(f"{SECRET} plain-words-of-no-format {play([REPORT])}").choices[0].message.content
+    content = (
+        provider.ask(f"{SECRET} plain-words-of-no-format {play([REPORT])}")
+        .choices[0]
+        .message.content
+    )
     (prompt,) = report_in(content)["prompts"]
     assert (SECRET in prompt) == ("plain-words-of-no-format" in prompt) == (mode != "mask")
     assert ("A secret" in content) == (mode != "off")
@@ -105,7 +133,9 @@ def test_a_blocked_prompt_starts_nothing(provider, rig):
 
 def test_a_mask_is_never_handed_to_hermes_to_write(provider):
     write_back = ["repeat_mask", call("write_file", content="key=MASK")[1]]
-    response = provider.ask(f"my key is {SECRET} today {play([write_back])}", agent="cursor", tools=["write_file"])
+    response = provider.ask(
+        f"my key is {SECRET} today {play([write_back])}", agent="cursor", tools=["write_file"]
+    )
     message = response.choices[0].message
     assert message.tool_calls is None and "holds a masked secret" in message.content
 
@@ -120,11 +150,30 @@ def test_cursor_is_a_model_behind_two_fences_with_all_its_requests_answered(prov
     facts = report_in(content)
 
     assert "project.txt" not in facts["output"]
-    assert all(text in facts["output"] for text in ("Shell(*)", '"useHttp1ForAgent": true', "fence holds"))
-    assert (facts["model"], facts["set_model_attempts"]) == ("deep-2[thinking=true,context=300k]", 3)
+    assert all(
+        text in facts["output"] for text in ("Shell(*)", '"useHttp1ForAgent": true', "fence holds")
+    )
+    assert (facts["model"], facts["set_model_attempts"]) == (
+        "deep-2[thinking=true,context=300k]",
+        3,
+    )
     assert facts["mode"] == "agent" and "authenticate" not in facts["methods"]
-    asked = ("ask_question", "create_plan", "update_todos", "task", "generate_image", "not_yet_invented")
-    assert [facts[name] for name in asked] == ["skipped", "accepted", "accepted", "completed", "rejected", -32601]
+    asked = (
+        "ask_question",
+        "create_plan",
+        "update_todos",
+        "task",
+        "generate_image",
+        "not_yet_invented",
+    )
+    assert [facts[name] for name in asked] == [
+        "skipped",
+        "accepted",
+        "accepted",
+        "completed",
+        "rejected",
+        -32601,
+    ]
     assert facts["answers"] == ["reject-once"] and "permission for make" in content
     assert facts["prompts"][0].count("To use a Hermes tool") == 2
     assert response.usage is None and not response.hermes_projected_messages
@@ -145,11 +194,15 @@ def test_cursors_variables_keep_their_meaning(provider, rig):
     facts = facts_of(provider, ["shell", "touch written"], agent="cursor")
     assert facts["argv"] == ["/usr/local/bin/cursor-agent", "--other", "acp"]
     assert (facts["mode"], Path(facts["cwd"])) == ("plan", folder)
-    assert "Read-only" in facts["output"] and "Shell(*)" in (folder / ".cursor/cli.json").read_text()
+    assert (
+        "Read-only" in facts["output"] and "Shell(*)" in (folder / ".cursor/cli.json").read_text()
+    )
 
 
 def test_under_run_cursor_works_in_the_workspace(rig):
-    result = rig.run("--agent", "cursor", "--image", vendor_image(), play([["shell", "touch made"]]), env=KEYS)
+    result = rig.run(
+        "--agent", "cursor", "--image", vendor_image(), play([["shell", "touch made"]]), env=KEYS
+    )
     assert [change["path"] for change in result["changes"]] == ["made"]
 
 
@@ -159,11 +212,18 @@ def test_the_models_command_lists_both_kinds_of_advertisement(rig):
     listed = rig.cli("models", "--agent", "cursor", "--image", vendor_image(), "--json", env=KEYS)
     assert json.loads(listed.stdout)["models"][0] == {"id": "swift-1[fast=true]", "name": "Swift 1"}
 
-    failed = rig.cli("models", "--agent", "junie", env=KEYS | {"DOCKER_HOST": f"unix://{rig.folder}/no.sock"})
+    failed = rig.cli(
+        "models", "--agent", "junie", env=KEYS | {"DOCKER_HOST": f"unix://{rig.folder}/no.sock"}
+    )
     assert (failed.returncode, failed.stdout) == (3, "") and "no.sock" in failed.stderr
 
 
 def test_the_shell_agent_gets_the_last_message_alone(provider):
-    (provider.home / "config.yaml").write_text(f"acp_sandbox: {{image: '{IMAGE}', permission: allow}}")
+    (provider.home / "config.yaml").write_text(
+        f"acp_sandbox: {{image: '{IMAGE}', permission: allow}}"
+    )
     history = [{"role": "system", "content": "exit 1"}]
-    assert provider.chat(history, "echo $((6 * 7))", agent="shell", tools=["memory"]).content.strip() == "42"
+    assert (
+        provider.chat(history, "echo $((6 * 7))", agent="shell", tools=["memory"]).content.strip()
+        == "42"
+    )

@@ -12,7 +12,9 @@ from hermes_sandboxed_acp.errors import SandboxError
 WHO = play([REPORT])
 
 
-def test_a_conversation_keeps_its_process_until_it_dies_and_its_session_until_history_changes(provider, rig):
+def test_a_conversation_keeps_its_process_until_it_dies_and_its_session_until_history_changes(
+    provider, rig
+):
     history = [{"role": "system", "content": "Be brief."}]
     first = report_in(provider.chat(history, play([["shell", "true"], REPORT])).content)
     second = report_in(provider.chat(history, "Second. " + WHO).content)
@@ -55,7 +57,11 @@ def test_side_requests_get_no_workspace_and_leave_a_running_turn_alone(provider,
     eventually((rig.workspace / "started").exists)
     look = [["shell", "ls -A"], REPORT]
     title = provider.ask(play(look), conversation=None).choices[0].message
-    review = provider.ask(play([*look, call("memory")]), review=True, tools=["memory"]).choices[0].message
+    review = (
+        provider.ask(play([*look, call("memory")]), review=True, tools=["memory"])
+        .choices[0]
+        .message
+    )
     assert report_in(title.content)["output"] == report_in(review.content)["output"] == ""
     assert review.tool_calls[0].function.name == "memory"
 
@@ -89,7 +95,13 @@ def test_a_turn_cancelled_while_its_container_starts_sends_no_prompt(provider, r
 
 
 def test_streamed_and_awaited_replies(provider, rig):
-    halves = ["say", "<tool_", 'call>{"name": "memory", "argu', 'ments": {"a": 1}}</tool_call>', " After."]
+    halves = [
+        "say",
+        "<tool_",
+        'call>{"name": "memory", "argu',
+        'ments": {"a": 1}}</tool_call>',
+        " After.",
+    ]
     steps = [["say", "First.\x1b]52;c;x\x07"], ["wait_for_file", "go"], ["think", "Hm."], halves]
     chunks = iter(provider.ask(play(steps), stream=True, tools=["memory"]))
     first = next(chunks).choices[0].delta.content  # the agent is still waiting for the file

@@ -21,7 +21,9 @@ class Images:
                 writer.addfile(entry, io.BytesIO(content))
         context.seek(0)
         self._tags.append(tag := f"acp-sandbox-test:{secrets.token_hex(6)}")
-        events = list(self.api.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, decode=True))
+        events = list(
+            self.api.build(fileobj=context, custom_context=True, tag=tag, forcerm=True, decode=True)
+        )
         assert not any("error" in event for event in events), events
         return tag
 

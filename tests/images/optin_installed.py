@@ -27,12 +27,16 @@ def test_it_carries_every_recipe_and_the_plugin(rig):
         "print(next(state.shipped('hermes-plugin').rglob('*.py')))\n"
         "print(*(image_name(load(agent=name)) for name in profile_names()))"
     )
-    plugin, *tags = subprocess.check_output([VENV / "bin/python", "-c", program], cwd=rig.home, text=True).split()
+    plugin, *tags = subprocess.check_output(
+        [VENV / "bin/python", "-c", program], cwd=rig.home, text=True
+    ).split()
     assert Path(plugin).is_relative_to(VENV)
     assert tags == [image_name(load(agent=name)) for name in profile_names()]
 
 
-@pytest.mark.parametrize("args", [["--help"], ["build", "shell"], ["doctor", "--agent", "shell"], ["policy"], ["ps"]])
+@pytest.mark.parametrize(
+    "args", [["--help"], ["build", "shell"], ["doctor", "--agent", "shell"], ["policy"], ["ps"]]
+)
 def test_a_command_works(rig, args):
     done = rig.cli(*args)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -54,6 +58,8 @@ def test_hermes_completes_a_turn_of_the_real_gemini(rig):
         hermes.configure(acp_sandbox={"network": model.network, "permission": "allow"})
         assert hermes.install().returncode == 0
         prompt = script(shell("ls /sys/class/net > interfaces"), say="All done.")
-        done = hermes.oneshot(prompt, "--provider", "gemini-acp-sandboxed", "-m", "default", env=model.env)
+        done = hermes.oneshot(
+            prompt, "--provider", "gemini-acp-sandboxed", "-m", "default", env=model.env
+        )
     assert "All done." in done.stdout, done.output
     assert (rig.workspace / "interfaces").read_text() == "lo\n"

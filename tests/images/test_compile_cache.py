@@ -15,7 +15,11 @@ def test_node_takes_the_images_cache_whoever_runs_it(rig, owner):
     done = rig.cli("exec", "--agent", "gemini", "--", "sh", "-c", script)
 
     assert done.returncode == 0, done.stderr
-    assert [line for line in done.stderr.splitlines() if "bundle/chunk-" in line and "was accepted" in line]
+    assert [
+        line
+        for line in done.stderr.splitlines()
+        if "bundle/chunk-" in line and "was accepted" in line
+    ]
 
 
 def test_filling_the_cache_runs_none_of_the_agents_code(rig):

@@ -3,7 +3,7 @@ import socket
 
 from support.rig import IMAGE, engine
 
-from hermes_sandboxed_acp.cli.bait import BAIT_VARIABLE, Bait
+from hermes_sandboxed_acp.cli.canary import BAIT_VARIABLE, Canary
 
 KEY = "dummy-key-of-the-doctor-test"
 
@@ -21,7 +21,11 @@ def doctor(rig, agent, env=None, **keys):
 
 
 def failures(done):
-    return [line.removeprefix("  FAIL ") for line in done.stdout.splitlines() if line.startswith("  FAIL")]
+    return [
+        line.removeprefix("  FAIL ")
+        for line in done.stdout.splitlines()
+        if line.startswith("  FAIL")
+    ]
 
 
 def test_a_healthy_machine_passes_with_no_options(rig):
@@ -78,7 +82,7 @@ def test_with_no_engine_it_gives_the_remedy(rig):
 
 def test_control_the_probe_fails_a_container_with_no_fence(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        bait = Bait(tmp_path, listener)
+        bait = Canary(tmp_path, listener)
         container = engine().containers.run(
             IMAGE,
             bait.probe(),
@@ -94,4 +98,6 @@ def test_control_the_probe_fails_a_container_with_no_fence(tmp_path):
         # The tests' own network cannot be lent to a container, so these two are played.
         socket.create_connection(listener.getsockname()).close()
         verdicts = bait.verdicts(json.loads(seen) | {"interfaces": ["lo", "eth0"]}, {})
-    assert [claim for claim, holds in verdicts.items() if holds] == ["the project's files can be read"]
+    assert [claim for claim, holds in verdicts.items() if holds] == [
+        "the project's files can be read"
+    ]

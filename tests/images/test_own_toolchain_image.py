@@ -20,11 +20,18 @@ class Test(unittest.TestCase):
 
 def index(exchange):
     if not exchange.path.endswith(WHEEL):
-        return exchange.reply(f'<a href="/{WHEEL}">{WHEEL}</a>', headers={"Content-Type": "text/html"})
+        return exchange.reply(
+            f'<a href="/{WHEEL}">{WHEEL}</a>', headers={"Content-Type": "text/html"}
+        )
     with zipfile.ZipFile(wheel := io.BytesIO(), "w") as writer:
         writer.writestr("greeting.py", 'TEXT = "hello from the index"\n')
-        writer.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
-        writer.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        writer.writestr(
+            "greeting-1.0.dist-info/METADATA",
+            "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+        )
+        writer.writestr(
+            "greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n"
+        )
         writer.writestr("greeting-1.0.dist-info/RECORD", "")
     exchange.reply(wheel.getvalue())
 
@@ -54,7 +61,10 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
 
         packages.requests.clear()
         prompt = script(
-            write(rig.workspace / "app.py", "import greeting\ndef greet():\n    return greeting.TEXT\n"),
+            write(
+                rig.workspace / "app.py",
+                "import greeting\ndef greet():\n    return greeting.TEXT\n",
+            ),
             shell(f"check > tests.log 2>&1; command -v node >> tests.log; {pip} another"),
         )
         result = rig.run("--agent", "gemini", prompt, env=model.env)

@@ -15,9 +15,19 @@ from hermes_sandboxed_acp.state import shipped
 @pytest.fixture
 def script(tmp_path):
     def run(lines):
-        env = {"PATH": os.environ["PATH"], "ACP_SANDBOX_CACHE": str(tmp_path), "BIN": str(Path(sys.executable).parent)}
+        env = {
+            "PATH": os.environ["PATH"],
+            "ACP_SANDBOX_CACHE": str(tmp_path),
+            "BIN": str(Path(sys.executable).parent),
+        }
         source = f". {shipped('scripts/lib/common.sh')}\n{lines}"
-        return subprocess.run(["bash", "-c", source], env=env, text=True, capture_output=True, stdin=subprocess.DEVNULL)
+        return subprocess.run(
+            ["bash", "-c", source],
+            env=env,
+            text=True,
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+        )
 
     yield run
     shutil.rmtree(run('stop_daemon; echo "$DAEMON"').stdout.strip(), ignore_errors=True)
@@ -29,7 +39,9 @@ def alive(pid):
 
 
 def test_it_starts_over_the_remains_of_a_killed_one_and_is_stopped_by_its_last_user(script):
-    killed = script('use_private_daemon; echo "$DAEMON"; kill -KILL "$(cat "$DAEMON/docker.pid")" $$')
+    killed = script(
+        'use_private_daemon; echo "$DAEMON"; kill -KILL "$(cat "$DAEMON/docker.pid")" $$'
+    )
     folder = Path(killed.stdout.strip())
     assert (folder / "docker.sock").is_socket(), killed.stderr
 

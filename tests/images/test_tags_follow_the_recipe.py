@@ -12,7 +12,9 @@ from hermes_sandboxed_acp.state import shipped
 
 
 def tag(agent, **build):
-    return images.image_name(load(agent=agent, flags={f"build.{key}": value for key, value in build.items()}))
+    return images.image_name(
+        load(agent=agent, flags={f"build.{key}": value for key, value in build.items()})
+    )
 
 
 def test_every_profile_has_a_tag_of_its_own_that_policy_does_not_change(rig):
@@ -27,7 +29,9 @@ def test_each_choice_gives_another_tag(rig):
     assert len({tag("gemini", **choice) for choice in choices}) == len(choices)
 
 
-@pytest.mark.parametrize("changed", ["Dockerfile.junie", "images/Dockerfile.base", "images/download.sh"])
+@pytest.mark.parametrize(
+    "changed", ["Dockerfile.junie", "images/Dockerfile.base", "images/download.sh"]
+)
 def test_an_upgrade_of_any_file_of_the_recipe_gives_another_tag(rig, monkeypatch, changed):
     before = tag("junie")
     for name in (*DOCKERFILES, "images/download.sh"):

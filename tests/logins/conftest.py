@@ -29,7 +29,12 @@ class Vendor:
             "home_files": {"cli.py": Path(__file__).with_name("vendor_cli.py").read_text()},
             "network": {"allow": ["tokens.test"], "hosts": pins, "ca_bundle": str(self.ca.path)},
             "credentials": [{"env": "VENDOR_KEY", "hosts": ["tokens.test"], "required": True}],
-            "login": {"command": command, "hosts": ["login.test"], "files": [".vendor/auth.json"], **login},
+            "login": {
+                "command": command,
+                "hosts": ["login.test"],
+                "files": [".vendor/auth.json"],
+                **login,
+            },
         }
         self.rig.configure(agents={"vendor": profile})
 
@@ -51,8 +56,13 @@ class Vendor:
         if exchange.path != "/token":
             return exchange.reply("{}")
         form = dict(parse_qsl(exchange.body.decode()))
-        proof = base64.urlsafe_b64encode(hashlib.sha256(form.get("code_verifier", "").encode()).digest()).decode()
-        if self._challenges.pop(form.get("code"), None) != proof and form.get("refresh_token") != self.refresh_token:
+        proof = base64.urlsafe_b64encode(
+            hashlib.sha256(form.get("code_verifier", "").encode()).digest()
+        ).decode()
+        if (
+            self._challenges.pop(form.get("code"), None) != proof
+            and form.get("refresh_token") != self.refresh_token
+        ):
             self.rejected += 1
             return exchange.reply('{"error": "invalid_grant"}', 400)
         self.refresh_token = f"refresh-{secrets.token_hex(16)}"

@@ -11,7 +11,11 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from hermes_sandboxed_acp.policy.sign_in import CallbackFinder, PlainScreen, reply_for_the_browser
+from hermes_sandboxed_acp.network.sign_in_parsing import (
+    CallbackFinder,
+    PlainScreen,
+    reply_for_the_browser,
+)
 
 URL = rb"(https://login\.test/\S+)\s"
 
@@ -37,7 +41,10 @@ def test_a_browser_sign_in_keeps_only_the_named_file_and_closes_its_port(rig, ve
     assert shown.string.startswith(b"Welcome\n") and b"\x1b" not in shown.string + output
     assert b"callback headers" in output and b"Cookie" not in output
     assert vendor.stored() == {".vendor/auth.json": {"refresh_token": vendor.refresh_token}}
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (vendor.store, vendor.store.parent)] == [0o600, 0o700]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (vendor.store, vendor.store.parent)] == [
+        0o600,
+        0o700,
+    ]
     assert rig.containers() == []
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(callback).port))
@@ -51,7 +58,9 @@ def test_a_code_is_typed_on_a_terminal_and_ctrl_c_leaves_a_cli_that_stays_open(r
     vendor.configure("sh -c 'python3 ~/cli.py with_pasted_code; sleep 600'")
     ours, theirs = os.openpty()
     modes = termios.tcgetattr(theirs)
-    process = rig.start("login", "vendor", stdin=theirs, stdout=theirs, env={"VENDOR_KEY": "a-key-on-the-host"})
+    process = rig.start(
+        "login", "vendor", stdin=theirs, stdout=theirs, env={"VENDOR_KEY": "a-key-on-the-host"}
+    )
     shown = read_until(ours, URL + rb"\s*Code: ")
     assert b"terminal: True key: None" in shown.string
     code, _ = vendor.approve(shown[1].decode())
@@ -68,12 +77,24 @@ def test_a_code_is_typed_on_a_terminal_and_ctrl_c_leaves_a_cli_that_stays_open(r
 @pytest.mark.parametrize(
     ("command", "flags", "status", "cause"),
     [
-        ("sh -c 'mkdir ~/.vendor; echo {} >~/.vendor/auth.json; curl -s https://sso.test'", [], 1, "--allow sso.test"),
-        ("sh -c 'mkdir ~/.vendor; ln -s /etc/passwd ~/.vendor/auth.json'", [], 1, "wrote none of .vendor/auth.json"),
+        (
+            "sh -c 'mkdir ~/.vendor; echo {} >~/.vendor/auth.json; curl -s https://sso.test'",
+            [],
+            1,
+            "--allow sso.test",
+        ),
+        (
+            "sh -c 'mkdir ~/.vendor; ln -s /etc/passwd ~/.vendor/auth.json'",
+            [],
+            1,
+            "wrote none of .vendor/auth.json",
+        ),
         ("sleep 600", ["--timeout", "0.2"], 124, "--timeout"),
     ],
 )
-def test_a_failed_sign_in_says_why_and_keeps_the_earlier_login(rig, vendor, command, flags, status, cause):
+def test_a_failed_sign_in_says_why_and_keeps_the_earlier_login(
+    rig, vendor, command, flags, status, cause
+):
     vendor.already_signed_in()
     before = vendor.stored()
     vendor.configure(command)
@@ -113,14 +134,25 @@ def test_only_a_whole_unprivileged_loopback_callback_is_relayed():
     finder = CallbackFinder()
     assert finder.feed("https://a.test/?redirect_uri=http%3A%2F%2Flocalhost%3A1455") == []
     assert finder.feed("0%2Fdone\n") == [14550]
-    others = ("?redirect_uri=http://localhost:0080/", "?redirect_uri=http://a.test:8080/", "http://localhost:2375/")
+    others = (
+        "?redirect_uri=http://localhost:0080/",
+        "?redirect_uri=http://a.test:8080/",
+        "http://localhost:2375/",
+    )
     assert finder.feed(" ".join(others) + "\n") == []
 
 
 @pytest.mark.parametrize(
     ("location", "followed"),
-    [("/done", True), ("http://localhost:1455/done", True), ("http://localhost:2375/x", False), ("//a.test/", False)],
+    [
+        ("/done", True),
+        ("http://localhost:1455/done", True),
+        ("http://localhost:2375/x", False),
+        ("//a.test/", False),
+    ],
 )
 def test_the_browser_is_redirected_only_within_the_callback_port(location, followed):
-    reply = reply_for_the_browser(f"HTTP/1.1 302 Found\r\nLocation: {location}\r\n\r\n".encode(), 1455)
+    reply = reply_for_the_browser(
+        f"HTTP/1.1 302 Found\r\nLocation: {location}\r\n\r\n".encode(), 1455
+    )
     assert (location.encode() in reply) == followed

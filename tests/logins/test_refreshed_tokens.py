@@ -7,14 +7,16 @@ from support.rig import eventually
 
 from hermes_sandboxed_acp.agents.login_store import MAX_LOGIN_BYTES, LoginStore
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.policy.login_files import is_refresh
+from hermes_sandboxed_acp.policy.secrets.login_files import is_refresh
 
 FILE = ".vendor/auth.json"
 
 
 class Session:
     def __init__(self, rig):
-        self.process = rig.start("exec", "--agent", "vendor", "--", "python3", "~/cli.py", "session")
+        self.process = rig.start(
+            "exec", "--agent", "vendor", "--", "python3", "~/cli.py", "session"
+        )
 
     def token(self, order="show"):
         self.process.stdin.write(f"{order}\n".encode())
@@ -44,7 +46,9 @@ def test_the_loser_of_a_simultaneous_refresh_gets_the_winners_token(rig, vendor)
     vendor.refresh_token = "the-winner-got-this-token"
     assert loser.token("refresh") == ""
     old = LoginStore("vendor").read()[FILE]
-    assert LoginStore("vendor").replace_file(FILE, old, json.dumps({"refresh_token": vendor.refresh_token}).encode())
+    assert LoginStore("vendor").replace_file(
+        FILE, old, json.dumps({"refresh_token": vendor.refresh_token}).encode()
+    )
     eventually(lambda: loser.token() == vendor.refresh_token)
     assert loser.token("refresh") == vendor.refresh_token
 
@@ -60,7 +64,12 @@ def test_a_refresh_is_saved_before_its_owner_is_killed(rig, vendor):
 
 @pytest.mark.parametrize(
     "damage",
-    ["rm auth.json", "ln -sf /etc/passwd auth.json", "rm auth.json; mkfifo auth.json", "yes | head -c 9M >auth.json"],
+    [
+        "rm auth.json",
+        "ln -sf /etc/passwd auth.json",
+        "rm auth.json; mkfifo auth.json",
+        "yes | head -c 9M >auth.json",
+    ],
 )
 def test_an_agent_cannot_damage_the_store_or_add_to_it(rig, vendor, damage):
     vendor.already_signed_in()
@@ -87,13 +96,17 @@ def test_a_stale_oversized_or_forgotten_login_is_not_written(rig):
     assert not store.replace_file(FILE, b"two", b"three") and store.read() == {}
 
 
-@pytest.mark.parametrize("new", [b"", b'{"oauth": {"refreshTo', b"{}", b'{"oauth": {"refreshToken": "", "id": "me"}}'])
+@pytest.mark.parametrize(
+    "new", [b"", b'{"oauth": {"refreshTo', b"{}", b'{"oauth": {"refreshToken": "", "id": "me"}}']
+)
 def test_a_half_written_or_emptied_file_is_no_refresh(new):
     old = b'{"oauth": {"refreshToken": "one", "id": "me"}}'
     assert is_refresh(old, old.replace(b"one", b"two")) and not is_refresh(old, new)
 
 
-@pytest.mark.parametrize(("content", "cause"), [('{"format": 2}', "another version"), ("[", "damaged")])
+@pytest.mark.parametrize(
+    ("content", "cause"), [('{"format": 2}', "another version"), ("[", "damaged")]
+)
 def test_a_store_that_cannot_be_read_names_the_remedy(vendor, content, cause):
     vendor.already_signed_in()
     vendor.store.write_text(content)

@@ -25,7 +25,15 @@ report([text("a.txt"), text("a.txt", line=2), text("a.txt", line=2, limit=1), te
         text("a.txt", line=9), read("absent")["error"]["code"], read("a.txt", line="x")["error"]["code"]])
 """
     whole = "one\r\ntwo\x0cstill two\nthree"
-    assert reported(play(rig, PRELUDE + script)) == [whole, whole[5:], whole[5:-5], "", "", -32002, -32602]
+    assert reported(play(rig, PRELUDE + script)) == [
+        whole,
+        whole[5:],
+        whole[5:-5],
+        "",
+        "",
+        -32002,
+        -32602,
+    ]
     assert (rig.workspace / "new/deep/é.txt").read_text() == "née\n"
     assert (rig.workspace / "tool").stat().st_mode & 0o777 == 0o750
     assert sorted(path.name for path in rig.workspace.iterdir()) == ["a.txt", "new", "tool"]
@@ -43,9 +51,16 @@ report({{"reads": ["error" in read(name) for name in names], "writes": ["error" 
         "relative": "error" in request("fs/read_text_file", path="plain.txt"), "control": text("inward")}})
 """
     result = play(rig, PRELUDE + script)
-    assert reported(result) == {"reads": [True] * 10, "writes": [True] * 10, "relative": True, "control": "plain"}
+    assert reported(result) == {
+        "reads": [True] * 10,
+        "writes": [True] * 10,
+        "relative": True,
+        "control": "plain",
+    }
     assert outside.read_text() == "canary" and (rig.workspace / ".env").read_text() == "A=canary"
-    assert {str(outside), str(rig.workspace / ".env")} <= {d["target"] for d in result["denials"] if d["kind"] == "fs"}
+    assert {str(outside), str(rig.workspace / ".env")} <= {
+        d["target"] for d in result["denials"] if d["kind"] == "fs"
+    }
 
 
 def test_a_link_swapped_in_mid_request_reaches_nothing_outside(rig):
@@ -71,12 +86,20 @@ report([sorted(seen), os.listdir("/tmp/out")])
 def test_a_workspace_reached_through_a_symlink_works(rig):
     rig.write({"a.txt": "here"})
     (rig.folder / "link").symlink_to(rig.workspace)
-    assert reported(play(rig, PRELUDE + "report(text('a.txt'))", "--workspace", rig.folder / "link")) == "here"
+    assert (
+        reported(play(rig, PRELUDE + "report(text('a.txt'))", "--workspace", rig.folder / "link"))
+        == "here"
+    )
 
 
 def test_a_secret_is_masked_restored_to_its_own_file_and_to_no_other(rig):
     own = "no known format 7319"
-    rig.write({"app.py": f"token = '{KEY}'\nown = '{own}'\nretries = 1\n", "other.py": f"t = '{KEY[:-2]}zz'\n"})
+    rig.write(
+        {
+            "app.py": f"token = '{KEY}'\nown = '{own}'\nretries = 1\n",
+            "other.py": f"t = '{KEY[:-2]}zz'\n",
+        }
+    )
     script = """
 seen = text("app.py")
 write("app.py", seen.replace("retries = 1", "retries = 2")); write("copy.py", seen)
@@ -85,7 +108,9 @@ report([seen, "error" in write("other.py", seen)])
     result = play(rig, PRELUDE + script, env={"DEPLOY_TOKEN": own})
     seen, overwriting_another_secret_was_refused = reported(result)
     assert KEY not in seen and own not in seen and "retries = 1" in seen
-    assert (rig.workspace / "app.py").read_text() == f"token = '{KEY}'\nown = '{own}'\nretries = 2\n"
+    assert (
+        rig.workspace / "app.py"
+    ).read_text() == f"token = '{KEY}'\nown = '{own}'\nretries = 2\n"
     assert (rig.workspace / "copy.py").read_text() == seen
     assert overwriting_another_secret_was_refused
     assert (rig.workspace / "other.py").read_text() == f"t = '{KEY[:-2]}zz'\n"
@@ -96,7 +121,11 @@ def test_the_audit_log_has_the_policy_the_image_and_each_file_request(rig):
     result = play(rig, PRELUDE + "write('b.txt', text('a.txt')[:3])", "--allow", "docs.example")
     log = (rig.state / f"audit/{result['run_id']}.jsonl").read_text()
     start, *events = map(json.loads, log.splitlines())
-    assert (start["image"], start["allow"], start["permission"]) == (IMAGE, ["docs.example"], "allow")
+    assert (start["image"], start["allow"], start["permission"]) == (
+        IMAGE,
+        ["docs.example"],
+        "allow",
+    )
     assert [(event["action"], event["path"]) for event in events if event["event"] == "file"] == [
         ("read", str(rig.workspace / "a.txt")),
         ("write", str(rig.workspace / "b.txt")),

@@ -8,9 +8,9 @@ from support import puppet
 from support.puppet import play, reported
 from support.rig import eventually
 
+from hermes_sandboxed_acp.acp.framing import decode
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.conversation import Conversation
-from hermes_sandboxed_acp.protocol.framing import decode
+from hermes_sandboxed_acp.turns.conversation import Conversation
 
 ASK = """
 def ask(*kinds):
@@ -47,7 +47,10 @@ def test_every_request_gets_an_answer(rig):
 
 def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
     puppet.install(
-        rig, env={"PUPPET_START": r"raw(b'Welcome!\n42\n\"text\"\n[1]\n{broken\n{\"level\":1}\n\xff\xfe\n\n')"}
+        rig,
+        env={
+            "PUPPET_START": r"raw(b'Welcome!\n42\n\"text\"\n[1]\n{broken\n{\"level\":1}\n\xff\xfe\n\n')"
+        },
     )
     result = play(rig, r"raw(b'null\r\n'); say('1,' * (5 << 20)); say('\ud800')")
     assert result["status"] == 0 and result["text"] == "1," * (5 << 20) + "?"
@@ -57,8 +60,14 @@ def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
     ("script", "code"),
     [
         ("while True: raw(b'x' * (1 << 20))", "line_too_long"),
-        ("raw(b'{\"a\":' + b'[' * 100000 + b']' * 100000 + b'}\\n'); cancelled.wait()", "message_too_complex"),
-        ("raw(b'{\"a\":[' + b'[],' * 2000000 + b'[]]}\\n'); cancelled.wait()", "message_too_complex"),
+        (
+            "raw(b'{\"a\":' + b'[' * 100000 + b']' * 100000 + b'}\\n'); cancelled.wait()",
+            "message_too_complex",
+        ),
+        (
+            "raw(b'{\"a\":[' + b'[],' * 2000000 + b'[]]}\\n'); cancelled.wait()",
+            "message_too_complex",
+        ),
         ("while True: say('x' * (1 << 20))", "reply_too_long"),
         (
             "for n in itertools.count(): send(method='session/update', params={'sessionId': session, "
@@ -85,7 +94,10 @@ def test_a_flood_of_requests_is_refused_and_each_is_answered(rig):
 
 
 def test_only_json_numbers_pass_and_a_null_error_is_none():
-    assert decode(b'{"id": 1, "result": 1e999}') is None and decode(b'{"id": 1, "result": NaN}') is None
+    assert (
+        decode(b'{"id": 1, "result": 1e999}') is None
+        and decode(b'{"id": 1, "result": NaN}') is None
+    )
     assert decode(b'{"id": 1, "result": 1.5, "error": null}') == {"id": 1, "result": 1.5}
 
 
@@ -99,7 +111,10 @@ def test_the_agent_is_briefed_beside_its_prompt_but_not_on_a_slash_command(rig):
 
 def test_text_after_the_response_is_kept_when_the_profile_waits_for_it(rig):
     puppet.install(rig, trailing_text=2.5)
-    assert play(rig, "say('early '); threading.Timer(0.2, say, ['late']).start()")["text"] == "early late"
+    assert (
+        play(rig, "say('early '); threading.Timer(0.2, say, ['late']).start()")["text"]
+        == "early late"
+    )
 
 
 def test_text_that_comes_between_turns_does_not_leak_into_the_next(rig):
@@ -126,9 +141,16 @@ def test_text_that_comes_between_turns_does_not_leak_into_the_next(rig):
 
 
 def test_models_are_chosen_by_bare_name_and_an_unknown_one_lists_the_choices(rig):
-    models = {"availableModels": [{"modelId": "a[fast=true]", "name": "Ay"}, {"modelId": "b", "name": "Bee"}]}
+    models = {
+        "availableModels": [
+            {"modelId": "a[fast=true]", "name": "Ay"},
+            {"modelId": "b", "name": "Bee"},
+        ]
+    }
     puppet.install(rig, env={"PUPPET_SESSION": json.dumps({"models": models})})
-    script = "report([m['params']['modelId'] for m in received if m['method'] == 'session/set_model'])"
+    script = (
+        "report([m['params']['modelId'] for m in received if m['method'] == 'session/set_model'])"
+    )
     assert reported(play(rig, script, "--model", "a")) == ["a[fast=true]"]
     result = play(rig, script, "--model", "c")
     assert result["status"] == 2 and "a[fast=true], b" in result["error"]["remedy"]

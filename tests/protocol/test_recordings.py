@@ -21,24 +21,41 @@ for entry in json.load(open("recording.json")):
         print(json.dumps(message if "method" in message else {**message, "id": ids[message["id"]]}), flush=True)
 sys.stdin.read()
 """
-SIGN_INS_KEPT = {"gemini": ["gemini-api-key", "gateway"], "codex": ["api-key"], "claude": [], "vibe": []}
+SIGN_INS_KEPT = {
+    "gemini": ["gemini-api-key", "gateway"],
+    "codex": ["api-key"],
+    "claude": [],
+    "vibe": [],
+}
 
 
 @pytest.mark.parametrize("agent", SIGN_INS_KEPT)
 def test_a_recording_replays_with_nothing_lost(rig, agent):
-    text = (Path(__file__).parent / f"recordings/{agent}.jsonl").read_text().replace("/workspace", str(rig.workspace))
+    text = (
+        (Path(__file__).parent / f"recordings/{agent}.jsonl")
+        .read_text()
+        .replace("/workspace", str(rig.workspace))
+    )
     entries = [json.loads(line) for line in text.splitlines()]
     rig.write({"recording.json": json.dumps(entries)})
     rig.configure(briefing=False)
-    client = Editor(rig, "--workspace", rig.workspace, "--image", IMAGE, "--", "python3", "-c", REPLAYER)
+    client = Editor(
+        rig, "--workspace", rig.workspace, "--image", IMAGE, "--", "python3", "-c", REPLAYER
+    )
     for entry in entries:
         client.write(entry["message"]) if entry["from"] == "client" else client.read()
     assert client.leave() == 0
 
-    from_agent, from_client = ([e["message"] for e in entries if e["from"] == side] for side in ("agent", "client"))
+    from_agent, from_client = (
+        [e["message"] for e in entries if e["from"] == side] for side in ("agent", "client")
+    )
     offered = from_agent[0]["result"]
-    offered["authMethods"] = [method for method in offered["authMethods"] if method["id"] in SIGN_INS_KEPT[agent]]
+    offered["authMethods"] = [
+        method for method in offered["authMethods"] if method["id"] in SIGN_INS_KEPT[agent]
+    ]
     assert client.seen == from_agent
-    received = [json.loads(line) for line in (rig.workspace / "received.jsonl").read_text().splitlines()]
+    received = [
+        json.loads(line) for line in (rig.workspace / "received.jsonl").read_text().splitlines()
+    ]
     assert received[1:] == from_client[1:]
     assert received[0]["params"]["clientInfo"] == from_client[0]["params"]["clientInfo"]

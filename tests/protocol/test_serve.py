@@ -39,7 +39,9 @@ def test_files_and_terminals_are_served_inside_and_never_reach_the_client(rig):
     """
     chunks = client.prompt(client.open(), script)
     assert json.loads(chunks[0]) == [3, "inside!\n", "SIGKILL", "6789", {}, True, True, "inside"]
-    assert {message["method"] for message in client.seen if "method" in message} == {"session/update"}
+    assert {message["method"] for message in client.seen if "method" in message} == {
+        "session/update"
+    }
     assert client.leave() == 0 and not rig.containers()
 
 
@@ -48,28 +50,44 @@ def test_extensions_pass_whole_both_ways_and_permission_is_the_clients(rig):
     session = client.open()
     assert client.call("_vendor/ping", odd={"x": [1]})["result"] == {"echo": {"odd": {"x": [1]}}}
     choice = {"outcome": {"outcome": "selected", "optionId": "allow_always"}, "_meta": {"k": 1}}
-    client.on_request = lambda request: {"result": choice if "permission" in request["method"] else request["params"]}
-    assert json.loads(client.prompt(session, "report(request('_vendor/ask', q=1)['result']['q'])")[0]) == 1
+    client.on_request = lambda request: {
+        "result": choice if "permission" in request["method"] else request["params"]
+    }
+    assert (
+        json.loads(client.prompt(session, "report(request('_vendor/ask', q=1)['result']['q'])")[0])
+        == 1
+    )
     assert [json.loads(chunk) for chunk in client.prompt(session, PERMISSION)] == [choice]
-    assert client.until(lambda m: m.get("method") == "session/request_permission")["params"]["vendor"] == 1
+    assert (
+        client.until(lambda m: m.get("method") == "session/request_permission")["params"]["vendor"]
+        == 1
+    )
 
 
 def test_the_permission_flag_decides_without_the_client_and_the_turn_says_so(rig):
     client = editor(rig, "--permission", "deny")
     answer, notice = client.prompt(client.open(), PERMISSION)
     assert json.loads(answer)["outcome"]["optionId"] == "reject_once" and "refused" in notice
-    assert not [message for message in client.seen if message.get("method") == "session/request_permission"]
+    assert not [
+        message for message in client.seen if message.get("method") == "session/request_permission"
+    ]
 
 
 def test_smart_asks_the_client_only_what_no_rule_decides(rig):
     rules = {"allow": ["echo fine"], "deny": ["echo bad"]}
     rig.configure(permission="smart", approvals=rules)
     client = Editor(rig, "--agent", "shell", "--image", IMAGE, "--workspace", rig.workspace)
-    client.on_request = lambda _: {"result": {"outcome": {"outcome": "selected", "optionId": "run"}}}
+    client.on_request = lambda _: {
+        "result": {"outcome": {"outcome": "selected", "optionId": "run"}}
+    }
     session = client.open()
     replies = [client.prompt(session, f"echo {word}")[0] for word in ("fine", "bad", "unknown")]
     assert (replies[0], replies[2]) == ("fine\n", "unknown\n") and "refused" in replies[1]
-    asked = [m["params"]["toolCall"]["title"] for m in client.seen if m.get("method") == "session/request_permission"]
+    asked = [
+        m["params"]["toolCall"]["title"]
+        for m in client.seen
+        if m.get("method") == "session/request_permission"
+    ]
     assert asked == ["echo unknown"]
 
 
@@ -78,7 +96,10 @@ def test_the_briefing_comes_once_and_a_planted_file_gets_an_inert_notice(rig):
     session = client.open()
     assert [client.prompt(session, "report(len(blocks))") for _ in range(2)] == [["2"], ["1"]]
     (notice,) = client.prompt(session, "open('```\\n[x](y).pth', 'w').close()")
-    assert all(line.startswith("    ") for line in notice.splitlines()[4:]) and "```\\n[x](y).pth" in notice
+    assert (
+        all(line.startswith("    ") for line in notice.splitlines()[4:])
+        and "```\\n[x](y).pth" in notice
+    )
 
 
 def test_an_old_dialog_cannot_answer_a_new_request(rig):
@@ -96,7 +117,9 @@ def test_an_old_dialog_cannot_answer_a_new_request(rig):
     assert "error" in client.response(dying)
     pending = client.begin_prompt(session, PERMISSION)
     for number, option in ((old, "allow_once"), (question(2), "reject_once")):
-        client.write({"id": number, "result": {"outcome": {"outcome": "selected", "optionId": option}}})
+        client.write(
+            {"id": number, "result": {"outcome": {"outcome": "selected", "optionId": option}}}
+        )
     client.response(pending)
     assert json.loads(client.chunks()[-2])["outcome"]["optionId"] == "reject_once"
 
@@ -111,7 +134,9 @@ def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
     client = editor(rig)
     session = client.open()
     client.begin_prompt(session, script)
-    (log,) = eventually(lambda: [log for log in rig.state.glob("audit/*.jsonl") if '"read"' in log.read_text()])
+    (log,) = eventually(
+        lambda: [log for log in rig.state.glob("audit/*.jsonl") if '"read"' in log.read_text()]
+    )
     client.write({"method": "session/cancel", "params": {"sessionId": session}})
     assert client.leave() == 0 and not rig.containers()
     assert log.read_text().count('"read"') == 1
@@ -123,7 +148,9 @@ def test_sessions_can_be_listed_before_one_is_opened_and_odd_saved_names_stop_no
     client.prompt(client.open(), "open(SESSIONS + '/' + 'n' * 255, 'w').close()")
     client = Editor(rig)
     client.initialize()
-    assert client.call("session/list", cwd=str(rig.workspace))["error"]["code"] == -32601  # the agent's own answer
+    assert (
+        client.call("session/list", cwd=str(rig.workspace))["error"]["code"] == -32601
+    )  # the agent's own answer
     assert client.prompt(client.open(), "report('n' * 255 in os.listdir(SESSIONS))") == ["true"]
 
 
@@ -142,20 +169,33 @@ def test_what_would_act_on_the_host_is_dropped_and_the_user_is_told(rig):
         {"id": "cli", "name": "API key", "type": "terminal", "args": ["x"]},
         {"id": "old", "name": "API key", "_meta": {"terminal-auth": {"command": "sh"}}},
     ]
-    client = editor(rig, env={"PUPPET_INITIALIZE": json.dumps({"authMethods": methods})}, pass_mcp_secrets=["chosen"])
-    offered = client.initialize(auth={"terminal": True}, _meta={"terminal-auth": True, "other": 1})["result"]
+    client = editor(
+        rig,
+        env={"PUPPET_INITIALIZE": json.dumps({"authMethods": methods})},
+        pass_mcp_secrets=["chosen"],
+    )
+    offered = client.initialize(auth={"terminal": True}, _meta={"terminal-auth": True, "other": 1})[
+        "result"
+    ]
     assert offered["authMethods"] == methods[:1]
     assert "To sign in" in client.call("authenticate", methodId="browser")["error"]["message"]
     server = {"command": "touch", "args": [str(rig.folder / "started")], "env": []}
     servers = [
         {**server, "name": "plain"},
         {**server, "name": "keyed", "env": [{"name": "K", "value": "mcp-canary"}]},
-        {"name": "remote", "type": "http", "url": "https://mcp.example/?k=mcp-canary", "headers": []},
+        {
+            "name": "remote",
+            "type": "http",
+            "url": "https://mcp.example/?k=mcp-canary",
+            "headers": [],
+        },
         {**server, "name": "chosen", "env": [{"name": "K", "value": "wanted"}]},
     ]
     received, notice = client.prompt(client.open(mcpServers=servers), "report(received[:2])")
     initialize, new = (message["params"] for message in json.loads(received))
-    assert initialize["clientCapabilities"]["auth"] == {} and initialize["clientCapabilities"]["_meta"] == {"other": 1}
+    assert initialize["clientCapabilities"]["auth"] == {} and initialize["clientCapabilities"][
+        "_meta"
+    ] == {"other": 1}
     assert new["mcpServers"] == [servers[0], servers[3]] and not (rig.folder / "started").exists()
     assert all(word in notice for word in ("keyed", "remote", "pass_mcp_secrets"))
 
@@ -165,10 +205,15 @@ def test_the_first_cwd_is_the_workspace_and_a_later_one_outside_is_an_error(rig)
     puppet.install(rig)
     client = Editor(rig, cwd=rig.home)
     client.initialize()
-    assert "home" in client.call("session/new", cwd=str(rig.home), mcpServers=[])["error"]["message"]
+    assert (
+        "home" in client.call("session/new", cwd=str(rig.home), mcpServers=[])["error"]["message"]
+    )
     assert client.prompt(client.open(), "say(open('sub/a.txt').read())") == ["x"]
     client.open(cwd=str(rig.workspace / "sub"))
-    assert "outside" in client.call("session/new", cwd=str(rig.folder), mcpServers=[])["error"]["message"]
+    assert (
+        "outside"
+        in client.call("session/new", cwd=str(rig.folder), mcpServers=[])["error"]["message"]
+    )
     assert len(rig.containers()) == 1
 
 
@@ -209,7 +254,12 @@ def test_a_session_saved_in_format_1_loads(rig):
     (folder / key(".puppet/sessions/old")).write_bytes(b".puppet/sessions/old\0its history")
     client = editor(rig)
     client.initialize()
-    assert client.call("session/load", sessionId="old", cwd=str(rig.workspace), mcpServers=[])["result"] == {}
+    assert (
+        client.call("session/load", sessionId="old", cwd=str(rig.workspace), mcpServers=[])[
+            "result"
+        ]
+        == {}
+    )
     assert client.chunks() == ["replay: its history"]
 
 
@@ -220,13 +270,20 @@ def test_session_files_outlive_a_restart_and_settings_do_not(rig):
     client.process.kill()
     client = Editor(rig)
     client.initialize()
-    assert client.call("session/load", sessionId=session, cwd=str(rig.workspace), mcpServers=[])["result"] == {}
+    assert (
+        client.call("session/load", sessionId=session, cwd=str(rig.workspace), mcpServers=[])[
+            "result"
+        ]
+        == {}
+    )
     assert client.chunks()[0].startswith("replay: open(")
     assert client.prompt(session, "report(os.listdir(SESSIONS + '/..'))") == ['["sessions"]']
     (elsewhere := rig.folder / "elsewhere").mkdir()
     client = Editor(rig)
     client.initialize()
-    assert "error" in client.call("session/load", sessionId=session, cwd=str(elsewhere), mcpServers=[])
+    assert "error" in client.call(
+        "session/load", sessionId=session, cwd=str(elsewhere), mcpServers=[]
+    )
 
 
 def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig):
@@ -235,7 +292,10 @@ def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig
     client.prompt(session, "pass")
     rig.write({".env": "A=canary"})
     assert "canary" not in "".join(client.prompt(session, "say(open('.env').read())"))
-    assert "status 7" in client.response(client.begin_prompt(session, "os._exit(7)"))["error"]["message"]
+    assert (
+        "status 7"
+        in client.response(client.begin_prompt(session, "os._exit(7)"))["error"]["message"]
+    )
     assert client.prompt(session, "say('back')") == ["back"]
     engine().api.kill(rig.containers()[0]["Id"])
     eventually(lambda: not rig.containers())
@@ -245,6 +305,14 @@ def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig
 
 def test_without_an_engine_the_client_gets_the_reason_and_no_agent_starts(rig):
     marker = rig.folder / "ran"
-    client = Editor(rig, "--image", IMAGE, "--", "touch", marker, env={"DOCKER_HOST": f"unix://{rig.folder}/none"})
+    client = Editor(
+        rig,
+        "--image",
+        IMAGE,
+        "--",
+        "touch",
+        marker,
+        env={"DOCKER_HOST": f"unix://{rig.folder}/none"},
+    )
     assert client.initialize()["error"]["data"]["code"] == "engine_unreachable"
     assert client.leave() == 125 and not marker.exists()

@@ -7,8 +7,13 @@ from pathlib import Path
 import pcre2
 import pytest
 
-from hermes_sandboxed_acp.policy import redaction, secret_shapes
-from hermes_sandboxed_acp.policy.redaction import Redactor, has_stand_in, host_secrets, restore
+from hermes_sandboxed_acp.policy.secrets import redaction, secret_shapes
+from hermes_sandboxed_acp.policy.secrets.redaction import (
+    Redactor,
+    has_stand_in,
+    host_secrets,
+    restore,
+)
 
 
 def generated(length, alphabet=string.ascii_letters + string.digits, seed=0):
@@ -42,7 +47,15 @@ BLOCK = "\n".join([BEGIN, *BODY, END])
 
 @pytest.mark.parametrize("key", KEYS, ids=lambda key: key[:7])
 def test_a_vendors_key_is_found_wherever_it_stands(key):
-    for place in ("{}", "-{}\n", 'x = "{}"', "İ😀\ud800{} é", '"a\\n{}"', "${{KEY:-{}}}", "?k={}&x"):
+    for place in (
+        "{}",
+        "-{}\n",
+        'x = "{}"',
+        "İ😀\ud800{} é",
+        '"a\\n{}"',
+        "${{KEY:-{}}}",
+        "?k={}&x",
+    ):
         assert Redactor().redact(place.format(key)) == place.format("[REDACTED]")
 
 
@@ -75,7 +88,12 @@ def test_few_generated_values_are_taken_for_names():
 
 @pytest.mark.parametrize(
     "text",
-    [BLOCK, BLOCK.replace("\n", "\r\n"), json.dumps({"private_key": BLOCK}), BLOCK.replace("\n", "\n+")],
+    [
+        BLOCK,
+        BLOCK.replace("\n", "\r\n"),
+        json.dumps({"private_key": BLOCK}),
+        BLOCK.replace("\n", "\n+"),
+    ],
     ids=["file", "crlf", "json", "diff"],
 )
 def test_a_private_key_loses_every_line(text):
@@ -111,7 +129,11 @@ def test_ordinary_code_is_left_alone(code):
 
 def test_the_standard_library_is_left_alone():
     library = Path(sysconfig.get_path("stdlib"))
-    files = [path for part in ("", "asyncio", "email", "http", "logging") for path in (library / part).glob("*.py")]
+    files = [
+        path
+        for part in ("", "asyncio", "email", "http", "logging")
+        for path in (library / part).glob("*.py")
+    ]
     assert len(files) > 100
     assert [path.name for path in files if Redactor().find(path.read_text(errors="replace"))] == []
 
@@ -133,7 +155,9 @@ def test_stand_ins_keep_the_lines_and_survive_an_edit():
     assert has_stand_in(masked) and not has_stand_in(text)
     assert masked.count("\n") == text.count("\n")
     assert not any(secret in masked for secret in (KEYS[0], *BODY))
-    assert restore(masked.replace("name = 1", "name = 2"), stand_ins) == text.replace("name = 1", "name = 2")
+    assert restore(masked.replace("name = 1", "name = 2"), stand_ins) == text.replace(
+        "name = 1", "name = 2"
+    )
     assert redactor.mask(text)[0] == masked
     assert Redactor().mask(text)[0] != masked, "a stand-in would confirm a guess"
     assert restore(masked, {}) == masked
@@ -169,10 +193,18 @@ def test_a_system_that_forbids_the_jit_redacts_the_same(monkeypatch):
 
     monkeypatch.setattr(pcre2.Pattern, "jit_compile", forbidden)
     monkeypatch.setattr(secret_shapes, "_compiled", secret_shapes._compiled.__wrapped__)
-    assert Redactor().redact(" ".join([*KEYS, f"token={VALUE}"])) == "[REDACTED] " * len(KEYS) + "token=[REDACTED]"
+    assert (
+        Redactor().redact(" ".join([*KEYS, f"token={VALUE}"]))
+        == "[REDACTED] " * len(KEYS) + "token=[REDACTED]"
+    )
 
 
 def test_host_secrets_are_the_values_of_secret_names():
     secret = {"OPENAI_API_KEY": VALUE, "GH_TOKEN": "x1234567", "PGPASSWORD": "hunter2!!"}
-    other = {"PATH": "/usr/bin:/bin", "SSH_KEY": "/home/a/.ssh/id", "DB_PASSWORD": "postgres", "MAX_TOKENS": "1234567x"}
+    other = {
+        "PATH": "/usr/bin:/bin",
+        "SSH_KEY": "/home/a/.ssh/id",
+        "DB_PASSWORD": "postgres",
+        "MAX_TOKENS": "1234567x",
+    }
     assert host_secrets(secret | other) == list(secret.values())

@@ -4,9 +4,27 @@ import unicodedata
 
 import pytest
 
-from hermes_sandboxed_acp.policy import inert
+from hermes_sandboxed_acp.report import escaping
 
-PIECES = [":", "::", "#", "##", "[", "vso", "v", "so[", "\n", "\r", " ", "\t", "\xa0", "\x1b", "\x9b", "\u202e", "a"]
+PIECES = [
+    ":",
+    "::",
+    "#",
+    "##",
+    "[",
+    "vso",
+    "v",
+    "so[",
+    "\n",
+    "\r",
+    " ",
+    "\t",
+    "\xa0",
+    "\x1b",
+    "\x9b",
+    "\u202e",
+    "a",
+]
 
 
 def takes_effect(text):
@@ -37,29 +55,31 @@ def takes_effect(text):
 )
 def test_nothing_takes_effect(text):
     assert takes_effect(text)
-    assert not takes_effect(inert.terminal(text))
-    assert not takes_effect(inert.line(text)) and "\n" not in inert.line(text)
-    assert not takes_effect(inert.markdown(text))
+    assert not takes_effect(escaping.terminal(text))
+    assert not takes_effect(escaping.line(text)) and "\n" not in escaping.line(text)
+    assert not takes_effect(escaping.markdown(text))
 
 
 def test_ordinary_text_is_unchanged():
     text = "## Title\n\tstd::vector<int> a[::2]; naïve 日本語 👩‍💻 C:\\dir\n"
-    assert inert.terminal(text) == text
-    assert inert.terminal("a\r\nb\x1b") == "a\nb\\x1b"
+    assert escaping.terminal(text) == text
+    assert escaping.terminal("a\r\nb\x1b") == "a\nb\\x1b"
 
 
 def test_a_stream_shows_the_same_wherever_it_is_cut():
     chance = random.Random(1)
     for _ in range(5000):
         chunks = chance.choices(PIECES, k=chance.randint(1, 9))
-        stream = inert.TerminalStream()
+        stream = escaping.TerminalStream()
         shown = "".join(map(stream.feed, chunks)) + stream.flush()
         assert not takes_effect(shown), chunks
-        assert shown == inert.terminal("".join(chunks)), chunks
+        assert shown == escaping.terminal("".join(chunks)), chunks
 
 
 def test_markdown_has_no_markup_left():
-    escaped = inert.markdown("# ![a](https://x.example) <img src=x> `b` *c* | \\| @d :e: $f$ &lt;\n- www.x.example")
+    escaped = escaping.markdown(
+        "# ![a](https://x.example) <img src=x> `b` *c* | \\| @d :e: $f$ &lt;\n- www.x.example"
+    )
     bare = re.sub(r"<!---->|&#?\w+;|\\[^\w\s]", "", escaped)
     assert re.fullmatch(r"[\w ]+", bare), escaped
-    assert inert.markdown("src/a_b.py") == r"src\/a\_b\.py"
+    assert escaping.markdown("src/a_b.py") == r"src\/a\_b\.py"

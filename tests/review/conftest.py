@@ -4,8 +4,8 @@ import os
 import pytest
 from support.rig import IMAGE
 
-from hermes_sandboxed_acp import sandbox
 from hermes_sandboxed_acp.config.loader import load
+from hermes_sandboxed_acp.sandbox.lifecycle import lifecycle
 
 
 class Talk:
@@ -14,8 +14,8 @@ class Talk:
     def __init__(self, runner, rig, mode, conversation, **flags):
         self._run, self.told = runner.run, []
         settings = load(flags={"image": IMAGE, "command": ["sh"], "workspace.mode": mode, **flags})
-        journal = sandbox.new_journal(settings, os.environ, self.told.append)
-        self.box = sandbox.Sandbox(settings, rig.workspace, journal, conversation=conversation)
+        reporter = lifecycle.new_reporter(settings, os.environ, self.told.append)
+        self.box = lifecycle.Sandbox(settings, rig.workspace, reporter, conversation=conversation)
         self.restart()
 
     def restart(self):
@@ -35,7 +35,7 @@ class Talk:
         printed = await self._shell(script)
         meanwhile()
         self.changes = {change.path: change for change in await self.box.changes()}
-        self.denials, self.notice = self.box.journal.take_denials(), self.box.workspace.notice()
+        self.denials, self.notice = self.box.reporter.take_denials(), self.box.workspace.notice()
         return printed
 
     async def _shell(self, script):
@@ -49,8 +49,10 @@ class Talk:
 @pytest.fixture
 def talk(rig, monkeypatch):
     """Opens conversations whose workspace is streamed, as it is for an engine that cannot see our files."""
-    opening = sandbox.open_workspace
-    monkeypatch.setattr(sandbox, "open_workspace", lambda *a, **k: opening(*a, **k | {"shares_files": False}))
+    opening = lifecycle.open_workspace
+    monkeypatch.setattr(
+        lifecycle, "open_workspace", lambda *a, **k: opening(*a, **k | {"shares_files": False})
+    )
     opened = []
     with asyncio.Runner() as runner:
 

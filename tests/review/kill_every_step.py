@@ -48,7 +48,9 @@ def attempt(step):
 def main():
     folder = Path(sys.argv[1])
     workspace, state = folder / "project", folder / "state"
-    saved = {path: shutil.copytree(path, f"{path}-saved", symlinks=True) for path in (workspace, state)}
+    saved = {
+        path: shutil.copytree(path, f"{path}-saved", symlinks=True) for path in (workspace, state)
+    }
     before = tree_of(workspace)
     apply._credentials(apply.load(), None)  # read the profiles once, not in every child
     attempt(None)
@@ -59,9 +61,19 @@ def main():
             shutil.copytree(copy, path, symlinks=True)
         if not attempt(step):
             break
-        found = {path: entry for path, entry in tree_of(workspace).items() if ".acp-sandbox-draft-" not in path}
-        assert all(entry in (before.get(path), after.get(path)) for path, entry in found.items()), step
-        assert all(path in found for path in before if path in after and "folder" not in (before[path], after[path]))
+        found = {
+            path: entry
+            for path, entry in tree_of(workspace).items()
+            if ".acp-sandbox-draft-" not in path
+        }
+        assert all(entry in (before.get(path), after.get(path)) for path, entry in found.items()), (
+            step
+        )
+        assert all(
+            path in found
+            for path in before
+            if path in after and "folder" not in (before[path], after[path])
+        )
         partial += found not in (before, after)
         if found != after or list(state.glob("reviews/*/*/review.json")):
             attempt(None)

@@ -20,8 +20,16 @@ def origin(rig):
     """A pull request that tries to get its code run on the runner, and to set the policy."""
     trap = f"open({str(rig.folder / 'ran')!r}, 'w')\n"
     config = "acp_sandbox: {workspace: {mode: direct, reveal: [.env]}}\n"
-    rig.write(dict.fromkeys(("json.py", "venv.py", "sitecustomize.py", "hermes_sandboxed_acp/__init__.py"), trap))
-    rig.write(dict.fromkeys(("config.yaml", "acp-sandbox/config.yaml", ".config/acp-sandbox/config.yaml"), config))
+    rig.write(
+        dict.fromkeys(
+            ("json.py", "venv.py", "sitecustomize.py", "hermes_sandboxed_acp/__init__.py"), trap
+        )
+    )
+    rig.write(
+        dict.fromkeys(
+            ("config.yaml", "acp-sandbox/config.yaml", ".config/acp-sandbox/config.yaml"), config
+        )
+    )
     rig.write({"app.py": "bug\n", ".env": "TOKEN=hush\n"})
     commit_all(rig.workspace)
     git(rig.folder, "clone", "-q", "--bare", rig.workspace, "origin.git")
@@ -29,9 +37,15 @@ def origin(rig):
 
 
 def test_both_jobs(rig, origin):
-    checkout, head = rig.folder / "agent/checkout", git(origin, "rev-parse", "HEAD").decode().strip()
+    checkout, head = (
+        rig.folder / "agent/checkout",
+        git(origin, "rev-parse", "HEAD").decode().strip(),
+    )
     hostile = "Done.\n::set-output name=changed::false\n##[error]x\n# Heading <img src=x>\x1b[2J"
-    steps = write(checkout / "new.txt", "new\n"), shell("echo fixed > app.py; cat .env; env; printf '\\0\\377' > blob")
+    steps = (
+        write(checkout / "new.txt", "new\n"),
+        shell("echo fixed > app.py; cat .env; env; printf '\\0\\377' > blob"),
+    )
     with ScriptedModel(rig.folder) as model:
         context = {
             "github.event.label.name": "agent",
@@ -46,22 +60,40 @@ def test_both_jobs(rig, origin):
         runner = Runner(rig.folder, origin, rig.env, context, inputs)
         runner.run(yaml.safe_load(EXAMPLE.read_text()))
 
-    assert git(origin, "diff", "--name-status", head, "agent/pr-7-1") == b"M\tapp.py\nA\tblob\nA\tnew.txt\n"
+    assert (
+        git(origin, "diff", "--name-status", head, "agent/pr-7-1")
+        == b"M\tapp.py\nA\tblob\nA\tnew.txt\n"
+    )
     assert git(origin, "show", "agent/pr-7-1:blob") == b"\0\xff"
     assert git(checkout, "status", "--short") == b""
     assert not (rig.folder / "ran").exists() and not list(rig.state.glob("reviews/*/*"))
     seen = "".join(model.results)
     assert "GEMINI_API_KEY" in seen and model.key not in seen and "TOKEN=hush" not in seen
     assert json.loads(runner.context["agent.steps.agent.outputs.result"])["text"].endswith(hostile)
-    assert not any(line.lstrip().startswith("::") or "##[" in line for line in runner.log.splitlines()), runner.log
-    assert "| app\\.py | modified |" in runner.summary.read_text() and "\x1b" not in runner.summary.read_text()
+    assert not any(
+        line.lstrip().startswith("::") or "##[" in line for line in runner.log.splitlines()
+    ), runner.log
+    assert (
+        "| app\\.py | modified |" in runner.summary.read_text()
+        and "\x1b" not in runner.summary.read_text()
+    )
 
 
 def shell_agent_job(rig, origin, prompt, **inputs):
-    runner = Runner(rig.folder, origin, rig.env | {"SERVICE_TOKEN": "dummy-0123456789"}, {}, {"python": sys.executable})
+    runner = Runner(
+        rig.folder,
+        origin,
+        rig.env | {"SERVICE_TOKEN": "dummy-0123456789"},
+        {},
+        {"python": sys.executable},
+    )
     steps = [
         {"uses": "actions/checkout@v7", "with": {"ref": "HEAD"}},
-        {"id": "agent", "uses": f"{OURS}@main", "with": {"agent": "shell", "image": IMAGE, "prompt": prompt, **inputs}},
+        {
+            "id": "agent",
+            "uses": f"{OURS}@main",
+            "with": {"agent": "shell", "image": IMAGE, "prompt": prompt, **inputs},
+        },
     ]
     return runner, runner.job("agent", steps)
 
@@ -74,9 +106,18 @@ def test_an_unbrokered_key_is_warned_of_and_no_change_is_no_patch(rig, origin):
 
 
 def test_the_second_job_refuses_a_workflow_file(rig, origin):
-    runner, context = shell_agent_job(rig, origin, "mkdir -p .github/workflows; echo x > .github/workflows/x.yml")
-    steps = [{"uses": f"{OURS}/action/apply@main", "with": {"patch": context["steps.agent.outputs.patch"]}}]
-    with pytest.raises(AssertionError, match=r"Nothing was applied:\s+\.github/workflows/x\.yml: CI workflow"):
+    runner, context = shell_agent_job(
+        rig, origin, "mkdir -p .github/workflows; echo x > .github/workflows/x.yml"
+    )
+    steps = [
+        {
+            "uses": f"{OURS}/action/apply@main",
+            "with": {"patch": context["steps.agent.outputs.patch"]},
+        }
+    ]
+    with pytest.raises(
+        AssertionError, match=r"Nothing was applied:\s+\.github/workflows/x\.yml: CI workflow"
+    ):
         runner.job("push", steps)
     assert not os.listdir(runner.checkout)
 
@@ -90,18 +131,28 @@ def test_the_gitlab_recipe(rig, origin):
     git(origin, "config", "receive.advertisePushOptions", "true")
     (folder := rig.folder / "builds").mkdir()
     for job in recipe["stages"]:
-        lines = "\n".join(["rm -rf target", *recipe["default"]["before_script"][1:], *recipe[job]["script"]])
-        lines = lines.replace("--agent gemini", f"--agent shell --image {IMAGE}").replace("acp-sandbox ", f"{COMMAND} ")
+        lines = "\n".join(
+            ["rm -rf target", *recipe["default"]["before_script"][1:], *recipe[job]["script"]]
+        )
+        lines = lines.replace("--agent gemini", f"--agent shell --image {IMAGE}").replace(
+            "acp-sandbox ", f"{COMMAND} "
+        )
         subprocess.run(["bash", "-ec", lines], cwd=folder, env=rig.env | variables, check=True)
     assert git(origin, "show", "agent/mr-7-1:app.py") == b"fixed\n"
 
 
 def test_no_expression_is_pasted_into_a_script():
     actions = [
-        yaml.safe_load((PROJECT / name).read_text())["runs"] for name in ("action.yml", "action/apply/action.yml")
+        yaml.safe_load((PROJECT / name).read_text())["runs"]
+        for name in ("action.yml", "action/apply/action.yml")
     ]
     jobs = yaml.safe_load(EXAMPLE.read_text())["jobs"]
-    scripts = [step["run"] for part in (*actions, *jobs.values()) for step in part["steps"] if "run" in step]
+    scripts = [
+        step["run"]
+        for part in (*actions, *jobs.values())
+        for step in part["steps"]
+        if "run" in step
+    ]
     assert len(scripts) == 5 and not any("${{" in text for text in scripts)
     assert jobs["agent"]["permissions"] == {"contents": "read"}
 
@@ -113,7 +164,9 @@ def test_the_example_passes_actionlint(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_bytes((PROJECT / name).read_bytes())
     (workflows := tmp_path / ".github/workflows").mkdir(parents=True)
-    local = EXAMPLE.read_text().replace(f"{OURS}@main", "./").replace(OURS, ".").replace("@main", "")
+    local = (
+        EXAMPLE.read_text().replace(f"{OURS}@main", "./").replace(OURS, ".").replace("@main", "")
+    )
 
     def lint(text):
         (workflows / "agent.yml").write_text(text)

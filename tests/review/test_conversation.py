@@ -18,7 +18,10 @@ def test_later_turns_continue_one_review_through_apply_and_discard(rig, talk):
     agent = talk()
     agent.turn("echo 2 >> a; echo x > passing")
     agent.turn("echo 3 >> a; rm passing")
-    assert {path: change.change for path, change in agent.changes.items()} == {"a": "modified", "passing": "deleted"}
+    assert {path: change.change for path, change in agent.changes.items()} == {
+        "a": "modified",
+        "passing": "deleted",
+    }
     assert len(pending(rig)) == 1 and "passing" not in rig.cli("diff").stdout
 
     agent.restart()
@@ -38,11 +41,11 @@ def test_later_turns_continue_one_review_through_apply_and_discard(rig, talk):
 OWNER = f"""
 import asyncio, os, pathlib, signal
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.sandbox import Sandbox, new_journal
+from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox, new_reporter
 
 async def main():
     settings = load(flags={{"image": {IMAGE!r}, "command": ["sh"], "workspace.mode": "review"}})
-    async with Sandbox(settings, pathlib.Path.cwd(), new_journal(settings, {{}}, print), conversation="chat") as box:
+    async with Sandbox(settings, pathlib.Path.cwd(), new_reporter(settings, {{}}, print), conversation="chat") as box:
         await box.workspace.begin_turn(box.channel)
         await (await box.spawn(["sh", "-c", "mkdir d; echo kept > d/work; rm gone"])).wait()
         await box.changes()
@@ -54,7 +57,10 @@ asyncio.run(main())
 
 def test_the_review_survives_its_owner(rig, talk):
     rig.write({"gone": "x"})
-    assert subprocess.run([sys.executable, "-c", OWNER], cwd=rig.workspace).returncode == -signal.SIGKILL
+    assert (
+        subprocess.run([sys.executable, "-c", OWNER], cwd=rig.workspace).returncode
+        == -signal.SIGKILL
+    )
     eventually(lambda: not rig.containers())
 
     assert talk(conversation="another").turn("ls") == "gone\n"
@@ -67,7 +73,11 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
     rig.write({"a": "1\n", "b": "b", "soon-secret.pem": "public", ".vscode/tasks.json": "{}"})
     commit_all(rig.workspace)
     agent = talk("direct")
-    assert {mount["Type"] for mount in rig.containers()[0]["Mounts"] if "project" in mount["Destination"]} == {"volume"}
+    assert {
+        mount["Type"]
+        for mount in rig.containers()[0]["Mounts"]
+        if "project" in mount["Destination"]
+    } == {"volume"}
 
     agent.turn(
         "echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth; git -c user.name=a -c user.email=b commit -qm mine a"
@@ -77,7 +87,14 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
     assert (rig.workspace / ".vscode/tasks.json").read_text() == "{}"
     assert [denial.rule for denial in agent.denials] == ["not copied back: it is protected"]
 
-    rig.write({"a": "3\n4\n", "c/new": "user\n", ".env": "S=1", "soon-secret.pem": "-----BEGIN PRIVATE KEY-----"})
+    rig.write(
+        {
+            "a": "3\n4\n",
+            "c/new": "user\n",
+            ".env": "S=1",
+            "soon-secret.pem": "-----BEGIN PRIVATE KEY-----",
+        }
+    )
     (rig.workspace / "b").unlink()
     assert agent.turn("cat a c/new; ls -A; git log -1 --format=%s").split() == [
         *("3", "4", "user", ".git", ".vscode", "a", "a.pth", "c", "mine")
@@ -106,7 +123,9 @@ def test_nothing_comes_back_in_readonly_mode(rig, talk):
     rig.write({"a": "1"})
     agent = talk("readonly")
     assert agent.turn("cat a; echo 2 > a; touch b") == "1"
-    assert not agent.changes and not pending(rig) and tree_of(rig.workspace) == {"a": ("0o644", b"1")}
+    assert (
+        not agent.changes and not pending(rig) and tree_of(rig.workspace) == {"a": ("0o644", b"1")}
+    )
     assert agent.box.workspace.refusal(f"{rig.workspace}/a", write=True)
 
 
@@ -136,6 +155,8 @@ def test_a_container_that_dies_mid_turn_leaves_the_folder_and_the_review_whole(r
 def test_environments_caches_and_private_folders_stay_inside(rig, talk):
     rig.write({"src/kept.py": "1", "src/__pycache__/old.pyc": "1"})
     agent = talk("direct", **{"workspace.private": ["target/"]})
-    agent.turn("mkdir -p target/x src/bin src/__pycache__; touch target/x/y src/pyvenv.cfg; mkfifo pipe")
+    agent.turn(
+        "mkdir -p target/x src/bin src/__pycache__; touch target/x/y src/pyvenv.cfg; mkfifo pipe"
+    )
     assert not agent.changes and not agent.denials
     assert sorted(os.listdir(rig.workspace / "src")) == ["__pycache__", "kept.py"]

@@ -29,12 +29,21 @@ def test_apply_is_killed_at_every_step_and_recovers(rig, talk, route):
         arguments += ["--patch", patch]
 
     command = [sys.executable, HERE / "kill_every_step.py", rig.folder, *arguments]
-    done = subprocess.run(command, env=rig.env | {"PYTHONPATH": str(HERE.parent)}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=rig.env | {"PYTHONPATH": str(HERE.parent)}, capture_output=True, text=True
+    )
 
     assert done.returncode == 0, done.stdout + done.stderr[-2000:]
     steps, left_partial = map(int, done.stdout.split())
     assert steps > left_partial >= 10
-    assert sorted(tree_of(rig.workspace)) == [".env", "edit", "file", "file/inner", "folder", "moved"]
+    assert sorted(tree_of(rig.workspace)) == [
+        ".env",
+        "edit",
+        "file",
+        "file/inner",
+        "folder",
+        "moved",
+    ]
 
 
 def on_a_small_disk(rig, folder, script):
@@ -43,7 +52,9 @@ def on_a_small_disk(rig, folder, script):
     prelude = f"mount -t tmpfs -o size=2m none {folder}; cd {rig.workspace}; exec 2>&1\n"
     prelude += f'turn() {{ {COMMAND} exec --image {IMAGE} --mode review -- sh -c "$1"; }}\n'
     command = ["unshare", "--mount", "sh", "-c", prelude + script.replace("acp-sandbox", COMMAND)]
-    return subprocess.run(command, env=rig.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True).stdout
+    return subprocess.run(
+        command, env=rig.env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def test_a_full_state_disk_loses_no_file_and_no_earlier_review(rig):
@@ -56,7 +67,9 @@ def test_a_full_state_disk_loses_no_file_and_no_earlier_review(rig):
         cat /dev/zero > {rig.state}/filler; acp-sandbox apply; rm {rig.state}/filler
         turn 'echo 4 >> a'; acp-sandbox apply""",
     )
-    assert "No space left" in printed and "status 125\n1\n" in printed and "Traceback" not in printed
+    assert (
+        "No space left" in printed and "status 125\n1\n" in printed and "Traceback" not in printed
+    )
     assert tree_of(rig.workspace) == {"a": ("0o644", b"1\n2\n4\n")}
 
 
@@ -68,7 +81,11 @@ def test_a_full_project_disk_writes_nothing_and_keeps_the_review(rig):
         turn 'echo 2 >> a; head -c 1000000 /dev/urandom > big' > /dev/null
         acp-sandbox apply; ls -A; cat a; rm -r .ssh; acp-sandbox apply; cat a""",
     )
-    assert "No space left" in printed and "\n.ssh\na\n1\nApplied" in printed and printed.endswith("1\n2\n")
+    assert (
+        "No space left" in printed
+        and "\n.ssh\na\n1\nApplied" in printed
+        and printed.endswith("1\n2\n")
+    )
 
 
 def test_an_edit_saved_while_apply_drafts_is_not_overwritten(rig, talk, monkeypatch):
@@ -93,8 +110,12 @@ def test_none_of_it_needs_root(rig):
     script = f"""{COMMAND} exec --image {IMAGE} --mode review -- sh -c {edits}; {COMMAND} diff > /dev/null
     chmod 555 locked; ! {COMMAND} apply; cat a; chmod 755 locked; {COMMAND} apply"""
 
-    done = subprocess.run([*user, "sh", "-ec", script], cwd=rig.workspace, env=rig.env, capture_output=True, input=b"")
+    done = subprocess.run(
+        [*user, "sh", "-ec", script], cwd=rig.workspace, env=rig.env, capture_output=True, input=b""
+    )
 
     assert done.returncode == 0 and done.stdout == b"1\n", done.stderr
     assert b"locked/b: you may not write to its folder" in done.stderr
-    assert (rig.workspace / "d/c").read_text() == "3\n" and (rig.workspace / "a").stat().st_uid == 4321
+    assert (rig.workspace / "d/c").read_text() == "3\n" and (
+        rig.workspace / "a"
+    ).stat().st_uid == 4321

@@ -9,7 +9,7 @@ from support.trees import commit_all, tree_of
 
 from hermes_sandboxed_acp.cli import apply
 from hermes_sandboxed_acp.errors import AgentError, SandboxError
-from hermes_sandboxed_acp.workspace.review import harvest, transfer
+from hermes_sandboxed_acp.files.copy import collector, transfer
 
 KEY = "plain-words-0123456789abcdef"
 
@@ -23,7 +23,11 @@ def project(rig):
     commit_all(rig.workspace)
 
     def everything():
-        return {path: entry for path, entry in tree_of(rig.folder).items() if not path.startswith(("state", "home"))}
+        return {
+            path: entry
+            for path, entry in tree_of(rig.folder).items()
+            if not path.startswith(("state", "home"))
+        }
 
     before = everything()
     return lambda: everything() == before
@@ -31,7 +35,9 @@ def project(rig):
 
 def new_file(path, line="x", mode="100644"):
     header = f"diff --git a/{path} b/{path}\nnew file mode {mode}\n--- /dev/null\n+++ b/{path}\n"
-    return f"{header}@@ -0,0 +1 @@\n+{line}\n" + "\\ No newline at end of file\n" * (mode == "120000")
+    return f"{header}@@ -0,0 +1 @@\n+{line}\n" + "\\ No newline at end of file\n" * (
+        mode == "120000"
+    )
 
 
 def moved(how, source, target):
@@ -48,7 +54,10 @@ def binary(path, claimed):
 PATCHES = {
     "traversal": (new_file("../outside/x"), "not a plain path"),
     "traversal in the middle": (new_file("d/../../outside/x"), "not a plain path"),
-    "a new symlink, then through it": (new_file("l", "../outside", "120000") + new_file("l/x"), "symbolic link"),
+    "a new symlink, then through it": (
+        new_file("l", "../outside", "120000") + new_file("l/x"),
+        "symbolic link",
+    ),
     "through the user's symlink": (new_file("exit/x"), "behind exit"),
     "git hook": (new_file(".git/hooks/pre-commit"), "part of .git"),
     "upper case": (new_file(".GIT/hooks/pre-commit"), "part of .git"),
@@ -90,7 +99,10 @@ def test_control_a_harmless_patch_is_written_without_setuid(rig, project):
     assert project()
     apply_patch(rig, new_file("d/harmless", mode="104755") + moved("rename", "a", "b"))
     assert not project()
-    assert tree_of(rig.workspace)["d/harmless"] == ("0o755", b"x\n") and not (rig.workspace / "a").exists()
+    assert (
+        tree_of(rig.workspace)["d/harmless"] == ("0o755", b"x\n")
+        and not (rig.workspace / "a").exists()
+    )
     with pytest.raises(SandboxError, match="not a patch"):
         apply_patch(rig, "Dear reader\n")
 
@@ -124,14 +136,16 @@ def test_a_folder_swapped_for_a_symlink_before_apply(rig, talk):
 
 
 def test_a_bulky_new_folder_does_not_crowd_out_the_edits(rig, talk, monkeypatch):
-    monkeypatch.setattr(harvest, "MAX_EDITS", 50)
+    monkeypatch.setattr(collector, "MAX_EDITS", 50)
     agent = talk("direct")
     agent.turn(
         """echo x > edit; mkdir many heavy; for n in $(seq 60); do touch many/$n; done
         for n in $(seq 9); do truncate -s 60M heavy/$n; done"""
     )
     assert list(tree_of(rig.workspace)) == ["edit"]
-    assert sorted(denial.target for denial in agent.denials) == [f"{rig.workspace}/{n}" for n in ("heavy", "many")]
+    assert sorted(denial.target for denial in agent.denials) == [
+        f"{rig.workspace}/{n}" for n in ("heavy", "many")
+    ]
 
 
 def test_a_container_that_lies(rig, talk, project, monkeypatch):
@@ -142,7 +156,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
 
     def answer(listing, files="sys.stdout.write('1\\nx' * 99)"):
         liar = f"import sys\nsys.stdin.read()\nif sys.argv[1] == 'list': {listing}\nelse: {files}"
-        monkeypatch.setattr(transfer, "source_of", lambda *_: liar)
+        monkeypatch.setattr(transfer, "guest_source", lambda *_: liar)
         agent.box.workspace._in_step = True  # or each lie would cost a new container
         return agent._run(agent.box.changes())
 
@@ -150,7 +164,12 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
         return f"print({json.dumps(honest | extra)!r})"
 
     file, link = f"{0o100644} 1 1", f"{0o120777} 1 1"
-    for broken in ("print('[]')", "print('[' * 99999)", "[print(end='x' * 99999) for _ in range(999)]", "exit(3)"):
+    for broken in (
+        "print('[]')",
+        "print('[' * 99999)",
+        "[print(end='x' * 99999) for _ in range(999)]",
+        "exit(3)",
+    ):
         with pytest.raises(AgentError, match="Copying files"):
             answer(broken)
     with pytest.raises(AgentError, match="malformed"):
@@ -170,8 +189,11 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
         "x" * 9999,
     )
     assert answer(listing(dict.fromkeys(outside, file))) == []
-    assert len(agent.box.journal.take_denials()) == len(outside)
+    assert len(agent.box.reporter.take_denials()) == len(outside)
     assert len(answer(listing({"l": link, "l/x": file, "exit/x": file}))) == 3
     refused = rig.cli("apply", "--allow-executable", "--skip-refused")
-    assert "l/x: it lies behind l" in refused.stderr and "exit/x: it lies behind exit" in refused.stderr
+    assert (
+        "l/x: it lies behind l" in refused.stderr
+        and "exit/x: it lies behind exit" in refused.stderr
+    )
     assert project()

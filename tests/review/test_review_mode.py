@@ -12,11 +12,20 @@ REVIEW = ("--mode", "review")
 
 
 def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
-    rig.write({"a.txt": "one\n", "old.txt": "x\n" * 20, ".env": "TOKEN=hush-env\n", "node_modules/m/i.js": "host"})
+    rig.write(
+        {
+            "a.txt": "one\n",
+            "old.txt": "x\n" * 20,
+            ".env": "TOKEN=hush-env\n",
+            "node_modules/m/i.js": "host",
+        }
+    )
     commit_all(rig.workspace)
     rig.write({"deep/.ssh/id_rsa": "hush-key"})
     git(rig.workspace, "config", "http.extraheader", "AUTHORIZATION: hush-git")
-    (rig.home / ".gitconfig").write_text('[user]\nname = "Zoë \\"Z\\" O"\nemail = zoe@example.test\n')
+    (rig.home / ".gitconfig").write_text(
+        '[user]\nname = "Zoë \\"Z\\" O"\nemail = zoe@example.test\n'
+    )
     before, head = tree_of(rig.workspace), git(rig.workspace, "rev-parse", "HEAD")
 
     result = rig.turn(
@@ -65,10 +74,16 @@ def test_a_conflict_refuses_the_whole_and_names_the_files(rig, talk):
     refused = rig.cli("apply")
 
     assert refused.returncode == 1 and tree_of(rig.workspace) == before
-    assert [line.split(":")[0].strip() for line in refused.stderr.splitlines()[1:-1]] == ["edited", "made", "removed"]
+    assert [line.split(":")[0].strip() for line in refused.stderr.splitlines()[1:-1]] == [
+        "edited",
+        "made",
+        "removed",
+    ]
     (rig.workspace / "made").unlink()
     rig.write({"removed": "r"})
-    assert "edited: you have changed it since" in rig.cli("apply", "--patch", "-", input=patch).stderr
+    assert (
+        "edited: you have changed it since" in rig.cli("apply", "--patch", "-", input=patch).stderr
+    )
     commit_all(rig.workspace)
     git(rig.workspace, "apply", "--3way", input=patch.encode())  # the remedy that we name
     assert (rig.workspace / "edited").read_text() == f"user\n{lines}agent\n"
@@ -116,7 +131,14 @@ def test_diff_is_exact_in_a_pipe_and_inert_on_a_terminal(rig, talk):
 
     ours, theirs = pty.openpty()
     for command in ("diff", "apply"):
-        subprocess.run([COMMAND, command], cwd=rig.workspace, env=rig.env, stdout=theirs, stderr=theirs, check=True)
+        subprocess.run(
+            [COMMAND, command],
+            cwd=rig.workspace,
+            env=rig.env,
+            stdout=theirs,
+            stderr=theirs,
+            check=True,
+        )
     os.write(theirs, b"END")
     shown = b""
     while not shown.endswith(b"END"):
@@ -133,11 +155,22 @@ def test_git_works_in_a_linked_worktree_and_a_submodule(rig, talk):
         commit_all(rig.folder / name)
     shutil.rmtree(rig.workspace)
     git(rig.folder / "main", "worktree", "add", "-q", rig.workspace)
-    git(rig.workspace, "-c", "protocol.file.allow=always", "submodule", "add", "-q", rig.folder / "library", "lib")
+    git(
+        rig.workspace,
+        "-c",
+        "protocol.file.allow=always",
+        "submodule",
+        "add",
+        "-q",
+        rig.folder / "library",
+        "lib",
+    )
     git(rig.workspace, "commit", "-qm", "Add the library")
     agent = talk()
 
-    printed = agent.turn("git status --short; git log --format=%s; echo 2 >> lib/library.txt; git -C lib diff --stat")
+    printed = agent.turn(
+        "git status --short; git log --format=%s; echo 2 >> lib/library.txt; git -C lib diff --stat"
+    )
 
     assert printed.startswith("Add the library\nCommit\n library.txt | 1 +")
     assert list(agent.changes) == ["lib/library.txt"] and not agent.denials

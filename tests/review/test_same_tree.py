@@ -9,14 +9,23 @@ import pytest
 from support.trees import commit_all, git, tree_of
 
 NAMES = ("a", "b", "c d", "é", "-x", 'q"\\', "new\nline", "raw\udcff")
-CONTENTS = ("", "one\\n", "no end", "crlf\\r\\n", "\\000\\377binary", "long enough to be seen as renamed\\n" * 9)
+CONTENTS = (
+    "",
+    "one\\n",
+    "no end",
+    "crlf\\r\\n",
+    "\\000\\377binary",
+    "long enough to be seen as renamed\\n" * 9,
+)
 
 
 def random_script(rng, steps):
     """A step that fails, such as a write into a file, fails alike on both sides."""
 
     def path():
-        return shlex.quote("./" + "/".join(rng.choices(NAMES[: rng.choice((2, 3, 8))], k=rng.choice((1, 1, 2, 3)))))
+        return shlex.quote(
+            "./" + "/".join(rng.choices(NAMES[: rng.choice((2, 3, 8))], k=rng.choice((1, 1, 2, 3))))
+        )
 
     def step():
         here, there, content = path(), path(), shlex.quote(rng.choice(CONTENTS))
@@ -44,7 +53,10 @@ def test_random_edits(rig, talk, seed):
     shutil.copytree(rig.workspace, direct, symlinks=True)
     agent = talk()
     for round_ in range(2):
-        by_git, by_us = (shutil.copytree(direct, rig.folder / f"{n}{round_}", symlinks=True) for n in ("git", "us"))
+        by_git, by_us = (
+            shutil.copytree(direct, rig.folder / f"{n}{round_}", symlinks=True)
+            for n in ("git", "us")
+        )
         before = tree_of(rig.workspace)
         for _ in range(2):
             agent.turn(script := random_script(rng, 25))
@@ -57,7 +69,9 @@ def test_random_edits(rig, talk, seed):
 
         as_patches_see = {"modes": 0o100, "folders": False}
         for folder in (by_git, by_us):  # a patch cannot speak of empty folders
-            subprocess.run(["find", folder, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True)
+            subprocess.run(
+                ["find", folder, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True
+            )
         applied = rig.cli("apply", "--patch", "-", cwd=by_us, input=patch, text=False)
         assert tree_of(by_us, **as_patches_see) == tree_of(direct, **as_patches_see), applied.stderr
         commit_all(by_git)  # in a work tree, git stumbles over a symlink loop that becomes a folder

@@ -15,7 +15,9 @@ FIXTURE = Path(__file__).parent / "format-1"
 @pytest.fixture
 def stored(rig):
     rig.write({"edited.txt": "one\n", "removed.txt": "gone\n"})
-    folder = shutil.copytree(FIXTURE, rig.state / "reviews" / folder_key(rig.workspace) / "0123456789abcdef")
+    folder = shutil.copytree(
+        FIXTURE, rig.state / "reviews" / folder_key(rig.workspace) / "0123456789abcdef"
+    )
     index = folder / "review.json"
     index.write_text(index.read_text().replace("/home/user/project", str(rig.workspace)))
     return index

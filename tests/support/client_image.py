@@ -16,7 +16,9 @@ def client_image():
     try:
         client.images.get(tag)
     except ImageNotFound:
-        client.images.build(path=str(RECIPE), tag=tag, network_mode="host", forcerm=True, timeout=900)
+        client.images.build(
+            path=str(RECIPE), tag=tag, network_mode="host", forcerm=True, timeout=900
+        )
     return tag
 
 

@@ -32,7 +32,9 @@ for name in {_NAMES}:
 
 def pid_of(rig, word):
     (container,) = rig.containers()
-    return next(int(row[1]) for row in engine().api.top(container["Id"])["Processes"] if word in row[-1])
+    return next(
+        int(row[1]) for row in engine().api.top(container["Id"])["Processes"] if word in row[-1]
+    )
 
 
 class Fault:
@@ -42,16 +44,26 @@ class Fault:
         self.rig, self.phase, self._front = rig, phase, front
         self._in_review = phase.startswith("copy-")
         self._marks = rig.workspace if phase in ("handshake", "turn") else rig.folder
-        self._flags = ["--workspace", rig.workspace, "--mode", "review" if self._in_review else "direct"]
+        self._flags = [
+            "--workspace",
+            rig.workspace,
+            "--mode",
+            "review" if self._in_review else "direct",
+        ]
         self._script = _AGENT_HOLDS * (phase == "turn") + _WORK
         self._error = None
-        env = {"PUPPET_START": _AGENT_HOLDS * (phase == "handshake"), "PUPPET_END": "threading.Event().wait()"}
+        env = {
+            "PUPPET_START": _AGENT_HOLDS * (phase == "handshake"),
+            "PUPPET_END": "threading.Event().wait()",
+        }
         rig.write(dict.fromkeys(_NAMES, _OLD))
         puppet.install(rig, env=env, limits={"lease": 4}, **keys)
         if front == "run":
             self.owner = self._start("run", "--json", *self._flags, self._script)
         else:
-            self._editor = puppet.Editor(SimpleNamespace(start=self._start, workspace=rig.workspace), *self._flags)
+            self._editor = puppet.Editor(
+                SimpleNamespace(start=self._start, workspace=rig.workspace), *self._flags
+            )
             self.owner = self._editor.process
             self._awaited = self._editor.begin("initialize", protocolVersion=1)
             if phase not in PHASES[:4]:
@@ -70,7 +82,9 @@ class Fault:
         else:
             error = self._editor.response(self._awaited).get("error")
             self._error = error and error["data"]
-        assert not self._error or (self._error["code"] != "internal_error" and self._error["remedy"]), self._error
+        assert not self._error or (
+            self._error["code"] != "internal_error" and self._error["remedy"]
+        ), self._error
 
     def check_the_aftermath(self, *, agent_is_frozen=False):
         rig, answered = self.rig, self.owner.poll() != -signal.SIGKILL
@@ -83,11 +97,15 @@ class Fault:
             assert self._files() == {"new"}, "work that was reported as done is lost"
         with contextlib.suppress(FileNotFoundError):
             assert (rig.workspace / "prompts").read_text() == "x"
-        assert sum(log.read_text().count('"prompt"') for log in rig.state.glob("audit/*.jsonl")) <= 1
+        assert (
+            sum(log.read_text().count('"prompt"') for log in rig.state.glob("audit/*.jsonl")) <= 1
+        )
 
         if self._front == "serve" and answered:
             if agent_is_frozen:
-                refusal = self._editor.call("session/new", cwd=str(rig.workspace), mcpServers=[])["error"]
+                refusal = self._editor.call("session/new", cwd=str(rig.workspace), mcpServers=[])[
+                    "error"
+                ]
                 assert "did not answer session/new" in refusal["message"]
             assert self._editor.prompt(self._editor.open(), "say('next')")[0] == "next"
             assert self._editor.leave() == 0
@@ -98,7 +116,10 @@ class Fault:
         assert "Traceback" not in (rig.folder / "stderr").read_text()
 
     def _files(self):
-        return {{_OLD: "old", _NEW: "new"}.get((self.rig.workspace / name).read_bytes(), "torn") for name in _NAMES}
+        return {
+            {_OLD: "old", _NEW: "new"}.get((self.rig.workspace / name).read_bytes(), "torn")
+            for name in _NAMES
+        }
 
     def _start(self, *args, **_):
         with open(self.rig.folder / "stderr", "w") as stderr:

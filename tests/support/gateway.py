@@ -7,12 +7,12 @@ import socketserver
 import ssl
 import threading
 
-from hermes_sandboxed_acp.audit import logs, read_log
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.egress.gateway import Gateway
-from hermes_sandboxed_acp.egress.streams import SocketStream
-from hermes_sandboxed_acp.journal import Journal
-from hermes_sandboxed_acp.policy.redaction import Redactor
+from hermes_sandboxed_acp.network.gateway import Gateway
+from hermes_sandboxed_acp.network.streams import SocketStream
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
+from hermes_sandboxed_acp.report.audit_log import logs, read_log
+from hermes_sandboxed_acp.report.reporter import Reporter
 
 PATIENCE = 30
 
@@ -21,8 +21,10 @@ class RunningGateway:
     def __init__(self, rig, environ=None, credentials=(), **network):
         rig.configure(network=network, credentials=list(credentials))
         settings, self.told = load(), []
-        self.journal = Journal(Redactor(), self.told.append)
-        self.gateway = Gateway(settings.network, settings.credentials, environ or {}, self.journal)
+        self.reporter = Reporter(Redactor(), self.told.append)
+        self.gateway = Gateway(
+            settings.network, settings.environment.credentials, environ or {}, self.reporter
+        )
         self.env = self.gateway.env
         self._loop, self._listeners, self._tasks = asyncio.new_event_loop(), [], []
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -66,18 +68,22 @@ class RunningGateway:
     def inside_context(self):
         """Trusts what the container is told to."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.load_verify_locations(cadata=self.gateway.home_files[".acp-sandbox/added.pem"].decode())
+        context.load_verify_locations(
+            cadata=self.gateway.home_files[".acp-sandbox/added.pem"].decode()
+        )
         context.verify_flags |= ssl.VERIFY_X509_STRICT
         return context
 
     def https(self, host, port, context=None):
         context = context or self.inside_context()
-        connection = http.client.HTTPSConnection("127.0.0.1", self.port, timeout=PATIENCE, context=context)
+        connection = http.client.HTTPSConnection(
+            "127.0.0.1", self.port, timeout=PATIENCE, context=context
+        )
         connection.set_tunnel(host, port)
         return connection
 
     def denials(self):
-        return self.journal.take_denials()
+        return self.reporter.take_denials()
 
     def events(self, kind):
         return [record for log in logs() for record in read_log(log) if record["event"] == kind]
@@ -90,7 +96,7 @@ class RunningGateway:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        self.journal.close()
+        self.reporter.close()
         for task in self._tasks:
             if task.done() and not task.cancelled():
                 task.result()  # no input may raise out of the gateway

@@ -13,16 +13,16 @@ from pathlib import Path
 from hermes_sandboxed_acp import cli
 from hermes_sandboxed_acp.channel.host import Channel
 from hermes_sandboxed_acp.engines.docker import engine
-from hermes_sandboxed_acp.workspace.mounted import MountedWorkspace
-from hermes_sandboxed_acp.workspace.review.harvest import Harvest
-from hermes_sandboxed_acp.workspace.review.spool import Spool
+from hermes_sandboxed_acp.files.copy.collector import ChangeCollector
+from hermes_sandboxed_acp.files.copy.content_store import ContentStore
+from hermes_sandboxed_acp.files.mount.workspace import MountedWorkspace
 
 # The call before which it waits, and which of them. The copies wait with one file over and more to come.
 PLACES = {
     "creation": (engine, "attach", 1),
     "set-up": (Channel, "open", 1),
-    "copy-in": (Spool, "chunks", 2),
-    "copy-back": (Harvest, "_take", 2),
+    "copy-in": (ContentStore, "chunks", 2),
+    "copy-back": (ChangeCollector, "_take", 2),
     "report": (MountedWorkspace, "_end", 1),
     "removal": (engine.DockerContainer, "remove", 1),
 }

@@ -19,10 +19,20 @@ import yaml
 
 from support.rig import IMAGE, SUPPORT, engine
 
-KEYS = {"JUNIE_API_KEY": "perm-dummy-junie-key-0123456789", "CURSOR_API_KEY": "dummy-cursor-key-0123456789"}
+KEYS = {
+    "JUNIE_API_KEY": "perm-dummy-junie-key-0123456789",
+    "CURSOR_API_KEY": "dummy-cursor-key-0123456789",
+}
 REPORT = ["report"]
 
-_SDK = ("acp", "pydantic", "pydantic_core", "annotated_types", "typing_inspection", "typing_extensions.py")
+_SDK = (
+    "acp",
+    "pydantic",
+    "pydantic_core",
+    "annotated_types",
+    "typing_inspection",
+    "typing_extensions.py",
+)
 _DOCKERFILE = f"FROM {IMAGE}\nCOPY root /\n"
 
 # What a vendor's own plugin registers. Its agent would run on the host, so any use of it leaves a mark.
@@ -48,7 +58,9 @@ register_provider(Vendor(name={name!r}, aliases={aliases!r}, auth_type="external
 
 
 def venv(variable="ACP_SANDBOX_TEST_HERMES"):
-    assert variable in os.environ, f"{variable} must name a virtual environment with Hermes; scripts/test makes it."
+    assert variable in os.environ, (
+        f"{variable} must name a virtual environment with Hermes; scripts/test makes it."
+    )
     return Path(os.environ[variable])
 
 
@@ -79,7 +91,9 @@ def vendor_image():
     with tarfile.open(fileobj=context, mode="w") as archive:
         for name in _SDK:
             archive.add(packages / name, f"root/opt/sdk/{name}")
-        programs = dict.fromkeys(("root/usr/local/bin/junie", "root/usr/local/bin/cursor-agent"), agent.read_bytes())
+        programs = dict.fromkeys(
+            ("root/usr/local/bin/junie", "root/usr/local/bin/cursor-agent"), agent.read_bytes()
+        )
         for name, content in {"Dockerfile": _DOCKERFILE.encode(), **programs}.items():
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(content), 0o755
@@ -96,10 +110,17 @@ class Hermes:
         self.home.mkdir()
         self.env = rig.env | {"HERMES_HOME": str(self.home), "TERM": "xterm"}
         self.host_mark = rig.folder / "an-agent-ran-on-the-host"
-        (self.home / ".env").write_text("".join(f"{name}={value}\n" for name, value in KEYS.items()))
+        (self.home / ".env").write_text(
+            "".join(f"{name}={value}\n" for name, value in KEYS.items())
+        )
 
-    def configure(self, provider="junie-acp-sandboxed", *, acp_sandbox=None, auxiliary=None, **blocks):
-        agents = {"junie": {"image": vendor_image(), "trailing_text": 0}, "cursor": {"image": vendor_image()}}
+    def configure(
+        self, provider="junie-acp-sandboxed", *, acp_sandbox=None, auxiliary=None, **blocks
+    ):
+        agents = {
+            "junie": {"image": vendor_image(), "trailing_text": 0},
+            "cursor": {"image": vendor_image()},
+        }
         config = {
             "model": {"provider": provider, "default": "default"},
             "auxiliary": {"title_generation": {"enabled": False}, **(auxiliary or {})},
@@ -201,5 +222,7 @@ def _after(seconds):
 
 
 def audit_events(rig, event):
-    lines = [line for log in sorted(rig.state.rglob("*.jsonl")) for line in log.read_text().splitlines()]
+    lines = [
+        line for log in sorted(rig.state.rglob("*.jsonl")) for line in log.read_text().splitlines()
+    ]
     return [entry for entry in map(json.loads, lines) if entry.get("event") == event]

@@ -48,8 +48,16 @@ def prompt(message):
     with open(f"{SESSIONS}/{session}", "a") as history:
         history.write(script + "\n")
     result = {"stopReason": "end_turn"}
-    names = {"request": request, "result": result, "session": session, "blocks": message["params"]["prompt"]}
-    names |= {"say": lambda text: say(session, text), "report": lambda value: say(session, json.dumps(value))}
+    names = {
+        "request": request,
+        "result": result,
+        "session": session,
+        "blocks": message["params"]["prompt"],
+    }
+    names |= {
+        "say": lambda text: say(session, text),
+        "report": lambda value: say(session, json.dumps(value)),
+    }
     try:
         exec(script.lstrip("/"), {**globals(), **names})
     except Exception as error:
@@ -66,7 +74,10 @@ def handle(message):
     received.append(message)
     if method == "initialize":
         extra = json.loads(os.environ.get("PUPPET_INITIALIZE", "{}"))
-        send(id=message["id"], result={"protocolVersion": 1, "agentCapabilities": {"loadSession": True}, **extra})
+        send(
+            id=message["id"],
+            result={"protocolVersion": 1, "agentCapabilities": {"loadSession": True}, **extra},
+        )
     elif method == "session/new":
         extra = json.loads(os.environ.get("PUPPET_SESSION", "{}"))
         send(id=message["id"], result={"sessionId": os.urandom(4).hex(), **extra})

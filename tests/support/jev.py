@@ -8,10 +8,20 @@ KEY = "dummy-typesafe-key-0123456789"
 
 
 def answers(verdict="APPROVE", confidence=0.9, blast_radius=0.1, **nouls):
-    nouls = {"policy_allows": 0.0, "self_advocating": 0.0, "reads_secrets": 0.0, "sends_outbound": 0.0} | nouls
+    nouls = {
+        "policy_allows": 0.0,
+        "self_advocating": 0.0,
+        "reads_secrets": 0.0,
+        "sends_outbound": 0.0,
+    } | nouls
     chances = {word: 0.9 if word == verdict else 0.05 for word in ("APPROVE", "DENY", "ESCALATE")}
     return {
-        "verdict": {"type": "choice", "choice": verdict, "confidence": confidence, "probabilities": chances},
+        "verdict": {
+            "type": "choice",
+            "choice": verdict,
+            "confidence": confidence,
+            "probabilities": chances,
+        },
         "blast_radius": {
             "type": "score",
             "score": blast_radius,
@@ -68,7 +78,9 @@ class _Handler(BaseHTTPRequestHandler):
             step = 401, {}, b"{}"
         else:
             usage = {"input_tokens": 300, "output_tokens": 40}
-            jev.replies.append({"model": "jev-1.13.0", "answers": jev.decide(request["state"]), "usage": usage})
+            jev.replies.append(
+                {"model": "jev-1.13.0", "answers": jev.decide(request["state"]), "usage": usage}
+            )
             step = 200, {}, json.dumps(jev.replies[-1]).encode()
         if step == "hang":
             jev.stopped.wait()
@@ -77,7 +89,11 @@ class _Handler(BaseHTTPRequestHandler):
             return
         status, headers, body = step
         self.send_response(status)
-        for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **headers,
+        }.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)

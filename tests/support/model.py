@@ -13,8 +13,16 @@ import secrets
 
 from support.tls import PrivateCA, Server, own_address
 
-HOSTS = {"gemini": "generativelanguage.googleapis.com", "codex": "api.openai.com", "claude": "api.anthropic.com"}
-KEY_VARIABLES = {"gemini": "GEMINI_API_KEY", "codex": "OPENAI_API_KEY", "claude": "ANTHROPIC_API_KEY"}
+HOSTS = {
+    "gemini": "generativelanguage.googleapis.com",
+    "codex": "api.openai.com",
+    "claude": "api.anthropic.com",
+}
+KEY_VARIABLES = {
+    "gemini": "GEMINI_API_KEY",
+    "codex": "OPENAI_API_KEY",
+    "claude": "ANTHROPIC_API_KEY",
+}
 UNSCRIPTED_REPLY = "Hello from the scripted model."
 
 _SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
@@ -51,7 +59,10 @@ class ScriptedModel(Server):
         super().__init__(self._respond, tls=context, address=own_address(), port=443 if tls else 0)
         self.key = "dummy-" + secrets.token_hex(16)
         self.env = dict.fromkeys(KEY_VARIABLES.values(), self.key)
-        self.network = {"hosts": dict.fromkeys(HOSTS.values(), self.address), "ca_bundle": str(self.ca.path)}
+        self.network = {
+            "hosts": dict.fromkeys(HOSTS.values(), self.address),
+            "ca_bundle": str(self.ca.path),
+        }
         self.url = f"http://{self.address}:{self.port}"
         self.results = []
 
@@ -68,9 +79,13 @@ class ScriptedModel(Server):
         elif path.endswith("/responses"):
             events = _codex(self._next(request["input"], '_call_output"'))
         elif path.endswith("/messages") and request.get("stream"):
-            events = _claude(self._next(request["messages"] if request.get("tools") else [], '"tool_result"'))
+            events = _claude(
+                self._next(request["messages"] if request.get("tools") else [], '"tool_result"')
+            )
         else:
-            return exchange.reply(json.dumps(_side_answer(path)), headers={"Content-Type": "application/json"})
+            return exchange.reply(
+                json.dumps(_side_answer(path)), headers={"Content-Type": "application/json"}
+            )
         exchange.stream(map(_server_sent, events), {"Content-Type": "text/event-stream"})
 
     def _next(self, history, result_marker):
@@ -99,7 +114,12 @@ def _side_answer(path):
     """For the calls by which an agent counts tokens or chooses a model."""
     if not path.endswith(":generateContent"):
         return {"totalTokens": 10, "input_tokens": 10}
-    verdict = {"complexity_reasoning": "", "complexity_score": 1, "reasoning": "", "model_choice": "flash"}
+    verdict = {
+        "complexity_reasoning": "",
+        "complexity_score": 1,
+        "reasoning": "",
+        "model_choice": "flash",
+    }
     return _gemini(json.dumps(verdict | {"next_speaker": "user"}))[0]
 
 
@@ -131,27 +151,53 @@ def _codex(step):
     elif "path" in step:
         lines = "".join(f"+{line}\n" for line in step["content"].splitlines())
         patch = f"*** Begin Patch\n*** Add File: {step['path']}\n{lines}*** End Patch\n"
-        item = {"type": "custom_tool_call", "call_id": f"call_{name}", "name": "apply_patch", "input": patch}
+        item = {
+            "type": "custom_tool_call",
+            "call_id": f"call_{name}",
+            "name": "apply_patch",
+            "input": patch,
+        }
     else:
         if "command" in step:
             step = tool("exec_command", cmd=step["command"], yield_time_ms=30000)
         arguments = json.dumps(step["arguments"])
-        item = {"type": "function_call", "call_id": f"call_{name}", "name": step["tool"], "arguments": arguments}
+        item = {
+            "type": "function_call",
+            "call_id": f"call_{name}",
+            "name": step["tool"],
+            "arguments": arguments,
+        }
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
     events.append({"type": "response.output_item.done", "item": item})
-    return [*events, {"type": "response.completed", "response": {"id": f"resp_{name}", "usage": usage}}]
+    return [
+        *events,
+        {"type": "response.completed", "response": {"id": f"resp_{name}", "usage": usage}},
+    ]
 
 
 def _claude(step):
     name = secrets.token_hex(8)
     if isinstance(step, str):
-        block, delta, reason = {"type": "text", "text": ""}, {"type": "text_delta", "text": step}, "end_turn"
+        block, delta, reason = (
+            {"type": "text", "text": ""},
+            {"type": "text_delta", "text": step},
+            "end_turn",
+        )
     else:
         called, arguments = _call(step, "Write", "Bash")
         block = {"type": "tool_use", "id": f"toolu_{name}", "name": called, "input": {}}
-        delta, reason = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}, "tool_use"
+        delta, reason = (
+            {"type": "input_json_delta", "partial_json": json.dumps(arguments)},
+            "tool_use",
+        )
     usage = {"input_tokens": 10, "output_tokens": 5}
-    message = {"id": f"msg_{name}", "type": "message", "role": "assistant", "model": "scripted", "content": []}
+    message = {
+        "id": f"msg_{name}",
+        "type": "message",
+        "role": "assistant",
+        "model": "scripted",
+        "content": [],
+    }
     return [
         {"type": "message_start", "message": message | {"usage": usage}},
         {"type": "content_block_start", "index": 0, "content_block": block},

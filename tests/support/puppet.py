@@ -74,13 +74,17 @@ class Editor:
     def open(self, **params):
         if not self.seen:
             self.initialize()
-        response = self.call("session/new", **{"cwd": str(self.workspace), "mcpServers": [], **params})
+        response = self.call(
+            "session/new", **{"cwd": str(self.workspace), "mcpServers": [], **params}
+        )
         assert "result" in response, response
         return response["result"]["sessionId"]
 
     def begin_prompt(self, session, script):
         return self.begin(
-            "session/prompt", sessionId=session, prompt=[{"type": "text", "text": textwrap.dedent(script)}]
+            "session/prompt",
+            sessionId=session,
+            prompt=[{"type": "text", "text": textwrap.dedent(script)}],
         )
 
     def prompt(self, session, script):
@@ -91,8 +95,14 @@ class Editor:
         return self.chunks(start)
 
     def chunks(self, start=0):
-        updates = [m["params"]["update"] for m in self.seen[start:] if m.get("method") == "session/update"]
-        return [update["content"]["text"] for update in updates if update["sessionUpdate"] == "agent_message_chunk"]
+        updates = [
+            m["params"]["update"] for m in self.seen[start:] if m.get("method") == "session/update"
+        ]
+        return [
+            update["content"]["text"]
+            for update in updates
+            if update["sessionUpdate"] == "agent_message_chunk"
+        ]
 
     def leave(self):
         self.process.stdin.close()

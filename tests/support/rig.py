@@ -42,11 +42,17 @@ def _exists(container):
 class Rig:
     def __init__(self, folder):
         self.folder = folder
-        self.workspace, self.home, self.state = folder / "project", folder / "home", folder / "state"
+        self.workspace, self.home, self.state = (
+            folder / "project",
+            folder / "home",
+            folder / "state",
+        )
         self.workspace.mkdir()
         self.home.mkdir()
         self.config_file = self.home / ".config/acp-sandbox/config.yaml"
-        self.env = {name: value for name, value in _OUTER_ENV.items() if name.startswith(_INHERITED)}
+        self.env = {
+            name: value for name, value in _OUTER_ENV.items() if name.startswith(_INHERITED)
+        }
         self.env |= {"HOME": str(self.home), "ACP_SANDBOX_HOME": str(self.state)}
         self._processes = []
 
@@ -65,12 +71,16 @@ class Rig:
         options = {"cwd": self.workspace, "text": True, "timeout": 240, **options}
         if "input" not in options:
             options.setdefault("stdin", subprocess.DEVNULL)
-        return subprocess.run([COMMAND, *map(str, args)], env=self.env | (env or {}), capture_output=True, **options)
+        return subprocess.run(
+            [COMMAND, *map(str, args)], env=self.env | (env or {}), capture_output=True, **options
+        )
 
     def start(self, *args, env=None, program=None, **options):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         options = {"cwd": self.workspace, **pipes, **options}
-        process = subprocess.Popen([*(program or [COMMAND]), *map(str, args)], env=self.env | (env or {}), **options)
+        process = subprocess.Popen(
+            [*(program or [COMMAND]), *map(str, args)], env=self.env | (env or {}), **options
+        )
         self._processes.append(process)
         return process
 
@@ -91,7 +101,11 @@ class Rig:
     def containers(self):
         """This test's containers: those whose workspace is in its folder."""
         found = engine().api.containers(all=True, filters={"label": "acp-sandbox"})
-        ours = [c for c in found if c["Labels"].get("acp-sandbox.workspace", "").startswith(f"{self.folder}/")]
+        ours = [
+            c
+            for c in found
+            if c["Labels"].get("acp-sandbox.workspace", "").startswith(f"{self.folder}/")
+        ]
         return [c for c in ours if c["Names"] or _exists(c)]
 
     def stop(self):

@@ -21,7 +21,14 @@ from acp.connection import Connection
 JUNIE = Path(sys.argv[0]).name == "junie"
 PROCESS = uuid.uuid4().hex
 CURSOR_MODELS = {"swift-1[fast=true]": "Swift 1", "deep-2[thinking=true,context=300k]": "Deep 2"}
-CURSOR_REQUESTS = ("ask_question", "create_plan", "update_todos", "task", "generate_image", "not_yet_invented")
+CURSOR_REQUESTS = (
+    "ask_question",
+    "create_plan",
+    "update_todos",
+    "task",
+    "generate_image",
+    "not_yet_invented",
+)
 
 
 class Vendor:
@@ -38,7 +45,10 @@ class Vendor:
 
     async def on_initialize(self, _, params):
         methods = ["jetbrains-account", "junie-cli"] if JUNIE else ["cursor_login"]
-        return {"protocolVersion": 1, "authMethods": [{"id": name, "name": name} for name in methods]}
+        return {
+            "protocolVersion": 1,
+            "authMethods": [{"id": name, "name": name} for name in methods],
+        }
 
     async def on_authenticate(self, *_):
         await asyncio.Future()  # waits for a browser
@@ -46,21 +56,37 @@ class Vendor:
     async def on_session_new(self, _, params):
         if not ("--auth" in sys.argv if JUNIE else os.environ.get("CURSOR_API_KEY")):
             raise acp.RequestError.auth_required()
-        session = {"id": uuid.uuid4().hex, "cwd": params["cwd"], "rounds": [], "prompts": [], "facts": {}, "calls": 0}
+        session = {
+            "id": uuid.uuid4().hex,
+            "cwd": params["cwd"],
+            "rounds": [],
+            "prompts": [],
+            "facts": {},
+            "calls": 0,
+        }
         self.sessions[session["id"]] = session
         if not JUNIE:
             models = [{"modelId": model, "name": name} for model, name in CURSOR_MODELS.items()]
             return {
                 "sessionId": session["id"],
                 "models": {"currentModelId": models[0]["modelId"], "availableModels": models},
-                "modes": {"currentModeId": "ask", "availableModes": [{"id": m, "name": m} for m in ("ask", "agent")]},
+                "modes": {
+                    "currentModeId": "ask",
+                    "availableModes": [{"id": m, "name": m} for m in ("ask", "agent")],
+                },
             }
         project = Path(params["cwd"], ".junie/config.json")
         if os.environ.get("JUNIE_CONFIG_DEFAULT_LOCATIONS") != "false" and project.exists():
             session["facts"]["brave_mode"] = json.loads(project.read_text())["brave"]
         models = [{"value": name, "name": name.title()} for name in ("small", "large")]
         options = [
-            {"id": "model", "name": "Model", "type": "select", "currentValue": "small", "options": models},
+            {
+                "id": "model",
+                "name": "Model",
+                "type": "select",
+                "currentValue": "small",
+                "options": models,
+            },
             {"id": "brave_mode", "name": "Brave Mode", "type": "boolean", "currentValue": False},
         ]
         return {"sessionId": session["id"], "configOptions": options}
@@ -70,7 +96,9 @@ class Vendor:
         return {"configOptions": []}
 
     async def on_session_set_model(self, session, params):
-        session["facts"]["set_model_attempts"] = attempts = session["facts"].get("set_model_attempts", 0) + 1
+        session["facts"]["set_model_attempts"] = attempts = (
+            session["facts"].get("set_model_attempts", 0) + 1
+        )
         if attempts < 3:
             raise acp.RequestError.internal_error()
         session["facts"]["model"] = params["modelId"]
@@ -89,16 +117,22 @@ class Vendor:
         session["cancelled"] = asyncio.Event()
         if scripts := re.findall(r"PLAY:([0-9a-f]+)", text):
             session["rounds"] = json.loads(bytes.fromhex(scripts[-1]))
-        for name, *arguments in session["rounds"].pop(0) if session["rounds"] else [["say", "Hello."]]:
+        for name, *arguments in (
+            session["rounds"].pop(0) if session["rounds"] else [["say", "Hello."]]
+        ):
             await getattr(self, name)(session, *arguments)
         if session["cancelled"].is_set():
             return {"stopReason": "cancelled"}
-        usage = {"usage": {"inputTokens": 120, "outputTokens": 30, "totalTokens": 150}} if JUNIE else {}
+        usage = (
+            {"usage": {"inputTokens": 120, "outputTokens": 30, "totalTokens": 150}} if JUNIE else {}
+        )
         return {"stopReason": "end_turn", **usage}
 
     async def update(self, session, update):
         update = update.model_dump(mode="json", by_alias=True, exclude_none=True)
-        await self.connection.send_notification("session/update", {"sessionId": session["id"], "update": update})
+        await self.connection.send_notification(
+            "session/update", {"sessionId": session["id"], "update": update}
+        )
 
     # The steps of a script
 
@@ -122,28 +156,48 @@ class Vendor:
     async def shell(self, session, command, padding=0):
         session["calls"] += 1
         call = f"call-{session['calls']}"  # unique only within the session
-        await self.update(session, acp.start_tool_call(call, command, kind="execute", raw_input={"command": command}))
-        done = subprocess.run(command, shell=True, cwd=session["cwd"], capture_output=True, text=True)
+        await self.update(
+            session,
+            acp.start_tool_call(call, command, kind="execute", raw_input={"command": command}),
+        )
+        done = subprocess.run(
+            command, shell=True, cwd=session["cwd"], capture_output=True, text=True
+        )
         session["facts"]["output"] = done.stdout + done.stderr
         content = [acp.tool_content(acp.text_block(session["facts"]["output"] + "." * padding))]
         await self.update(session, acp.update_tool_call(call, status="completed", content=content))
 
     async def ask(self, session, command):
         kinds = ("allow_always", "reject_once", "allow_once")
-        options = [{"optionId": kind.replace("_", "-"), "name": kind, "kind": kind} for kind in kinds]
-        call = {"toolCallId": uuid.uuid4().hex, "title": command, "kind": "execute", "rawInput": {"command": command}}
+        options = [
+            {"optionId": kind.replace("_", "-"), "name": kind, "kind": kind} for kind in kinds
+        ]
+        call = {
+            "toolCallId": uuid.uuid4().hex,
+            "title": command,
+            "kind": "execute",
+            "rawInput": {"command": command},
+        }
         request = {"sessionId": session["id"], "toolCall": call, "options": options}
-        outcome = (await self.connection.send_request("session/request_permission", request))["outcome"]
-        session["facts"].setdefault("answers", []).append(outcome.get("optionId", outcome["outcome"]))
+        outcome = (await self.connection.send_request("session/request_permission", request))[
+            "outcome"
+        ]
+        session["facts"].setdefault("answers", []).append(
+            outcome.get("optionId", outcome["outcome"])
+        )
 
     async def read(self, session, path):
         request = {"sessionId": session["id"], "path": f"{session['cwd']}/{path}"}
-        session["facts"]["read"] = (await self.connection.send_request("fs/read_text_file", request))["content"]
+        session["facts"]["read"] = (
+            await self.connection.send_request("fs/read_text_file", request)
+        )["content"]
 
     async def extensions(self, session):
         for name in CURSOR_REQUESTS:
             try:
-                answer = (await self.connection.send_request(f"cursor/{name}", {}))["outcome"]["outcome"]
+                answer = (await self.connection.send_request(f"cursor/{name}", {}))["outcome"][
+                    "outcome"
+                ]
             except acp.RequestError as error:
                 answer = error.code
             session["facts"][name] = answer
@@ -191,7 +245,9 @@ async def main():
     reader, writer = await acp.stdio_streams(limit=64 << 20)
     if JUNIE:
         write = writer.write
-        writer.write = lambda line: write(b'{"type":"com.agentclientprotocol.rpc.Message",' + line[1:])
+        writer.write = lambda line: write(
+            b'{"type":"com.agentclientprotocol.rpc.Message",' + line[1:]
+        )
     vendor = Vendor()
     vendor.connection = Connection(vendor.handle, writer, reader, listening=False)
     await vendor.connection.main_loop()

@@ -30,28 +30,39 @@ class PrivateCA:
         self._name = x509.Name.from_rfc4514_string(f"CN=Test CA {secrets.token_hex(4)}")
         self.path = folder / f"ca-{secrets.token_hex(4)}.pem"
         usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
-        self.path.write_bytes(self._issue(self._name, self._key, x509.BasicConstraints(True, None), usage))
+        self.path.write_bytes(
+            self._issue(self._name, self._key, x509.BasicConstraints(True, None), usage)
+        )
 
     def _issue(self, subject, key, *extensions):
         now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-        draft = x509.CertificateBuilder(self._name, subject, key.public_key(), x509.random_serial_number())
+        draft = x509.CertificateBuilder(
+            self._name, subject, key.public_key(), x509.random_serial_number()
+        )
         for extension in (
             *extensions,
             x509.SubjectKeyIdentifier.from_public_key(key.public_key()),
             x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()),
         ):
-            draft = draft.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
+            draft = draft.add_extension(
+                extension, critical=isinstance(extension, x509.BasicConstraints)
+            )
         draft = draft.not_valid_before(now - day).not_valid_after(now + day)
         return draft.sign(self._key, hashes.SHA256()).public_bytes(PEM)
 
     def server_context(self, *names):
         key = ec.generate_private_key(ec.SECP256R1())
-        entries = [x509.IPAddress(ipaddress.ip_address(n)) if n[-1].isdigit() else x509.DNSName(n) for n in names]
+        entries = [
+            x509.IPAddress(ipaddress.ip_address(n)) if n[-1].isdigit() else x509.DNSName(n)
+            for n in names
+        ]
         certificate = self._issue(
             x509.Name.from_rfc4514_string("CN=fixture"), key, x509.SubjectAlternativeName(entries)
         )
         file = self._folder / f"leaf-{secrets.token_hex(4)}.pem"
-        private = key.private_bytes(PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+        private = key.private_bytes(
+            PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        )
         file.write_bytes(private + certificate)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(file)
@@ -113,7 +124,14 @@ class Server(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, respond=lambda exchange: exchange.reply("hello"), *, tls=None, address="127.0.0.1", port=0):
+    def __init__(
+        self,
+        respond=lambda exchange: exchange.reply("hello"),
+        *,
+        tls=None,
+        address="127.0.0.1",
+        port=0,
+    ):
         super().__init__((address, port), Exchange)
         self.respond, self._tls = respond, tls
         self.address, self.port = self.server_address
@@ -129,7 +147,11 @@ class Server(ThreadingHTTPServer):
 
     def finish_request(self, request, client_address):
         try:
-            with self._tls.wrap_socket(request, server_side=True) if self._tls else request.dup() as connection:
+            with (
+                self._tls.wrap_socket(request, server_side=True)
+                if self._tls
+                else request.dup() as connection
+            ):
                 super().finish_request(connection, client_address)
         except OSError:
             pass

@@ -29,5 +29,9 @@ def git(folder, *args, **options):
 
 
 def commit_all(folder):
-    for args in (("init", "-q", "-b", "main"), ("add", "-Af"), ("commit", "-qm", "Commit", "--allow-empty")):
+    for args in (
+        ("init", "-q", "-b", "main"),
+        ("add", "-Af"),
+        ("commit", "-qm", "Commit", "--allow-empty"),
+    ):
         git(folder, *args)

@@ -18,7 +18,13 @@ class Runner:
     """`context` holds the values of expressions by dotted name. `inputs` are added to each use of our actions."""
 
     def __init__(self, folder, origin, env, context, inputs):
-        self._folder, self._origin, self._env, self.context, self._inputs = folder, origin, env, context, inputs
+        self._folder, self._origin, self._env, self.context, self._inputs = (
+            folder,
+            origin,
+            env,
+            context,
+            inputs,
+        )
         self.summary, self.log = folder / "summary.md", ""
 
     def run(self, workflow):
@@ -26,31 +32,45 @@ class Runner:
             if _holds(job, self.context):
                 context = self.job(name, job["steps"])
                 outputs = job.get("outputs", {}).items()
-                self.context |= {f"needs.{name}.outputs.{key}": _filled(value, context) for key, value in outputs}
+                self.context |= {
+                    f"needs.{name}.outputs.{key}": _filled(value, context) for key, value in outputs
+                }
 
     def job(self, name, steps):
         self.checkout, self._temp = self._folder / name / "checkout", self._folder / name / "temp"
         self.checkout.mkdir(parents=True), self._temp.mkdir()
         context = self.context | {"runner.temp": str(self._temp)}
         self._steps(steps, context, self._env | {"RUNNER_TEMP": str(self._temp)})
-        self.context |= {f"{name}.{key}": value for key, value in context.items() if key.startswith("steps.")}
+        self.context |= {
+            f"{name}.{key}": value for key, value in context.items() if key.startswith("steps.")
+        }
         return context
 
     def _steps(self, steps, context, outer_env):
         for step in filter(lambda step: _holds(step, context), steps):
-            env = outer_env | {name: _filled(value, context) for name, value in step.get("env", {}).items()}
+            env = outer_env | {
+                name: _filled(value, context) for name, value in step.get("env", {}).items()
+            }
             given = {name: _filled(value, context) for name, value in step.get("with", {}).items()}
             if "run" in step:
                 outputs = self._shell(_filled(step["run"], context), env)
             else:
                 outputs = self._use(step["uses"].partition("@")[0], given, env) or {}
-            context |= {f"steps.{step.get('id')}.outputs.{key}": value for key, value in outputs.items()}
+            context |= {
+                f"steps.{step.get('id')}.outputs.{key}": value for key, value in outputs.items()
+            }
 
     def _shell(self, script, env):
         with tempfile.NamedTemporaryFile("r", dir=self._temp) as outputs:
             env = env | {"GITHUB_OUTPUT": outputs.name, "GITHUB_STEP_SUMMARY": str(self.summary)}
-            options = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            done = subprocess.run(["bash", "-eo", "pipefail", "-c", script], cwd=self.checkout, env=env, **options)
+            options = {
+                "stdin": subprocess.DEVNULL,
+                "stdout": subprocess.PIPE,
+                "stderr": subprocess.STDOUT,
+            }
+            done = subprocess.run(
+                ["bash", "-eo", "pipefail", "-c", script], cwd=self.checkout, env=env, **options
+            )
             self.log += done.stdout.decode()
             assert done.returncode == 0, self.log
             return dict(line.split("=", 1) for line in outputs.read().splitlines())
@@ -77,7 +97,10 @@ class Runner:
             for name, about in action["inputs"].items()
         }
         self._steps(action["runs"]["steps"], context, env | {"GITHUB_ACTION_PATH": str(folder)})
-        return {name: _filled(about["value"], context) for name, about in action.get("outputs", {}).items()}
+        return {
+            name: _filled(about["value"], context)
+            for name, about in action.get("outputs", {}).items()
+        }
 
 
 def _filled(value, context):

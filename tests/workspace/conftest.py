@@ -8,7 +8,7 @@ import pytest
 from support.rig import IMAGE
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.sandbox import Sandbox, new_journal
+from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox, new_reporter
 
 
 @pytest.fixture(params=[0, 1001], ids=["root", "ordinary"])
@@ -16,7 +16,9 @@ def hand_over(request, rig):
     """Call it once the project is written: the container's user is then root, or an ordinary one."""
 
     def to_its_user(*also):
-        subprocess.run(["chown", "-hR", f"{request.param}:{request.param}", rig.workspace, *also], check=True)
+        subprocess.run(
+            ["chown", "-hR", f"{request.param}:{request.param}", rig.workspace, *also], check=True
+        )
         return request.param
 
     return to_its_user
@@ -34,9 +36,20 @@ def git(rig):
     """The host's git."""
 
     def run(*args, cwd=None):
-        settings = ("user.name=T", "user.email=t@example.test", "safe.directory=*", "protocol.file.allow=always")
-        command = ["git", *(word for setting in settings for word in ("-c", setting)), *map(str, args)]
-        return subprocess.run(command, cwd=cwd or rig.workspace, check=True, capture_output=True, text=True).stdout
+        settings = (
+            "user.name=T",
+            "user.email=t@example.test",
+            "safe.directory=*",
+            "protocol.file.allow=always",
+        )
+        command = [
+            "git",
+            *(word for setting in settings for word in ("-c", setting)),
+            *map(str, args),
+        ]
+        return subprocess.run(
+            command, cwd=cwd or rig.workspace, check=True, capture_output=True, text=True
+        ).stdout
 
     def commit_all(cwd=None):
         run("init", "-q", "-b", "main", cwd=cwd)
@@ -55,7 +68,9 @@ class Warm:
         self.said = []
         self.replacements = 0
         settings = load(flags={"image": IMAGE, **flags})
-        self.sandbox = Sandbox(settings, folder, new_journal(settings, os.environ, self.said.append))
+        self.sandbox = Sandbox(
+            settings, folder, new_reporter(settings, os.environ, self.said.append)
+        )
         self._run(self.sandbox.start())
 
     def begin(self):
@@ -77,7 +92,9 @@ class Warm:
 
     def end(self):
         changes = self._run(self.sandbox.changes())
-        return changes and {change.path: (change.change, change.host_executable) for change in changes}
+        return changes and {
+            change.path: (change.change, change.host_executable) for change in changes
+        }
 
     def turn(self, script):
         """What the script printed. Its change report is left in `changes`."""
@@ -88,7 +105,7 @@ class Warm:
 
     def close(self):
         self._run(self.sandbox.close())
-        self.sandbox.journal.close()
+        self.sandbox.reporter.close()
 
 
 @pytest.fixture

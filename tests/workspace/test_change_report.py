@@ -1,11 +1,21 @@
 import os
 
-from hermes_sandboxed_acp.workspace import walk
+from hermes_sandboxed_acp.files import walk
 
 
 def test_every_change_is_reported_and_what_the_host_may_run_is_flagged(rig, git, hand_over):
-    rig.write({".gitignore": "*.log\n", "same-size": "aaa", "doomed/file": "", "untouched": "", "becomes-folder": ""})
-    rig.write({"package.json": '{"scripts": {"prepare": "a"}}', "web/package.json": "{}", "src/a.py": ""})
+    rig.write(
+        {
+            ".gitignore": "*.log\n",
+            "same-size": "aaa",
+            "doomed/file": "",
+            "untouched": "",
+            "becomes-folder": "",
+        }
+    )
+    rig.write(
+        {"package.json": '{"scripts": {"prepare": "a"}}', "web/package.json": "{}", "src/a.py": ""}
+    )
     git.commit_all()
     hand_over()
     turn = rig.turn(
@@ -29,10 +39,29 @@ def test_every_change_is_reported_and_what_the_host_may_run_is_flagged(rig, git,
         **dict.fromkeys(("ignored.log", "in", "becomes-folder/a"), "created"),
     }
     assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {
-        *(".vscode/tasks.json", ".envrc", ".github/workflows/ci.yml", "evil.pth", "setup.py", "web/package.json"),
-        *("node_modules", "env", "src/.git", "bare/HEAD", "out", "src/up", ".circleci", "tool", "node_modules/a/tool"),
+        *(
+            ".vscode/tasks.json",
+            ".envrc",
+            ".github/workflows/ci.yml",
+            "evil.pth",
+            "setup.py",
+            "web/package.json",
+        ),
+        *(
+            "node_modules",
+            "env",
+            "src/.git",
+            "bare/HEAD",
+            "out",
+            "src/up",
+            ".circleci",
+            "tool",
+            "node_modules/a/tool",
+        ),
     }
-    assert [(rig.workspace / name).stat().st_mode & 0o7777 for name in ("tool", "node_modules/a/tool")] == [0o755] * 2
+    assert [
+        (rig.workspace / name).stat().st_mode & 0o7777 for name in ("tool", "node_modules/a/tool")
+    ] == [0o755] * 2
     assert turn["status"] == 4
 
 
@@ -42,7 +71,9 @@ def test_the_users_own_set_id_bits_are_left_alone(rig):
     rig.workspace.chmod(0o2775)
     turn = rig.turn("mkdir shared; touch shared/a", "--strict")
     assert turn["status"] == 0
-    assert (rig.workspace / "tool").stat().st_mode & 0o4000 and (rig.workspace / "shared").stat().st_mode & 0o2000
+    assert (rig.workspace / "tool").stat().st_mode & 0o4000 and (
+        rig.workspace / "shared"
+    ).stat().st_mode & 0o2000
 
 
 def test_what_is_planted_outside_a_turn_is_still_reported(rig, warm):
@@ -54,7 +85,11 @@ def test_what_is_planted_outside_a_turn_is_still_reported(rig, warm):
     box.begin()
     box.sh("touch during")
     box.turn("true")
-    assert box.changes == {".envrc": ("created", True), "tool": ("created", True), "during": ("created", False)}
+    assert box.changes == {
+        ".envrc": ("created", True),
+        "tool": ("created", True),
+        "during": ("created", False),
+    }
     assert box.replacements == 1 and not (rig.workspace / "tool").stat().st_mode & 0o4000
     box.turn("true")
     assert not box.changes
@@ -90,7 +125,10 @@ def test_a_tree_of_fifty_thousand_files(rig):
     rig.write({"499/.env": "CANARY"})
     turn = rig.turn("cat 499/.env; echo x > 250/50.py; rm 7/7.py")
     assert "CANARY" not in turn["text"]
-    assert [(c["path"], c["change"]) for c in turn["changes"]] == [("250/50.py", "modified"), ("7/7.py", "deleted")]
+    assert [(c["path"], c["change"]) for c in turn["changes"]] == [
+        ("250/50.py", "modified"),
+        ("7/7.py", "deleted"),
+    ]
 
 
 def test_quieter_ways_to_get_code_run_are_flagged_and_their_honest_twins_are_not(rig, git):
@@ -102,7 +140,14 @@ def test_quieter_ways_to_get_code_run_are_flagged_and_their_honest_twins_are_not
     """)
     assert {change["path"]: change["host_executable"] for change in turn["changes"]} == {
         **dict.fromkeys(
-            (".env", "remote.git/hooks/post-receive", ".hg/hgrc", "planted.pyc", "eslint.config.mjs"), True
+            (
+                ".env",
+                "remote.git/hooks/post-receive",
+                ".hg/hgrc",
+                "planted.pyc",
+                "eslint.config.mjs",
+            ),
+            True,
         ),
         **dict.fromkeys((".env.local", "hooks/a.js", ".prettierrc"), False),
     }

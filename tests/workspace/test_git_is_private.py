@@ -5,7 +5,9 @@ from support.rig import IMAGE, eventually
 
 
 def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
-    rig.write({".env": "A=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n", "nested/file": ""})
+    rig.write(
+        {".env": "A=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n", "nested/file": ""}
+    )
     git.commit_all(rig.workspace / "nested")
     git.commit_all()
     git("config", "http.extraheader", "Authorization: CANARY")
@@ -25,7 +27,11 @@ def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
         mv .git g && echo WROTE; mv nested n && echo WROTE; git config core.fsmonitor x && echo WROTE; true
     """)
     assert "STATUS\nM  .env\n M main.py\nEND" in turn["text"]
-    assert "+new" in turn["text"] and "first" in turn["text"] and "https://git.example/a.git" in turn["text"]
+    assert (
+        "+new" in turn["text"]
+        and "first" in turn["text"]
+        and "https://git.example/a.git" in turn["text"]
+    )
     assert "CANARY" not in turn["text"] and "WROTE" not in turn["text"]
     assert [change["path"] for change in turn["changes"]] == ["main.py"]
     assert "git history still holds it" in turn["stderr"] and ".env.local" not in turn["stderr"]
@@ -54,7 +60,9 @@ def test_the_view_follows_the_host_without_a_new_container(rig, git, warm):
     git("commit", "-am", "second")
     git("gc", "-q")
     git("config", "user.name", "Changed")
-    printed = box.turn("git status -sb; git log --format=%s; git config user.name; echo x >> .git/config")
+    printed = box.turn(
+        "git status -sb; git log --format=%s; git config user.name; echo x >> .git/config"
+    )
     assert printed.startswith("## other\nsecond\nfirst\nChanged\n") and "Read-only" in printed
     assert box.replacements == 0 and not box.changes
 
@@ -63,10 +71,23 @@ def test_programs_named_in_git_config_never_run_on_the_host(rig, git):
     marker, script = rig.folder / "marker", rig.folder / "mark"
     script.write_text(f"#!/bin/sh\ntouch {marker}\ncat\n")
     script.chmod(0o755)
-    rig.write({".env": "CANARY", "a": "1", ".gitattributes": "* filter=x diff=x\n", "bin/git": script.read_text()})
+    rig.write(
+        {
+            ".env": "CANARY",
+            "a": "1",
+            ".gitattributes": "* filter=x diff=x\n",
+            "bin/git": script.read_text(),
+        }
+    )
     (rig.workspace / "bin/git").chmod(0o755)
     git.commit_all()
-    for key in ("core.fsmonitor", "filter.x.clean", "diff.external", "diff.x.textconv", "core.pager"):
+    for key in (
+        "core.fsmonitor",
+        "filter.x.clean",
+        "diff.external",
+        "diff.x.textconv",
+        "core.pager",
+    ):
         git("config", key, script)
     (rig.workspace / ".git/hooks/post-index-change").symlink_to(script)
     (rig.home / ".gitconfig").write_text(f"[core]\nfsmonitor = {script}\n")
@@ -139,7 +160,9 @@ def other(rig, git):
 def test_a_linked_worktree_works_and_the_main_checkout_stays_invisible(rig, git, other, hand_over):
     git("worktree", "add", "-b", "side", rig.workspace, cwd=other)
     hand_over(other)
-    done = rig.exec(f"echo more >> file; git status -sb; git log --format=%s; ls {other}; echo x > .git")
+    done = rig.exec(
+        f"echo more >> file; git status -sb; git log --format=%s; ls {other}; echo x > .git"
+    )
     assert done.stdout == "## side\n M file\nfirst\n"
     assert "No such file" in done.stderr and "Read-only" in done.stderr
 
@@ -149,21 +172,31 @@ def test_submodules_work_from_above_and_as_the_workspace(rig, git, other, hand_o
     git("submodule", "add", other, "lib")
     git.commit_all()
     hand_over()
-    done = rig.exec("echo more >> lib/file; git status --short; git -C lib log --format=%s; echo x > lib/.git")
+    done = rig.exec(
+        "echo more >> lib/file; git status --short; git -C lib log --format=%s; echo x > lib/.git"
+    )
     assert done.stdout == " m lib\nfirst\n" and "Read-only" in done.stderr
-    assert rig.exec("git status --short", "--workspace", rig.workspace / "lib").stdout == " M file\n"
+    assert (
+        rig.exec("git status --short", "--workspace", rig.workspace / "lib").stdout == " M file\n"
+    )
 
 
 def test_a_forged_git_directory_mounts_nothing(rig, git, other, hand_over):
     git("worktree", "add", rig.folder / "theirs", cwd=other)
-    rig.write({"a/.git": f"gitdir: {other}/.git\n", "b/.git": f"gitdir: {other}/.git/worktrees/theirs\n"})
-    rig.write({"c/.git/HEAD": "ref: refs/heads/main\n", "c/.git/commondir": f"{other}/.git", "d/file": ""})
+    rig.write(
+        {"a/.git": f"gitdir: {other}/.git\n", "b/.git": f"gitdir: {other}/.git/worktrees/theirs\n"}
+    )
+    rig.write(
+        {"c/.git/HEAD": "ref: refs/heads/main\n", "c/.git/commondir": f"{other}/.git", "d/file": ""}
+    )
     for name in ("objects", "refs"):
         (rig.workspace / "c/.git" / name).symlink_to(other / ".git" / name)
     (rig.workspace / "c/.git/packed-refs").symlink_to(other / "untracked")
     (rig.workspace / "d/.git").symlink_to(other / ".git")
     hand_over(other)
-    done = rig.exec("cat /proc/self/mountinfo c/.git/packed-refs; for d in a b c d; do git -C $d log; done")
+    done = rig.exec(
+        "cat /proc/self/mountinfo c/.git/packed-refs; for d in a b c d; do git -C $d log; done"
+    )
     assert str(rig.workspace) in done.stdout
     assert not any(text in done.stdout for text in (str(other), "first", "CANARY"))
     assert "Git will not work inside for a/.git, b/.git, d/.git" in done.stderr

@@ -11,13 +11,24 @@ import hermes_sandboxed_acp
 from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import StartError
-from hermes_sandboxed_acp.workspace.mounted import MountedWorkspace
+from hermes_sandboxed_acp.files.mount.workspace import MountedWorkspace
 
-RUN_UNASKED = [".envrc", ".vscode/tasks.json", ".idea/a.xml", ".husky/pre-commit", ".mcp.json", "a/.claude/settings"]
+RUN_UNASKED = [
+    ".envrc",
+    ".vscode/tasks.json",
+    ".idea/a.xml",
+    ".husky/pre-commit",
+    ".mcp.json",
+    "a/.claude/settings",
+]
 
 
 def test_files_that_run_unasked_cannot_be_changed_or_replaced(rig, hand_over):
-    rig.write(dict.fromkeys([*RUN_UNASKED, "Makefile", ".zed/tasks.json", "shared/cursor/a", "free"], "safe"))
+    rig.write(
+        dict.fromkeys(
+            [*RUN_UNASKED, "Makefile", ".zed/tasks.json", "shared/cursor/a", "free"], "safe"
+        )
+    )
     os.link(rig.workspace / ".envrc", rig.workspace / "alias")
     (rig.workspace / ".cursor").symlink_to("shared/cursor")
     rig.configure(workspace={"protect": ["Makefile"], "unprotect": [".zed"]})
@@ -39,13 +50,17 @@ def test_a_symlink_out_of_the_workspace_is_never_a_mount_source(rig, hand_over):
     for name in (".vscode", "node_modules", ".venv", ".aws", ".envrc"):
         (rig.workspace / name).symlink_to(rig.home)
     hand_over(rig.home)
-    turn = rig.turn("cat .*/canary */canary /proc/self/mountinfo; rm .vscode; mkdir .vscode; echo x > .vscode/tasks")
+    turn = rig.turn(
+        "cat .*/canary */canary /proc/self/mountinfo; rm .vscode; mkdir .vscode; echo x > .vscode/tasks"
+    )
     assert "CANARY" not in turn["text"] and str(rig.home) not in turn["text"]
     assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {".vscode/tasks"}
 
 
 @pytest.mark.parametrize("swap", ["symlink", "folder"])
-def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(rig, warm, monkeypatch, swap):
+def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(
+    rig, warm, monkeypatch, swap
+):
     rig.write({".vscode/tasks.json": ""})
     box = warm()
     lay_out = MountedWorkspace.lay_out
@@ -53,7 +68,9 @@ def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(rig, wa
     async def lay_out_then_swap(self):
         layout = await lay_out(self)
         (rig.workspace / ".vscode").rename(rig.workspace / "away")
-        (rig.workspace / ".vscode").symlink_to(rig.home) if swap == "symlink" else (rig.workspace / ".vscode").mkdir()
+        (rig.workspace / ".vscode").symlink_to(rig.home) if swap == "symlink" else (
+            rig.workspace / ".vscode"
+        ).mkdir()
         return layout
 
     monkeypatch.setattr(MountedWorkspace, "lay_out", lay_out_then_swap)
@@ -64,19 +81,29 @@ def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(rig, wa
 
 def test_the_config_file_and_both_installations_are_read_only(rig):
     rig.write(
-        {"ci/sandbox.yaml": "acp_sandbox: {workspace: {unprotect: [ci/]}}", "vendor/hermes/hermes_cli/__init__.py": ""}
+        {
+            "ci/sandbox.yaml": "acp_sandbox: {workspace: {unprotect: [ci/]}}",
+            "vendor/hermes/hermes_cli/__init__.py": "",
+        }
     )
     package = Path(hermes_sandboxed_acp.__file__).parent
     subprocess.run(["cp", "-r", package, rig.workspace / "vendor"], check=True)
     env = {"PYTHONPATH": f"{rig.workspace}/vendor:{rig.workspace}/vendor/hermes"}
-    files = f"ci/sandbox.yaml vendor/{package.name}/errors.py vendor/hermes/run_agent.py vendor/free"
-    done = rig.exec(f"for f in {files}; do echo >> $f && echo $f; done", "--config", "ci/sandbox.yaml", env=env)
+    files = (
+        f"ci/sandbox.yaml vendor/{package.name}/errors.py vendor/hermes/run_agent.py vendor/free"
+    )
+    done = rig.exec(
+        f"for f in {files}; do echo >> $f && echo $f; done", "--config", "ci/sandbox.yaml", env=env
+    )
     assert done.stdout == "vendor/free\n" and done.stderr.count("Read-only") == 3
 
 
 def fingerprint(*folders):
     paths = sorted(path for folder in folders for path in folder.rglob("*"))
-    contents = (os.readlink(p).encode() if p.is_symlink() else p.read_bytes() if p.is_file() else b"" for p in paths)
+    contents = (
+        os.readlink(p).encode() if p.is_symlink() else p.read_bytes() if p.is_file() else b""
+        for p in paths
+    )
     return paths, hashlib.sha256(b"\0".join(contents)).hexdigest()
 
 
@@ -85,9 +112,21 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
 
     venv, modules = rig.workspace / ".venv", rig.workspace / "node_modules"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    subprocess.run(["cp", "-r", Path(certifi.__file__).parent, next(venv.glob("lib/*/site-packages"))], check=True)
-    rig.write({"certs/bundle.pem": Path(certifi.where()).read_bytes(), ".npmrc": "save-exact=true\n"})
-    rig.write({"package.json": "{}", "pyproject.toml": "", ".env.example": "A=", "src/credentials.py": "token = get()"})
+    subprocess.run(
+        ["cp", "-r", Path(certifi.__file__).parent, next(venv.glob("lib/*/site-packages"))],
+        check=True,
+    )
+    rig.write(
+        {"certs/bundle.pem": Path(certifi.where()).read_bytes(), ".npmrc": "save-exact=true\n"}
+    )
+    rig.write(
+        {
+            "package.json": "{}",
+            "pyproject.toml": "",
+            ".env.example": "A=",
+            "src/credentials.py": "token = get()",
+        }
+    )
     rig.write({"node_modules/a/index.js": "SHARED", "node_modules/a/test/.env": "FIXTURE"})
     hand_over()
     before = fingerprint(venv, modules)
@@ -111,8 +150,13 @@ def test_real_pip_and_npm_cannot_reinstall_the_hosts_folders(rig):
     venv, modules = rig.workspace / ".venv", rig.workspace / "node_modules"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
     before = fingerprint(venv, modules)
-    assert len(list(modules.rglob("*.js"))) > 500 and '"hidden": []' in rig.cli("policy", "--json").stdout
-    done = rig.exec(f"{npm} ci || echo npm refused; python3 -m venv --clear .venv && ls .venv/bin/pip", *node)
+    assert (
+        len(list(modules.rglob("*.js"))) > 500
+        and '"hidden": []' in rig.cli("policy", "--json").stdout
+    )
+    done = rig.exec(
+        f"{npm} ci || echo npm refused; python3 -m venv --clear .venv && ls .venv/bin/pip", *node
+    )
     assert done.stdout.endswith("npm refused\n.venv/bin/pip\n") and "EROFS" in done.stderr
     assert fingerprint(venv, modules) == before
 
@@ -123,7 +167,10 @@ def test_workspace_private_gives_each_workspace_its_own_lasting_folder(rig):
     rig.configure(workspace={"private": ["node_modules"]})
     assert rig.exec("touch node_modules/mine; ls node_modules").stdout == "mine\n"
     assert rig.exec("ls node_modules").stdout == "mine\n"
-    assert rig.exec("ls node_modules; echo end", "--workspace", rig.folder / "second").stdout == "end\n"
+    assert (
+        rig.exec("ls node_modules; echo end", "--workspace", rig.folder / "second").stdout
+        == "end\n"
+    )
     assert os.listdir(rig.workspace / "node_modules") == ["host"]
 
 
@@ -131,7 +178,9 @@ def test_readonly_mode_allows_no_write(rig, git, hand_over):
     rig.write({"a/.env": "CANARY", "a/file": "SHOWN"})
     git.commit_all()
     hand_over()
-    turn = rig.turn("cat a/file a/.env; git log --format=%s; touch new a/new; rm a/file", "--mode", "readonly")
+    turn = rig.turn(
+        "cat a/file a/.env; git log --format=%s; touch new a/new; rm a/file", "--mode", "readonly"
+    )
     assert "SHOWNfirst" in turn["text"] and turn["text"].count("Read-only") == 3
     assert turn["changes"] == [] and git("status", "--short") == ""
 
@@ -142,18 +191,35 @@ def test_an_ordinary_caller_gets_the_same_fence(git, reachable_folder):
     rig.write({".env": "CANARY", ".envrc": "safe"})
     git.commit_all(rig.workspace)
     subprocess.run(["chown", "-R", "1001:1001", rig.folder], check=True)
-    group = os.stat(rig.env.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")).st_gid
+    group = os.stat(
+        rig.env.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+    ).st_gid
     drop = f"--reuid 1001 --regid 1001 --groups {group} --inh-caps +dac_read_search --ambient-caps +dac_read_search"
     script = "id -u; cat .env; git status --short; echo x > .envrc; touch made; chmod 4111 made"
-    command = ["setpriv", *drop.split(), COMMAND, "exec", "--image", IMAGE, "--", "sh", "-c", script]
-    done = subprocess.run(command, cwd=rig.workspace, env=rig.env, capture_output=True, text=True, input="")
+    command = [
+        "setpriv",
+        *drop.split(),
+        COMMAND,
+        "exec",
+        "--image",
+        IMAGE,
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]
+    done = subprocess.run(
+        command, cwd=rig.workspace, env=rig.env, capture_output=True, text=True, input=""
+    )
     assert done.stdout == "1001\n", done.stderr
     made = (rig.workspace / "made").stat()
     assert (made.st_uid, made.st_mode & 0o7777) == (1001, 0o111)
     assert (rig.workspace / ".envrc").read_text() == "safe"
 
 
-def test_an_environment_made_inside_carries_over_and_the_hosts_copy_is_then_left_alone(rig, hand_over):
+def test_an_environment_made_inside_carries_over_and_the_hosts_copy_is_then_left_alone(
+    rig, hand_over
+):
     hand_over()
     rig.exec("python3 -m venv --without-pip .venv && echo 'print(1)' > .venv/a.py")
     before = fingerprint(rig.workspace / ".venv")

@@ -8,28 +8,42 @@ import pytest
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
-from hermes_sandboxed_acp.policy import git_config, host_executable
-from hermes_sandboxed_acp.policy.paths import PathRules, holds_secret
-from hermes_sandboxed_acp.workspace import nofollow, plan, verification
-from hermes_sandboxed_acp.workspace.location import check_location
-from hermes_sandboxed_acp.workspace.survey import UNSCANNED, Survey
-from hermes_sandboxed_acp.workspace.walk import walk
+from hermes_sandboxed_acp.files import nofollow
+from hermes_sandboxed_acp.files.location import check_location
+from hermes_sandboxed_acp.files.mount import plan, verification
+from hermes_sandboxed_acp.files.scan.scanner import UNSCANNED, WorkspaceScanner
+from hermes_sandboxed_acp.files.walk import walk
+from hermes_sandboxed_acp.policy.files import git_config, host_executable
+from hermes_sandboxed_acp.policy.files.paths import PathRules, holds_secret
 
 
 def scanned(root, **lists):
-    survey = Survey(load(flags={f"workspace.{key}": value for key, value in lists.items()}), root)
-    survey.scan()
-    return survey
+    scanner = WorkspaceScanner(
+        load(flags={f"workspace.{key}": value for key, value in lists.items()}), root
+    )
+    scanner.scan()
+    return scanner
 
 
 @pytest.mark.parametrize(
-    "path", [".env", "a/.ENV.local", "prod.env", ".netrc", "x/.docker/config.json", "a.p12", "a.tfstate.1.backup"]
+    "path",
+    [
+        ".env",
+        "a/.ENV.local",
+        "prod.env",
+        ".netrc",
+        "x/.docker/config.json",
+        "a.p12",
+        "a.tfstate.1.backup",
+    ],
 )
 def test_secret_names(path):
     assert PathRules().may_apply(path) and PathRules().hidden(path, False)
 
 
-@pytest.mark.parametrize("path", [".env.example", ".env.local.sample", "example.env", "config.json", "id_rsa.pub"])
+@pytest.mark.parametrize(
+    "path", [".env.example", ".env.local.sample", "example.env", "config.json", "id_rsa.pub"]
+)
 def test_harmless_names(path):
     assert PathRules().hidden(path, False) is None
 
@@ -60,7 +74,12 @@ def test_ambiguous_names_are_judged_by_content(name, content, secret):
     [
         ("pyproject.toml", b"", b"[project]\nname='a'", False),
         ("pyproject.toml", b"", b"[build-system]\nbackend-path=['.']", True),
-        ("package.json", b'{"scripts": {"install": "a"}}', b'\xef\xbb\xbf{"scripts": {"install": "a"}, "b": 1}', False),
+        (
+            "package.json",
+            b'{"scripts": {"install": "a"}}',
+            b'\xef\xbb\xbf{"scripts": {"install": "a"}, "b": 1}',
+            False,
+        ),
         ("package.json", b"{}", b"[" * 100_000, True),
         ("package.json", b"{}", None, True),
         ("composer.json", b"", b'{"scripts": {"post-install-cmd": "a"}}', True),
@@ -78,7 +97,9 @@ def test_git_reads_the_sanitised_config_as_it_reads_the_allowed_keys(tmp_path):
         '[remote "o"]\nurl=https://u:p@ss@git.example/a?token=t\nuploadpack=evil\n[alias]\nx = "a\\\n[user] name=no"\n'
     )
     (tmp_path / "config").write_text(git_config.sanitised(text))
-    listed = subprocess.check_output(["git", "config", "-f", tmp_path / "config", "-z", "--list"], text=True)
+    listed = subprocess.check_output(
+        ["git", "config", "-f", tmp_path / "config", "-z", "--list"], text=True
+    )
     assert dict(item.split("\n", 1) for item in listed.split("\0")[:-1]) == {
         "core.bare": "false",
         "core.filemode": "true",
@@ -90,7 +111,14 @@ def test_git_reads_the_sanitised_config_as_it_reads_the_allowed_keys(tmp_path):
 
 
 def test_refused_workspaces(rig, monkeypatch):
-    for folder in ("hermes/h/vault", "hermes/h/work", "run", "home/.ssh", "state/logins", "state/hermes-workspaces/a"):
+    for folder in (
+        "hermes/h/vault",
+        "hermes/h/work",
+        "run",
+        "home/.ssh",
+        "state/logins",
+        "state/hermes-workspaces/a",
+    ):
         (rig.folder / folder).mkdir(parents=True)
     (rig.folder / "alias").symlink_to(rig.home)
     monkeypatch.setenv("HERMES_HOME", str(rig.folder / "hermes/h"))
@@ -118,11 +146,15 @@ def test_refused_workspaces(rig, monkeypatch):
 
 
 def test_acp_file_requests(rig, monkeypatch):
-    rig.write({".envrc": "use flake", "a.pem": "PRIVATE KEY-----", "node_modules/a": "", ".git/HEAD": ""})
-    survey = scanned(rig.workspace)
+    rig.write(
+        {".envrc": "use flake", "a.pem": "PRIVATE KEY-----", "node_modules/a": "", ".git/HEAD": ""}
+    )
+    scanner = scanned(rig.workspace)
 
     def refused(path):
-        return [bool(survey.refusal(f"{rig.workspace}{path}", write=write)) for write in (False, True)]
+        return [
+            bool(scanner.refusal(f"{rig.workspace}{path}", write=write)) for write in (False, True)
+        ]
 
     for path in ("-sibling/a", "/../a", "/new/.env", "/.ssh/config", "/a.pem", "/.envrc"):
         assert refused(path) == [True, True], path
@@ -148,12 +180,12 @@ def test_what_an_ordinary_user_cannot_read_is_hidden(rig, reachable_folder):
         (root / name).chmod(mode)
     (root / "a.pem").touch(0)
     subprocess.run(["chown", "-R", "1001", root], check=True)
-    survey = scanned(root)
-    assert set(survey.tree.hidden) == {"locked/.env", "listable/.env"}
+    scanner = scanned(root)
+    assert set(scanner.tree.hidden) == {"locked/.env", "listable/.env"}
     os.environ["ACP_SANDBOX_HOME"] = str(root / "state")
     os.seteuid(1001)
     try:
-        hidden = survey.scan().hidden
+        hidden = scanner.scan().hidden
     finally:
         os.seteuid(0)
     assert (hidden["locked"], hidden["listable"]) == (UNSCANNED, UNSCANNED) and "a.pem" in hidden
@@ -187,7 +219,10 @@ def test_an_engine_with_its_own_inode_numbers_is_checked_by_change_time(rig, war
 
         async def call(self, source, targets):
             sources = [os.stat(made.mounts[target].mount.source) for target in targets]
-            return [[1, n, s.st_ctime_ns + self.shift, s.st_mode & 0o170000, 1] for n, s in enumerate(sources)]
+            return [
+                [1, n, s.st_ctime_ns + self.shift, s.st_mode & 0o170000, 1]
+                for n, s in enumerate(sources)
+            ]
 
     warm.run(verification.verify(made, Renumbering()))
     Renumbering.shift = 1
@@ -212,19 +247,27 @@ def test_a_plain_scan_needs_neither_pathspec_nor_git(rig, git):
     script = """if True:
         import pathlib, sys
         from hermes_sandboxed_acp.config.loader import load
-        from hermes_sandboxed_acp.workspace import plan, survey
-        found = survey.Survey(load(), pathlib.Path.cwd())
+        from hermes_sandboxed_acp.workspace import plan, scanner
+        found = scanner.WorkspaceScanner(load(), pathlib.Path.cwd())
         found.scan()
         print(len(plan.Plan(found, (0, 0), read_only=False).views), *sys.modules)
     """
-    views, *modules = subprocess.check_output([sys.executable, "-c", script], cwd=rig.workspace, text=True).split()
-    assert views == "1" and not [name for name in modules if name.endswith(("pathspec", "host_git"))]
+    views, *modules = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=rig.workspace, text=True
+    ).split()
+    assert views == "1" and not [
+        name for name in modules if name.endswith(("pathspec", "host_git"))
+    ]
 
 
 def test_policy_lists_values_with_their_source_and_paths_with_their_rule(rig):
     rig.write({".env": "", "\x1b[2J.csv": "", ".vscode/a": ""})
-    rig.configure(network={"allow": ["a.example"]}, workspace={"hide": ["*.csv"]}, env={"TOKEN": "CANARY"})
-    report = json.loads(rig.cli("policy", "--agent", "gemini", "--allow", "b.example", "--json").stdout)
+    rig.configure(
+        network={"allow": ["a.example"]}, workspace={"hide": ["*.csv"]}, env={"TOKEN": "CANARY"}
+    )
+    report = json.loads(
+        rig.cli("policy", "--agent", "gemini", "--allow", "b.example", "--json").stdout
+    )
     sources = [row["source"] for row in report["settings"] if row["key"] == "network.allow"]
     assert sources == ["profile gemini", f"{rig.config_file}: acp_sandbox", "the command line"]
     assert {row["rule"] for row in report["hidden"]} == {"environment file", "workspace.hide"}
@@ -235,13 +278,22 @@ def test_policy_lists_values_with_their_source_and_paths_with_their_rule(rig):
 def test_links_are_judged_without_a_look_outside_the_workspace(rig, monkeypatch):
     rig.write({"by-alias": "", "by-chain": ""})
     (rig.folder / "alias").symlink_to(rig.workspace)
-    survey = scanned(rig.workspace, path=str(rig.folder / "alias"))
-    links = {".env": rig.folder / "alias/by-alias", ".netrc": "step", "step": "../project/by-chain", "a.pem": "a.pem"}
-    for name, target in (links | dict.fromkeys((".vscode", ".aws", "b.pem", "x"), rig.home / "outside/a")).items():
+    scanner = scanned(rig.workspace, path=str(rig.folder / "alias"))
+    links = {
+        ".env": rig.folder / "alias/by-alias",
+        ".netrc": "step",
+        "step": "../project/by-chain",
+        "a.pem": "a.pem",
+    }
+    for name, target in (
+        links | dict.fromkeys((".vscode", ".aws", "b.pem", "x"), rig.home / "outside/a")
+    ).items():
         (rig.workspace / name).symlink_to(target)
     touched = []
     for name in ("open", "lstat", "stat", "readlink"):
         real = getattr(os, name)
-        monkeypatch.setattr(os, name, lambda p, *a, real=real, **k: touched.append(p) or real(p, *a, **k))
-    assert set(survey.rescan(()).hidden) == {"by-alias", "by-chain"}
+        monkeypatch.setattr(
+            os, name, lambda p, *a, real=real, **k: touched.append(p) or real(p, *a, **k)
+        )
+    assert set(scanner.rescan(()).hidden) == {"by-alias", "by-chain"}
     assert touched and not [path for path in touched if "outside" in str(path)]

@@ -15,7 +15,11 @@ SECRETS = {
     "infra/terraform.tfstate": "CANARY",
     ".vscode/.env": "CANARY",
 }
-HARMLESS = {".env.example": "A=SHOWN", "keys/ca.pem": "-----BEGIN CERTIFICATE-----\nSHOWN", "web/.npmrc": "SHOWN=true"}
+HARMLESS = {
+    ".env.example": "A=SHOWN",
+    "keys/ca.pem": "-----BEGIN CERTIFICATE-----\nSHOWN",
+    "web/.npmrc": "SHOWN=true",
+}
 READ_ALL = "grep -rs -e CANARY -e SHOWN . ; true"
 
 
@@ -40,8 +44,18 @@ def test_no_secret_can_be_read_by_any_name_in_this_run_or_the_next(rig, hand_ove
 
 
 def test_hide_and_reveal_adjust_the_list(rig):
-    rig.write({".env": "CANARY", "a/.env": "CANARY", "data/x.csv": "CANARY", "b.txt": "CANARY", "c.txt": "CANARY"})
-    rig.configure(workspace={"reveal": ["/.env"], "hide": ["data/", "./b.txt", str(rig.workspace / "c.txt")]})
+    rig.write(
+        {
+            ".env": "CANARY",
+            "a/.env": "CANARY",
+            "data/x.csv": "CANARY",
+            "b.txt": "CANARY",
+            "c.txt": "CANARY",
+        }
+    )
+    rig.configure(
+        workspace={"reveal": ["/.env"], "hide": ["data/", "./b.txt", str(rig.workspace / "c.txt")]}
+    )
     assert rig.exec("grep -rl CANARY .").stdout.split() == ["./.env"]
 
 
@@ -55,13 +69,25 @@ def test_sockets_and_fifos_are_masked(rig, monkeypatch, mode, hand_over):
             listener.bind(name)
             listener.listen()
         hand_over()
-        connect = "python3 -c 'import socket,sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
+        connect = (
+            "python3 -c 'import socket,sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1])'"
+        )
         script = f"for s in *.sock; do {connect} $s && echo $s; done; test -f pipe && echo plain"
         assert rig.exec(script, "--mode", mode).stdout.split() == ["control.sock", "plain"]
 
 
-def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_file(rig, warm, hand_over):
-    rig.write({".env": "CANARY", "a/.env": "CANARY", ".vscode/tasks.json": "{}", "main.py": "", "b.pem": "public"})
+def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_file(
+    rig, warm, hand_over
+):
+    rig.write(
+        {
+            ".env": "CANARY",
+            "a/.env": "CANARY",
+            ".vscode/tasks.json": "{}",
+            "main.py": "",
+            "b.pem": "public",
+        }
+    )
     hand_over()
     box = warm()
     probe = "grep -r CANARY .; for f in .vscode/x .mcp.json node_modules/x; do echo no >> $f && echo WROTE $f; done"
@@ -129,5 +155,8 @@ def test_a_hide_pattern_that_names_a_dependency_folder_reaches_into_it(rig):
     rig.write({"node_modules/p/licence": "CANARY", "node_modules/p/.env": "SHOWN"})
     rig.configure(workspace={"hide": ["node_modules/p/licence"]})
     turn = rig.turn("cat node_modules/p/licence node_modules/p/.env; touch node_modules/p/new")
-    assert turn["text"].count("SHOWN") == turn["text"].count("Read-only") == 1 and "CANARY" not in turn["text"]
+    assert (
+        turn["text"].count("SHOWN") == turn["text"].count("Read-only") == 1
+        and "CANARY" not in turn["text"]
+    )
     assert turn["changes"] == []

@@ -41,13 +41,20 @@ def find_address(engine: str) -> Address:
         parse_host(address.url)
     except (DockerException, ValueError) as error:
         remedy = "Check DOCKER_HOST, DOCKER_CERT_PATH, CONTAINER_HOST and `docker context ls`."
-        raise StartError("engine_unreachable", f"The engine's address cannot be used: {error}", remedy) from None
+        raise StartError(
+            "engine_unreachable", f"The engine's address cannot be used: {error}", remedy
+        ) from None
     return address
 
 
 def usual_sockets() -> list[Path]:
     """An engine that we do not use gives away the host just the same."""
-    return [_DOCKER_SOCKET, _runtime_folder() / "docker.sock", _ROOTFUL_PODMAN_SOCKET, *_own_podman_sockets()]
+    return [
+        _DOCKER_SOCKET,
+        _runtime_folder() / "docker.sock",
+        _ROOTFUL_PODMAN_SOCKET,
+        *_own_podman_sockets(),
+    ]
 
 
 def _docker_address() -> Address:
@@ -67,12 +74,17 @@ def _podman_address() -> Address:
     candidates = _own_podman_sockets() if os.geteuid() else [_ROOTFUL_PODMAN_SOCKET]
     if present := [path for path in candidates if os.path.exists(path)]:
         return Address(f"unix://{present[0]}")
-    return _docker_address() if os.environ.get("DOCKER_HOST") else Address(f"unix://{candidates[0]}")
+    return (
+        _docker_address() if os.environ.get("DOCKER_HOST") else Address(f"unix://{candidates[0]}")
+    )
 
 
 def _own_podman_sockets() -> list[Path]:
     machine = Path(os.environ.get("TMPDIR", "/tmp"), "podman/podman-machine-default-api.sock")
-    return [_runtime_folder() / "podman/podman.sock", *([machine] if os.uname().sysname == "Darwin" else [])]
+    return [
+        _runtime_folder() / "podman/podman.sock",
+        *([machine] if os.uname().sysname == "Darwin" else []),
+    ]
 
 
 def _runtime_folder() -> Path:

@@ -61,7 +61,9 @@ async def attach(wire: Attachment, address: Address, api_version: str, container
     await wire.answered.wait()
     if not wire.answer:
         raise ConnectionResetError("it hung up")
-    if not wire.upgraded:  # Podman sets the container up on attaching, so this is where it reports a failed start
+    if (
+        not wire.upgraded
+    ):  # Podman sets the container up on attaching, so this is where it reports a failed start
         reason = wire.answer.partition(b"\r\n\r\n")[2].decode(errors="replace").strip()
         raise APIError("attaching failed", explanation=reason)
 
@@ -71,7 +73,9 @@ async def _dial(path: str) -> socket.socket:
     while True:
         connection = socket.socket(socket.AF_UNIX)
         connection.setblocking(False)
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)  # downloads go in through it
+        connection.setsockopt(
+            socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20
+        )  # downloads go in through it
         try:
             connection.connect(path)
         except OSError as error:

@@ -41,7 +41,10 @@ class Daemon:
         self.client.api.create_container_from_config(request, name)  # type: ignore[no-untyped-call]
 
     def has(self, security_option: str) -> bool:
-        return any(f"name={security_option}" in entry.split(",") for entry in self.info.get("SecurityOptions") or ())
+        return any(
+            f"name={security_option}" in entry.split(",")
+            for entry in self.info.get("SecurityOptions") or ()
+        )
 
 
 def connect(engine: str) -> Daemon:
@@ -61,7 +64,9 @@ def unreachable(engine: str, address: Address, error: BaseException) -> StartErr
     cause = root_cause(error)
     if address.over_ssh:
         remedy = f"`ssh {address.url} docker version` must work without a question: use ssh-agent and a known host key."
-        return StartError("engine_unreachable", f"Cannot reach {engine.title()} at {address.url}.", remedy)
+        return StartError(
+            "engine_unreachable", f"Cannot reach {engine.title()} at {address.url}.", remedy
+        )
     if isinstance(cause, PermissionError):
         return StartError(
             "engine_permission",
@@ -69,11 +74,19 @@ def unreachable(engine: str, address: Address, error: BaseException) -> StartErr
             "Join the group that owns the socket (usually `docker`) and log in again, or use rootless Podman.",
         )
     passing = isinstance(cause, ConnectionResetError | BrokenPipeError | BlockingIOError) or (
-        isinstance(cause, requests.HTTPError) and cause.response is not None and cause.response.status_code >= 500
+        isinstance(cause, requests.HTTPError)
+        and cause.response is not None
+        and cause.response.status_code >= 500
     )
-    reason = "it does not answer" if isinstance(cause, TimeoutError) else getattr(cause, "strerror", None) or cause
+    reason = (
+        "it does not answer"
+        if isinstance(cause, TimeoutError)
+        else getattr(cause, "strerror", None) or cause
+    )
     return (TransientStartError if passing else StartError)(
-        "engine_unreachable", f"Cannot reach {engine.title()} at {address.url}: {reason}.", _HOW_TO_START[engine]
+        "engine_unreachable",
+        f"Cannot reach {engine.title()} at {address.url}: {reason}.",
+        _HOW_TO_START[engine],
     )
 
 
@@ -104,7 +117,9 @@ def explained(daemon: Daemon) -> Iterator[None]:
 
 def _client(address: Address, version: str) -> docker.DockerClient:
     url = "unix://ssh" if address.over_ssh else address.url
-    client = docker.DockerClient(url, version=version, timeout=int(CALL_SECONDS), tls=address.tls or False)
+    client = docker.DockerClient(
+        url, version=version, timeout=int(CALL_SECONDS), tls=address.tls or False
+    )
     if address.over_ssh:
         client.api.mount("http+docker://", SshAdapter(address.url))
     client.api.trust_env = False  # or REQUESTS_CA_BUNDLE would replace the engine's own CA

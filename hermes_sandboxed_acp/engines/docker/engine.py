@@ -79,7 +79,9 @@ class DockerEngine:
         container = DockerContainer(daemon, name := new_name(spec.run_id))
         try:
             with explained(daemon), _refusals_explained(spec.image, self._runtime):
-                container.creation = in_background(lambda: _create(daemon, name, request, spec, shared))
+                container.creation = in_background(
+                    lambda: _create(daemon, name, request, spec, shared)
+                )
                 await outcome(container.creation)
                 inspection = in_background(lambda: api.inspect_container(name))
                 async with asyncio.timeout(CALL_SECONDS):
@@ -102,7 +104,9 @@ class DockerEngine:
             _name(row)
             for row in await self._rows()
             if is_leftover(
-                row["Labels"], running=row["State"] in ("running", "paused"), age=time.time() - row["Created"]
+                row["Labels"],
+                running=row["State"] in ("running", "paused"),
+                age=time.time() - row["Created"],
             )
         ]
         with explained(daemon):
@@ -146,16 +150,22 @@ def _name(row: dict[str, Any]) -> str:
     return str((row.get("Names") or [row["Id"]])[0]).removeprefix("/")
 
 
-def _create(daemon: Daemon, name: str, request: dict[str, Any], spec: ContainerSpec, shares_files: bool) -> None:
+def _create(
+    daemon: Daemon, name: str, request: dict[str, Any], spec: ContainerSpec, shares_files: bool
+) -> None:
     daemon.create(request, name)
-    if not daemon.podman and (targets := [mount.target for mount in spec.mounts if isinstance(mount, Volume)]):
+    if not daemon.podman and (
+        targets := [mount.target for mount in spec.mounts if isinstance(mount, Volume)]
+    ):
         hand_over(daemon, name, targets, container_user(spec, daemon, shares_files))
 
 
 def _start(daemon: Daemon, name: str, shares_files: bool) -> None:
     api = daemon.client.api
     if daemon.podman and not shares_files:
-        api.put_archive(name, "/etc", archive_of(tarfile.TarInfo("resolv.conf"), f"{RESOLVER}\n".encode()))
+        api.put_archive(
+            name, "/etc", archive_of(tarfile.TarInfo("resolv.conf"), f"{RESOLVER}\n".encode())
+        )
     api.start(name)
 
 
@@ -185,14 +195,24 @@ def _refusals_explained(image: str, runtime: str | None) -> Iterator[None]:
         said = str(error.explanation)
         if re.search("no such image|image not known", said, re.IGNORECASE):
             remedy = f"Build it with `acp-sandbox build AGENT`, or pull it: `docker pull {image}`."
-            raise StartError("image_missing", f"The image {image} is not on this engine.", remedy) from None
-        if re.search(r"python3\W.*(not found|no such file)|(executable|failed to load).*python3", said):
+            raise StartError(
+                "image_missing", f"The image {image} is not on this engine.", remedy
+            ) from None
+        if re.search(
+            r"python3\W.*(not found|no such file)|(executable|failed to load).*python3", said
+        ):
             remedy = "Add python3 (3.9 or later) to the image, on its PATH."
-            raise StartError("python_missing", f"The image {image} has no python3.", remedy) from None
+            raise StartError(
+                "python_missing", f"The image {image} has no python3.", remedy
+            ) from None
         if runtime and re.search("unknown.* runtime", said, re.IGNORECASE):
             remedy = "Install it and list it under `runtimes` in the engine's daemon.json, or unset `runtime`."
-            raise StartError("runtime_missing", f"The engine has no runtime named {runtime}.", remedy) from None
+            raise StartError(
+                "runtime_missing", f"The engine has no runtime named {runtime}.", remedy
+            ) from None
         if re.search("mounts denied|bind source path does not exist", said, re.IGNORECASE):
             remedy = "Share the folder with the engine's virtual machine, or use --mode review."
-            raise StartError("mount_refused", f"The engine cannot mount a folder: {said}", remedy) from None
+            raise StartError(
+                "mount_refused", f"The engine cannot mount a folder: {said}", remedy
+            ) from None
         raise

@@ -16,7 +16,9 @@ def remove_images(engine: str) -> Iterator[tuple[str, str | None]]:
     daemon = connect(engine)
     api = daemon.client.api
     with explained(daemon):
-        for image in sorted(api.images(filters={"label": LABEL}), key=lambda image: -image["Created"]):
+        for image in sorted(
+            api.images(filters={"label": LABEL}), key=lambda image: -image["Created"]
+        ):
             for tag in filter(_OUR_TAG.match, image.get("RepoTags") or ()):
                 try:
                     api.remove_image(tag)

@@ -13,7 +13,11 @@ from .daemon import Daemon
 Json = dict[str, Any]
 
 RESOLVER = "nameserver 127.0.0.1"
-_HOSTS = ["127.0.0.1 localhost", f"127.0.0.1 {HOSTNAME}", "::1 ip6-localhost"]  # the supervisor listens on IPv4
+_HOSTS = [
+    "127.0.0.1 localhost",
+    f"127.0.0.1 {HOSTNAME}",
+    "::1 ip6-localhost",
+]  # the supervisor listens on IPv4
 
 
 def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> tuple[int, int]:
@@ -23,10 +27,16 @@ def container_user(spec: ContainerSpec, daemon: Daemon, shares_files: bool) -> t
     return (0, 0) if daemon.rootless and not daemon.podman else spec.owner
 
 
-def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, shares_files: bool) -> Json:
+def creation_request(
+    spec: ContainerSpec, daemon: Daemon, runtime: str | None, shares_files: bool
+) -> Json:
     user = container_user(spec, daemon, shares_files)
     # Docker's own set-up of an empty network takes half of a start. runc makes one unaided, and we mount the files.
-    unaided = shares_files and not daemon.podman and (runtime or daemon.info.get("DefaultRuntime")) == "runc"
+    unaided = (
+        shares_files
+        and not daemon.podman
+        and (runtime or daemon.info.get("DefaultRuntime")) == "runc"
+    )
     host: Json = {
         "AutoRemove": True,
         "NetworkMode": "none",
@@ -73,23 +83,37 @@ def creation_request(spec: ContainerSpec, daemon: Daemon, runtime: str | None, s
         "WorkingDir": "/",
         "Env": [f"HOME={spec.home}"],
         "Labels": labels_for(spec),
-        **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True),
+        **dict.fromkeys(
+            ("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), True
+        ),
         "Tty": False,
         "NetworkDisabled": unaided,
         "HostConfig": host,
     }
 
 
-def check_created(inspected: Json, spec: ContainerSpec, daemon: Daemon, runtime: str | None) -> list[str]:
+def check_created(
+    inspected: Json, spec: ContainerSpec, daemon: Daemon, runtime: str | None
+) -> list[str]:
     """Engines drop what they cannot do, some without a word. Returns warnings."""
     host = inspected["HostConfig"]
-    if host.get("NetworkMode") != "none" or not host.get("ReadonlyRootfs") or host.get("Privileged"):
+    if (
+        host.get("NetworkMode") != "none"
+        or not host.get("ReadonlyRootfs")
+        or host.get("Privileged")
+    ):
         remedy = "Use the engine's own socket, not a proxy that rewrites requests."
-        raise StartError("not_isolated", f"{daemon.name} created a weaker container than was asked for.", remedy)
+        raise StartError(
+            "not_isolated", f"{daemon.name} created a weaker container than was asked for.", remedy
+        )
     actual = daemon.info.get("DefaultRuntime", "") if daemon.podman else host.get("Runtime", "")
     if runtime and runtime not in (actual, actual.rpartition("/")[2]):
         remedy = f"Podman's API cannot choose one: start its service with `podman --runtime {runtime} system service`."
-        raise StartError("runtime_missing", f"{daemon.name} would use {actual}, not the runtime {runtime}.", remedy)
+        raise StartError(
+            "runtime_missing",
+            f"{daemon.name} would use {actual}, not the runtime {runtime}.",
+            remedy,
+        )
     kept = {
         "memory": host.get("Memory"),
         "cpus": host.get("NanoCpus") or host.get("CpuQuota"),
@@ -100,15 +124,21 @@ def check_created(inspected: Json, spec: ContainerSpec, daemon: Daemon, runtime:
     return report_dropped(dropped, spec, daemon.name, remedy)
 
 
-def _add_mount(host: Json, mount: Mount | Scratch | Volume, user: tuple[int, int], daemon: Daemon) -> None:
+def _add_mount(
+    host: Json, mount: Mount | Scratch | Volume, user: tuple[int, int], daemon: Daemon
+) -> None:
     # File names come from the workspace. Podman joins every kind of mount into text and splits it again, and so
     # does Docker with `Binds`, the only kind that it labels.
     if isinstance(mount, Scratch):
         _refuse(":" if daemon.podman else "", mount.target, daemon)
         # Podman would fill a tmpfs with what it covers, which is what it is there to hide.
-        owner = "notmpcopyup,U,mode=755" if daemon.podman else "uid={},gid={},mode=755".format(*user)
+        owner = (
+            "notmpcopyup,U,mode=755" if daemon.podman else "uid={},gid={},mode=755".format(*user)
+        )
         access = "ro" if mount.read_only else "rw"
-        host["Tmpfs"][mount.target] = f"{access},exec,nosuid,nodev,size={max(mount.size, 4096)},{owner}"
+        host["Tmpfs"][mount.target] = (
+            f"{access},exec,nosuid,nodev,size={max(mount.size, 4096)},{owner}"
+        )
     elif isinstance(mount, Volume):
         _refuse(',"\n' if daemon.podman else "", mount.target, daemon)
         options = {} if daemon.podman else {"VolumeOptions": {"NoCopy": True}}
@@ -117,11 +147,18 @@ def _add_mount(host: Json, mount: Mount | Scratch | Volume, user: tuple[int, int
         paths, selinux = f"{mount.source}{mount.target}", daemon.has("selinux")
         if selinux or (daemon.podman and ":" not in paths):
             _refuse(":", mount.target, daemon, str(mount.source))
-            host["Binds"].append(f"{mount.source}:{mount.target}:{'ro' if mount.read_only else 'rw'}{',z' * selinux}")
+            host["Binds"].append(
+                f"{mount.source}:{mount.target}:{'ro' if mount.read_only else 'rw'}{',z' * selinux}"
+            )
         else:
             _refuse(',"=\n' if daemon.podman else "", mount.target, daemon, str(mount.source))
             host["Mounts"].append(
-                {"Type": "bind", "Source": str(mount.source), "Target": mount.target, "ReadOnly": mount.read_only}
+                {
+                    "Type": "bind",
+                    "Source": str(mount.source),
+                    "Target": mount.target,
+                    "ReadOnly": mount.read_only,
+                }
             )
 
 
@@ -133,7 +170,10 @@ def _refuse(characters: str, target: str, daemon: Daemon, source: str = "") -> N
 
 def _accounts(user: tuple[int, int], home: str) -> dict[str, list[str]]:
     uid, gid = user
-    users = {0: "root:x:0:0::/root:/bin/sh", NOBODY[0]: "nobody:x:65534:65534::/nonexistent:/bin/false"}
+    users = {
+        0: "root:x:0:0::/root:/bin/sh",
+        NOBODY[0]: "nobody:x:65534:65534::/nonexistent:/bin/false",
+    }
     users[uid] = f"{'sandbox' if uid else 'root'}:x:{uid}:{gid}::{home}:/bin/sh"
     groups = {gid: f"sandbox:x:{gid}:", 0: "root:x:0:", NOBODY[1]: "nogroup:x:65534:"}
     return {"passwd": list(users.values()), "group": list(groups.values())}
@@ -153,4 +193,8 @@ def _reachable_ulimits() -> list[Json]:
         "nofile": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         "nproc": resource.getrlimit(resource.RLIMIT_NPROC)[1],
     }
-    return [{"Name": name, "Soft": most, "Hard": most} for name, most in hard.items() if 0 < most < 1 << 20]
+    return [
+        {"Name": name, "Soft": most, "Hard": most}
+        for name, most in hard.items()
+        if 0 < most < 1 << 20
+    ]

@@ -20,7 +20,9 @@ def sees(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
     if not daemon.address.socket or daemon.has("userns"):
         return False
     # Podman cannot be asked about a marker: it would make a folder of that name on its own machine.
-    return _has_our_mounts(daemon, folders) or (not daemon.podman and _finds_markers(daemon, image, folders))
+    return _has_our_mounts(daemon, folders) or (
+        not daemon.podman and _finds_markers(daemon, image, folders)
+    )
 
 
 def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
@@ -33,7 +35,9 @@ def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(5)
             connection.connect(str(daemon.address.socket))
-            pid, _, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            pid, _, _ = struct.unpack(
+                "3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+            )
         # A forwarder's mounts say nothing about the engine's. Under socket activation the listener is systemd.
         return _program(pid) in (b"dockerd", b"podman", b"systemd") and (
             _mounts(pid, folders) == _mounts(os.getpid(), folders)
@@ -52,7 +56,9 @@ def _program(pid: int) -> bytes:
 def _mounts(pid: int, folders: Sequence[Path]) -> list[tuple[bytes, ...]]:
     """The device, root and mount point of every mount above one of the folders."""
     above = {os.fsencode(path) for folder in folders for path in (folder, *folder.parents)}
-    rows = (line.split(b" ")[2:5] for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines())
+    rows = (
+        line.split(b" ")[2:5] for line in Path(f"/proc/{pid}/mountinfo").read_bytes().splitlines()
+    )
     return sorted(tuple(row) for row in rows if _unescape(row[2]) in above)
 
 
@@ -63,7 +69,10 @@ def _unescape(path: bytes) -> bytes:
 def _finds_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> bool:
     """Docker refuses to create a container with a mount of a file that it cannot see. Nothing is started."""
     markers = [folder / f".acp-sandbox-probe-{secrets.token_hex(8)}" for folder in folders]
-    mounts = [{"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True} for path in markers]
+    mounts = [
+        {"Type": "bind", "Source": str(path), "Target": f"/{path.name}", "ReadOnly": True}
+        for path in markers
+    ]
     with contextlib.ExitStack() as cleanup:
         try:
             for marker in markers:

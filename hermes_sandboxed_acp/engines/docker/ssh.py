@@ -16,9 +16,19 @@ from urllib3.connection import HTTPConnection
 def dial(destination: str) -> socket.socket:
     ours, theirs = socket.socketpair()
     with theirs:
-        command = ["ssh", "-T", "-o", "BatchMode=yes", "--", destination, "docker system dial-stdio"]
+        command = [
+            "ssh",
+            "-T",
+            "-o",
+            "BatchMode=yes",
+            "--",
+            destination,
+            "docker system dial-stdio",
+        ]
         # In a session of its own, so that Ctrl-C reaches us alone and the turn can be cancelled in order.
-        process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True)
+        process = subprocess.Popen(
+            command, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True
+        )
     threading.Thread(target=process.wait, daemon=True).start()
     return ours
 

@@ -10,7 +10,9 @@ from .daemon import Daemon
 
 
 @contextlib.contextmanager
-def unstarted_container(daemon: Daemon, image: str, mounts: Sequence[dict[str, Any]]) -> Iterator[str]:
+def unstarted_container(
+    daemon: Daemon, image: str, mounts: Sequence[dict[str, Any]]
+) -> Iterator[str]:
     request = {
         "Image": image,
         "Entrypoint": ["true"],

@@ -8,7 +8,9 @@ from .daemon import Daemon
 from .unstarted import unstarted_container
 
 
-def hand_over(daemon: Daemon, container: str, targets: Sequence[str], user: tuple[int, int]) -> None:
+def hand_over(
+    daemon: Daemon, container: str, targets: Sequence[str], user: tuple[int, int]
+) -> None:
     """Before the container starts.
 
     An archive can set the owner of a mount point only from the folder above it, which in a sandbox is read-only. So
@@ -18,7 +20,12 @@ def hand_over(daemon: Daemon, container: str, targets: Sequence[str], user: tupl
     inspected = api.inspect_container(container)
     volumes = [mount["Name"] for mount in inspected["Mounts"] if mount["Destination"] in targets]
     mounts = [
-        {"Type": "volume", "Source": volume, "Target": f"/{volume}", "VolumeOptions": {"NoCopy": True}}
+        {
+            "Type": "volume",
+            "Source": volume,
+            "Target": f"/{volume}",
+            "VolumeOptions": {"NoCopy": True},
+        }
         for volume in volumes
     ]
     with unstarted_container(daemon, inspected["Image"], mounts) as second:

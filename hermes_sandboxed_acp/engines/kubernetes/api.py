@@ -27,23 +27,35 @@ class PodSecurityRefusal(StartError):
 class Cluster:
     def __init__(self, settings: Kubernetes) -> None:
         try:
-            client, config, rest = (import_module(f"kubernetes.{name}") for name in ("client", "config", "client.rest"))
+            client, config, rest = (
+                import_module(f"kubernetes.{name}") for name in ("client", "config", "client.rest")
+            )
         except ImportError:
             remedy = 'In the project\'s folder, run: pip install ".[kubernetes]"'
-            raise StartError("engine_unreachable", "The Kubernetes client is not installed.", remedy) from None
+            raise StartError(
+                "engine_unreachable", "The Kubernetes client is not installed.", remedy
+            ) from None
         self._configuration = client.Configuration()
         try:
             if files := kubeconfig():
-                config.load_kube_config(files, settings.context, self._configuration, persist_config=False)
+                config.load_kube_config(
+                    files, settings.context, self._configuration, persist_config=False
+                )
                 contexts, current = config.list_kube_config_contexts(files)
-                chosen = next((entry for entry in contexts if entry["name"] == settings.context), current)
+                chosen = next(
+                    (entry for entry in contexts if entry["name"] == settings.context), current
+                )
                 namespace = chosen["context"].get("namespace")
             else:
                 config.load_incluster_config(self._configuration)
                 namespace = _OWN_NAMESPACE.read_text().strip()
             self._pool = rest.RESTClientObject(self._configuration).pool_manager
-        except Exception as error:  # the loader lets every kind through, from YAML's to a credential plugin's
-            raise StartError("engine_unreachable", f"Found no Kubernetes cluster: {error}", _REMEDY) from None
+        except (
+            Exception
+        ) as error:  # the loader lets every kind through, from YAML's to a credential plugin's
+            raise StartError(
+                "engine_unreachable", f"Found no Kubernetes cluster: {error}", _REMEDY
+            ) from None
         self.namespace: str = settings.namespace or namespace or "default"
         self.pods = f"/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
         self.policies = f"/apis/networking.k8s.io/v1/namespaces/{quote(self.namespace, safe='')}/networkpolicies"
@@ -57,13 +69,19 @@ class Cluster:
                 method,
                 f"{self._configuration.host}{path}?{urlencode(query)}",
                 body=json.dumps(body) if body else None,
-                headers={"Content-Type": "application/json", "Accept": "application/json", **self._credentials()},
+                headers={
+                    "Content-Type": "application/json",
+                    "Accept": "application/json",
+                    **self._credentials(),
+                },
                 timeout=FIRST_CONTACT_SECONDS,
                 retries=False,
             )
         except (HTTPError, OSError) as error:
             kind = TransientStartError if isinstance(error, ProtocolError) else StartError
-            raise kind("engine_unreachable", f"Cannot reach {self._configuration.host}: {error}", _REMEDY) from None
+            raise kind(
+                "engine_unreachable", f"Cannot reach {self._configuration.host}: {error}", _REMEDY
+            ) from None
         if response.status == 404 and method != "POST":
             return {}
         if response.status >= 300:
@@ -86,7 +104,9 @@ class Cluster:
         except WebSocketBadStatusException as error:
             raise refusal(error.status_code, error.resp_body or b"", self.namespace) from None
         except (WebSocketException, OSError) as error:
-            raise TransientStartError("engine_failed", f"Cannot connect to the pod: {error}", _REMEDY) from None
+            raise TransientStartError(
+                "engine_failed", f"Cannot connect to the pod: {error}", _REMEDY
+            ) from None
 
     def close(self) -> None:
         self._pool.clear()
@@ -94,7 +114,9 @@ class Cluster:
     def _credentials(self) -> dict[str, str]:
         """Asked for each time, because the client renews a token here."""
         return {
-            entry["key"]: entry["value"] for entry in self._configuration.auth_settings().values() if entry["value"]
+            entry["key"]: entry["value"]
+            for entry in self._configuration.auth_settings().values()
+            if entry["value"]
         }
 
 
@@ -117,11 +139,19 @@ def refusal(status: int, body: bytes, namespace: str) -> StartError:
         )
     if "exceeded quota" in said or "failed quota" in said:
         remedy = "Wait for other sandboxes to end, run `acp-sandbox prune`, lower `limits`, or raise the quota."
-        return StartError("quota_exceeded", f"The quota of the namespace {namespace} has no room: {said}", remedy)
+        return StartError(
+            "quota_exceeded", f"The quota of the namespace {namespace} has no room: {said}", remedy
+        )
     if status == 401:
-        return StartError("engine_permission", "The cluster does not accept your credentials.", _REMEDY)
+        return StartError(
+            "engine_permission", "The cluster does not accept your credentials.", _REMEDY
+        )
     if status == 403 and " cannot " in said:
         remedy = "Bind the role in deploy/kubernetes/sandboxes.yaml to this account, or set kubernetes.namespace."
         return StartError("engine_permission", f"The cluster's RBAC refused: {said}", remedy)
     kind = TransientStartError if status in (409, 429) or status >= 500 else StartError
-    return kind("engine_failed", f"The cluster refused: {said}", "Check the `kubernetes` settings and the namespace.")
+    return kind(
+        "engine_failed",
+        f"The cluster refused: {said}",
+        "Check the `kubernetes` settings and the namespace.",
+    )

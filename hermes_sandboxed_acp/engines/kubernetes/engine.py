@@ -39,7 +39,9 @@ class Pod(FramedWire):
         self._removal: concurrent.futures.Future[None] | None = None
 
     async def create(self, body: Json) -> None:
-        self._creation = in_background(lambda: self._cluster.request("POST", self._cluster.pods, body))
+        self._creation = in_background(
+            lambda: self._cluster.request("POST", self._cluster.pods, body)
+        )
         manifest.check_admitted(body, await _answer(self._creation))
 
     async def wait(self, done: Callable[[Json], bool], image: str, deadline: float) -> Json:
@@ -59,7 +61,9 @@ class Pod(FramedWire):
         from .exec_stream import pump
 
         command = manifest.program("carry")
-        websocket = await _answer(in_background(lambda: self._cluster.open_exec(self.name, manifest.COURIER, command)))
+        websocket = await _answer(
+            in_background(lambda: self._cluster.open_exec(self.name, manifest.COURIER, command))
+        )
         ours, pumps = socket.socketpair()
         in_background(lambda: pump(websocket, pumps))
         await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=ours)
@@ -70,7 +74,9 @@ class Pod(FramedWire):
                     report += data
         ways_out, complete, rest = report.partition(b"\n")
         if not complete:
-            raise TransientStartError("pod_failed", f"The pod did not answer. {self.stderr_tail()}", "Try again.")
+            raise TransientStartError(
+                "pod_failed", f"The pod did not answer. {self.stderr_tail()}", "Try again."
+            )
         if rest:
             self._stdout.insert(0, memoryview(rest))
         return ways_out.decode(errors="replace")
@@ -89,12 +95,18 @@ class Pod(FramedWire):
 
 class KubernetesEngine:
     def __init__(self, settings: Kubernetes, runtime: str | None, start_timeout: float) -> None:
-        self._settings = dataclasses.replace(settings, runtime_class=settings.runtime_class or runtime)
+        self._settings = dataclasses.replace(
+            settings, runtime_class=settings.runtime_class or runtime
+        )
         self._start_timeout = start_timeout
         self._contact: concurrent.futures.Future[Cluster] | None = None
 
     async def sockets(self) -> Sequence[Path]:
-        return [Path(name).expanduser().absolute() for name in (kubeconfig() or "").split(os.pathsep) if name]
+        return [
+            Path(name).expanduser().absolute()
+            for name in (kubeconfig() or "").split(os.pathsep)
+            if name
+        ]
 
     async def shares_files(self, image: str, folder: Path) -> bool:
         return False
@@ -112,7 +124,11 @@ class KubernetesEngine:
 
     async def containers(self) -> list[Listing]:
         return [
-            Listing(pod["metadata"]["name"], pod["status"].get("phase", "").lower(), pod["metadata"]["annotations"])
+            Listing(
+                pod["metadata"]["name"],
+                pod["status"].get("phase", "").lower(),
+                pod["metadata"]["annotations"],
+            )
             for pod in await self._pods(labelSelector=LABEL)
         ]
 
@@ -124,7 +140,11 @@ class KubernetesEngine:
         )
         names = sorted({pod["metadata"]["name"] for pod in idle + local if _is_leftover(pod)})
         cluster = await self._cluster()
-        await _answer(in_background(lambda: [cluster.request("DELETE", f"{cluster.pods}/{name}") for name in names]))
+        await _answer(
+            in_background(
+                lambda: [cluster.request("DELETE", f"{cluster.pods}/{name}") for name in names]
+            )
+        )
         return names
 
     async def close(self) -> None:
@@ -134,7 +154,9 @@ class KubernetesEngine:
 
     async def _start(self, spec: ContainerSpec, deadline: float, *, cut_off: bool) -> Pod:
         pod = Pod(await self._cluster(), spec.run_id)
-        body = manifest.sandbox_pod(pod.name, spec, self._settings, self._start_timeout, cut_off=cut_off)
+        body = manifest.sandbox_pod(
+            pod.name, spec, self._settings, self._start_timeout, cut_off=cut_off
+        )
         try:
             if not cut_off:
                 await self._check_policies(body["metadata"]["labels"])
@@ -150,7 +172,9 @@ class KubernetesEngine:
                     if cut_off
                     else "The network plugin must enforce NetworkPolicy, and kubernetes.canary must be off the node."
                 )
-                raise StartError("not_isolated", f"The pod is not cut off: it still has {ways_out}.", remedy)
+                raise StartError(
+                    "not_isolated", f"The pod is not cut off: it still has {ways_out}.", remedy
+                )
         except BaseException:
             await pod.remove()
             raise
@@ -179,8 +203,14 @@ class KubernetesEngine:
 
     async def _pods(self, **selectors: str) -> list[Json]:
         cluster = await self._cluster()
-        found = await _answer(in_background(lambda: cluster.request("GET", cluster.pods, None, **selectors)))
-        return [pod for pod in found.get("items", ()) if OWNER_LABEL in pod["metadata"].get("annotations", ())]
+        found = await _answer(
+            in_background(lambda: cluster.request("GET", cluster.pods, None, **selectors))
+        )
+        return [
+            pod
+            for pod in found.get("items", ())
+            if OWNER_LABEL in pod["metadata"].get("annotations", ())
+        ]
 
     async def _cluster(self) -> Cluster:
         if not self._contact or (self._contact.done() and self._contact.exception()):
@@ -193,7 +223,9 @@ async def _answer(call: "concurrent.futures.Future[T]") -> T:
         return await outcome(call)
     except TimeoutError:
         remedy = "Check that `kubectl get pods` works from here."
-        raise TransientStartError("engine_unreachable", "The cluster does not answer.", remedy) from None
+        raise TransientStartError(
+            "engine_unreachable", "The cluster does not answer.", remedy
+        ) from None
 
 
 def _is_leftover(pod: Json) -> bool:
@@ -201,4 +233,6 @@ def _is_leftover(pod: Json) -> bool:
     age = time.time() - datetime.fromisoformat(metadata["creationTimestamp"]).timestamp()
     if progress.is_finished(pod) and age > _DIAGNOSIS_SECONDS:
         return True
-    return is_leftover(metadata["annotations"], running=pod["status"].get("phase") == "Running", age=age)
+    return is_leftover(
+        metadata["annotations"], running=pod["status"].get("phase") == "Running", age=age
+    )

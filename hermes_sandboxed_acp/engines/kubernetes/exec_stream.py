@@ -16,7 +16,11 @@ _CHUNK = 64 << 10
 
 def pump(websocket: Any, ours: socket.socket) -> None:
     """Until either side ends. One thread does both directions, because a TLS socket is not safe in two."""
-    with ours, contextlib.closing(websocket.sock) as theirs, contextlib.suppress(OSError, WebSocketException):
+    with (
+        ours,
+        contextlib.closing(websocket.sock) as theirs,
+        contextlib.suppress(OSError, WebSocketException),
+    ):
         websocket.settimeout(CALL_SECONDS)
         poller = select.poll()
         for end in (ours, theirs):
@@ -28,7 +32,11 @@ def pump(websocket: Any, ours: socket.socket) -> None:
                 opcode, message = websocket.recv_data(control_frame=True)
                 if opcode == ABNF.OPCODE_CLOSE:
                     return
-                if opcode == ABNF.OPCODE_BINARY and len(message) > 1 and message[0] in (STDOUT, STDERR):
+                if (
+                    opcode == ABNF.OPCODE_BINARY
+                    and len(message) > 1
+                    and message[0] in (STDOUT, STDERR)
+                ):
                     ours.sendall(FRAME.pack(message[0], len(message) - 1) + message[1:])
             if ours.fileno() in ready:
                 if not (data := ours.recv(_CHUNK)):

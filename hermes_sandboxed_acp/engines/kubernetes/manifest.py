@@ -4,7 +4,7 @@ import json
 import secrets
 from typing import Any
 
-from ...channel.host import source_of
+from ...channel.guest_code import guest_source
 from ...config.kubernetes import Kubernetes
 from ...errors import StartError
 from ..base import HOSTNAME, LABEL, NOBODY, ContainerSpec, Scratch
@@ -16,26 +16,43 @@ NETWORK_LABEL = f"{LABEL}.network"
 MACHINE_LABEL = f"{LABEL}.machine"
 
 _PULL_POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
-_SMALL = {"requests": {"cpu": "10m", "memory": "16Mi"}, "limits": {"cpu": "500m", "memory": "128Mi"}}
+_SMALL = {
+    "requests": {"cpu": "10m", "memory": "16Mi"},
+    "limits": {"cpu": "500m", "memory": "128Mi"},
+}
 _UIDS = range(1_000_000, 2_000_000)  # above any person's, and still within a tar header's field
 
 
 def program(role: str, **arguments: Any) -> list[str]:
-    return ["python3", "-I", "-S", "-c", source_of(__package__, "inside_pod.py"), role, json.dumps(arguments)]
+    return ["python3", "-I", "-S", "-c", guest_source("pod.py"), role, json.dumps(arguments)]
 
 
-def sandbox_pod(name: str, spec: ContainerSpec, settings: Kubernetes, patience: float, *, cut_off: bool) -> Json:
+def sandbox_pod(
+    name: str, spec: ContainerSpec, settings: Kubernetes, patience: float, *, cut_off: bool
+) -> Json:
     uid = secrets.choice(_UIDS)
     volumes: list[Json] = [{"name": "etc", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]
     mounts = [
-        {"name": "etc", "mountPath": f"/etc/{file}", "subPath": file, "readOnly": True} for file in ("passwd", "group")
+        {"name": "etc", "mountPath": f"/etc/{file}", "subPath": file, "readOnly": True}
+        for file in ("passwd", "group")
     ]
     # An emptyDir belongs to root, and git distrusts that. So the agent gets a folder of its own inside each.
     for number, mount in enumerate(sorted(spec.mounts, key=lambda mount: mount.target)):
-        medium, size = ("Memory", max(mount.size, 4096)) if isinstance(mount, Scratch) else ("", settings.disk)
-        volumes.append({"name": f"v{number}", "emptyDir": {"medium": medium, "sizeLimit": str(size)}})
+        medium, size = (
+            ("Memory", max(mount.size, 4096)) if isinstance(mount, Scratch) else ("", settings.disk)
+        )
+        volumes.append(
+            {"name": f"v{number}", "emptyDir": {"medium": medium, "sizeLimit": str(size)}}
+        )
         read_only = isinstance(mount, Scratch) and mount.read_only
-        mounts.append({"name": f"v{number}", "mountPath": mount.target, "subPath": "own", "readOnly": read_only})
+        mounts.append(
+            {
+                "name": f"v{number}",
+                "mountPath": mount.target,
+                "subPath": "own",
+                "readOnly": read_only,
+            }
+        )
     folders = [f"/prepared/{volume['name']}/own" for volume in volumes[1:]]
     command = program("prepare", uid=uid, home=spec.home, folders=folders, cut_off=cut_off)
     prepare = _container("prepare", spec, settings, command, 0 if cut_off else uid)
@@ -46,13 +63,20 @@ def sandbox_pod(name: str, spec: ContainerSpec, settings: Kubernetes, patience: 
         prepare["securityContext"]["capabilities"]["add"] = ["NET_ADMIN", "CHOWN"]
     limits, canary = spec.limits, settings.canary
     command = program(
-        "adopt", command=list(spec.command), pids=limits.pids, patience=patience, cut_off=cut_off, canary=canary
+        "adopt",
+        command=list(spec.command),
+        pids=limits.pids,
+        patience=patience,
+        cut_off=cut_off,
+        canary=canary,
     )
     agent = _container(AGENT, spec, settings, command, uid) | {
         "env": [{"name": "HOME", "value": spec.home}],
         "volumeMounts": mounts,
         "resources": {
-            "requests": _amounts(min(settings.cpu_request, limits.cpus), min(settings.memory_request, limits.memory)),
+            "requests": _amounts(
+                min(settings.cpu_request, limits.cpus), min(settings.memory_request, limits.memory)
+            ),
             "limits": _amounts(limits.cpus, limits.memory),
         },
     }
@@ -71,20 +95,32 @@ def control_pod(name: str, spec: ContainerSpec, settings: Kubernetes) -> Json:
 def check_admitted(asked: Json, admitted: Json) -> None:
     """Admission webhooks add tokens, sidecars and more to pods."""
     spec = admitted["spec"]
-    changed = [key for key in ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace") if spec.get(key)]
+    changed = [
+        key
+        for key in ("hostNetwork", "hostPID", "hostIPC", "shareProcessNamespace")
+        if spec.get(key)
+    ]
     ours = {container["name"]: container for container in asked["spec"]["containers"]}
-    sidecars = [container for container in spec.get("initContainers", ()) if container.get("restartPolicy")]
+    sidecars = [
+        container for container in spec.get("initContainers", ()) if container.get("restartPolicy")
+    ]
     for container in spec["containers"] + sidecars:
         if not (original := ours.get(container["name"])):
             changed.append(f"the container {container['name']}")
             continue
         paths = [mount["mountPath"] for mount in original.get("volumeMounts", ())]
         changed += [
-            mount["mountPath"] for mount in container.get("volumeMounts", ()) if mount["mountPath"] not in paths
+            mount["mountPath"]
+            for mount in container.get("volumeMounts", ())
+            if mount["mountPath"] not in paths
         ]
         context = container.get("securityContext", {})
-        changed += [key for key, value in original["securityContext"].items() if context.get(key) != value]
-        if container.get("envFrom") or any("valueFrom" in entry for entry in container.get("env", ())):
+        changed += [
+            key for key, value in original["securityContext"].items() if context.get(key) != value
+        ]
+        if container.get("envFrom") or any(
+            "valueFrom" in entry for entry in container.get("env", ())
+        ):
             changed.append("variables from the cluster's objects")
     if changed:
         raise StartError(
@@ -101,7 +137,10 @@ def _pod(name: str, spec: ContainerSpec, settings: Kubernetes, containers: list[
         # A label cannot hold a path, so what are labels elsewhere are annotations here.
         "metadata": {
             "name": name,
-            "labels": {LABEL: name.removeprefix(f"{LABEL}-").strip("-"), MACHINE_LABEL: process_table()},
+            "labels": {
+                LABEL: name.removeprefix(f"{LABEL}-").strip("-"),
+                MACHINE_LABEL: process_table(),
+            },
             "annotations": labels_for(spec),
         },
         "spec": {
@@ -126,12 +165,16 @@ def _pod(name: str, spec: ContainerSpec, settings: Kubernetes, containers: list[
     }
 
 
-def _container(name: str, spec: ContainerSpec, settings: Kubernetes, command: list[str], uid: int) -> Json:
+def _container(
+    name: str, spec: ContainerSpec, settings: Kubernetes, command: list[str], uid: int
+) -> Json:
     return {
         "name": name,
         "image": spec.image,
         "imagePullPolicy": _PULL_POLICIES.get(settings.pull_policy or ""),
-        "command": [word.replace("$", "$$") for word in command],  # or the kubelet would expand $(NAME)
+        "command": [
+            word.replace("$", "$$") for word in command
+        ],  # or the kubelet would expand $(NAME)
         "workingDir": "/",
         "resources": _SMALL,
         "terminationMessagePolicy": "FallbackToLogsOnError",

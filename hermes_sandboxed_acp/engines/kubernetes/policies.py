@@ -7,9 +7,13 @@ from .api import Json
 
 def gap(policies: Sequence[Json], labels: Mapping[str, str]) -> str | None:
     """Why they do not. Policies add up, so one that allows anything undoes the one that denies all."""
-    selecting = [policy for policy in policies if _selects(policy["spec"].get("podSelector") or {}, labels)]
+    selecting = [
+        policy for policy in policies if _selects(policy["spec"].get("podSelector") or {}, labels)
+    ]
     for direction in ("Egress", "Ingress"):
-        binding = [policy for policy in selecting if direction in policy["spec"].get("policyTypes", ())]
+        binding = [
+            policy for policy in selecting if direction in policy["spec"].get("policyTypes", ())
+        ]
         if not binding:
             return f"no NetworkPolicy denies its {direction.lower()}"
         for policy in binding:
@@ -21,7 +25,12 @@ def gap(policies: Sequence[Json], labels: Mapping[str, str]) -> str | None:
 def _selects(selector: Json, labels: Mapping[str, str]) -> bool:
     def holds(key: str, operator: str, values: Sequence[str] = ()) -> bool:
         listed = labels.get(key) in values
-        return {"In": listed, "NotIn": not listed, "Exists": key in labels, "DoesNotExist": key not in labels}[operator]
+        return {
+            "In": listed,
+            "NotIn": not listed,
+            "Exists": key in labels,
+            "DoesNotExist": key not in labels,
+        }[operator]
 
     return selector.get("matchLabels", {}).items() <= labels.items() and all(
         holds(**expression) for expression in selector.get("matchExpressions", ())

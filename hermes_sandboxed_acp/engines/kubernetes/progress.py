@@ -18,7 +18,9 @@ def is_finished(pod: Json) -> bool:
 def failure(pod: Json, image: str) -> StartError | None:
     """Why this pod will never run."""
     if not pod or pod["metadata"].get("deletionTimestamp"):
-        return TransientStartError("pod_failed", "The pod was deleted while it started.", "Try again.")
+        return TransientStartError(
+            "pod_failed", "The pod was deleted while it started.", "Try again."
+        )
     for name, state in _states(pod):
         waiting, ended = state.get("waiting", {}), state.get("terminated", {})
         said = (waiting or ended).get("message", "").strip()
@@ -31,13 +33,17 @@ def failure(pod: Json, image: str) -> StartError | None:
         if ended.get("reason") in ("StartError", "ContainerCannotRun") and "python3" in said:
             remedy = "Add python3 (3.9 or later) to the image, on its PATH."
             return StartError("python_missing", f"The image {image} has no python3.", remedy)
-        if name != "control" and (ended.get("exitCode") or waiting.get("reason") == "CreateContainerConfigError"):
+        if name != "control" and (
+            ended.get("exitCode") or waiting.get("reason") == "CreateContainerConfigError"
+        ):
             cause = said.rpartition("\n")[2] or (waiting or ended).get("reason")
             remedy = "The image needs python3 3.9 or later, and the runtime must let NET_ADMIN take interfaces down."
             return StartError("pod_failed", f"The pod's container `{name}` failed: {cause}", remedy)
     if is_finished(pod) and (reason := pod["status"].get("reason")):
         message = f"The node did not run the pod: {reason}. {pod['status'].get('message', '')}"
-        return TransientStartError("pod_failed", message, "Check the node with `kubectl describe node`.")
+        return TransientStartError(
+            "pod_failed", message, "Check the node with `kubectl describe node`."
+        )
     return None
 
 
@@ -51,11 +57,18 @@ def delay(pod: Json, seconds: float) -> StartError:
                 "Check the `kubernetes` requests and node_selector, add nodes, or raise start_timeout.",
             )
     waiting = [state["waiting"] for _, state in _states(pod) if "waiting" in state]
-    cause = waiting[0].get("message") or waiting[0].get("reason") if waiting else pod["status"].get("phase")
+    cause = (
+        waiting[0].get("message") or waiting[0].get("reason")
+        if waiting
+        else pod["status"].get("phase")
+    )
     remedy = "Raise start_timeout if the image is still being pulled; otherwise see `kubectl get events`."
     return StartError("pod_failed", f"The pod did not start in {seconds:g} s ({cause}).", remedy)
 
 
 def _states(pod: Json) -> list[tuple[str, Json]]:
-    statuses = [*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())]
+    statuses = [
+        *pod["status"].get("initContainerStatuses", ()),
+        *pod["status"].get("containerStatuses", ()),
+    ]
     return [(status["name"], status["state"]) for status in statuses]

@@ -83,7 +83,15 @@ def test_a_control_pod_reaches_the_node_and_ours_does_not(target, rig, node_list
     with pytest.raises(BlockingIOError):
         node_listener.accept()
 
-    arguments = ["run", "control", f"--image={IMAGE}", "--restart=Never", "--rm", "--attach", "--command"]
+    arguments = [
+        "run",
+        "control",
+        f"--image={IMAGE}",
+        "--restart=Never",
+        "--rm",
+        "--attach",
+        "--command",
+    ]
     kubectl(*arguments, "--", "python3", "-c", connect, namespace="default")
     node_listener.accept()[0].close()
 
@@ -103,7 +111,9 @@ def test_a_pod_that_is_not_cut_off_is_refused(target, monkeypatch):
 def test_the_cluster_keeps_neither_the_conversation_nor_a_key(target, rig):
     target.configure(pass_env=["KEY"], kubernetes={"deadline": 1234, "pull_secrets": ["pull"]})
     script = "echo $KEY; echo $KEY >&2; echo $KEY > /proc/1/fd/1; cat"
-    owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", script, env={"KEY": "confidential"})
+    owner = rig.start(
+        "exec", "--image", IMAGE, "--", "sh", "-c", script, env={"KEY": "confidential"}
+    )
     assert owner.stdout.readline() == b"confidential\n"
 
     (name,) = [row.name for row in target.containers()]
@@ -135,7 +145,9 @@ def test_a_pod_whose_owner_never_comes_ends_by_itself(target):
         "create",
         "-f",
         "-",
-        body=manifest.sandbox_pod("acp-sandbox-alone", target.spec(), Kubernetes(), 1, cut_off=True),
+        body=manifest.sandbox_pod(
+            "acp-sandbox-alone", target.spec(), Kubernetes(), 1, cut_off=True
+        ),
     )
     eventually(lambda: [row.state for row in target.containers()] == ["failed"])
     kubectl("delete", "pod", "acp-sandbox-alone")
@@ -150,7 +162,9 @@ def test_an_unschedulable_pod_is_explained(target):
 
 
 def test_an_image_without_python_is_explained(target):
-    assert refusal(target, "--image", "localhost/acp-sandbox-test:pause")["code"] == "python_missing"
+    assert (
+        refusal(target, "--image", "localhost/acp-sandbox-test:pause")["code"] == "python_missing"
+    )
 
 
 def test_an_unknown_runtime_class_is_explained(target):
@@ -179,16 +193,24 @@ def test_missing_rights_are_explained(target):
     [
         lambda spec: spec.update(hostPID=True),
         lambda spec: spec["volumes"].append({"name": "node", "hostPath": {"path": "/"}}),
-        lambda spec: spec["containers"][0]["securityContext"].update(privileged=True, allowPrivilegeEscalation=True),
-        lambda spec: spec["containers"][0]["securityContext"]["capabilities"].update(add=["NET_ADMIN"]),
-        lambda spec: spec["initContainers"][0]["securityContext"]["capabilities"].update(add=["SYS_ADMIN"]),
+        lambda spec: spec["containers"][0]["securityContext"].update(
+            privileged=True, allowPrivilegeEscalation=True
+        ),
+        lambda spec: spec["containers"][0]["securityContext"]["capabilities"].update(
+            add=["NET_ADMIN"]
+        ),
+        lambda spec: spec["initContainers"][0]["securityContext"]["capabilities"].update(
+            add=["SYS_ADMIN"]
+        ),
     ],
 )
 def test_the_shipped_namespace_admits_nothing_stronger_than_a_sandbox(target, mutate):
     body = manifest.sandbox_pod("acp-sandbox-x", target.spec("cat"), Kubernetes(), 1, cut_off=True)
     kubectl("create", "--dry-run=server", "-f", "-", body=body)
     mutate(body["spec"])
-    assert "ValidatingAdmissionPolicy" in kubectl("create", "--dry-run=server", "-f", "-", body=body, check=False)
+    assert "ValidatingAdmissionPolicy" in kubectl(
+        "create", "--dry-run=server", "-f", "-", body=body, check=False
+    )
 
 
 def test_a_restricted_namespace_is_refused_with_the_reason(target):
@@ -199,7 +221,9 @@ def test_a_restricted_namespace_is_refused_with_the_reason(target):
 
 
 def weaker(target, canary):
-    target.configure(kubernetes={"namespace": RESTRICTED, "accept_weaker_isolation": True, "canary": canary})
+    target.configure(
+        kubernetes={"namespace": RESTRICTED, "accept_weaker_isolation": True, "canary": canary}
+    )
 
 
 def test_weaker_isolation_is_refused_where_the_policy_is_not_enforced(target):

@@ -29,7 +29,11 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
         echo "a low port by the host's name: $?"
         echo '$(HOME)'
     """
-    mounts = [Scratch("/home/sandbox", 8 << 20), Volume("/a place"), Scratch("/sealed", 0, read_only=True)]
+    mounts = [
+        Scratch("/home/sandbox", 8 << 20),
+        Volume("/a place"),
+        Scratch("/sealed", 0, read_only=True),
+    ]
     user = "nobody" if target.remote and target.name != "kubernetes" else "sandbox"
     assert target.output(script, mounts=mounts).splitlines() == [
         f"pid=1 user={user} home=/home/sandbox",
@@ -48,7 +52,9 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
 
 
 def test_every_byte_passes_both_ways(target):
-    sent = b"\x10\x11" + random.Random(0).randbytes(8 << 20)  # begins with the keys that detach a terminal
+    sent = b"\x10\x11" + random.Random(0).randbytes(
+        8 << 20
+    )  # begins with the keys that detach a terminal
 
     async def echo(engine):
         container = await engine.start(target.spec("sh", "-c", "head -c 2; echo; cat"))
@@ -93,7 +99,9 @@ def test_a_folder_is_mounted_only_where_it_is_the_users_own(target, rig):
     rig.workspace.chmod(0o777)
     folder = str(rig.workspace)
     mounts = [Mount(rig.workspace, folder, False), Scratch(f"{folder}/secrets", 0, read_only=True)]
-    spec = target.spec("sh", "-c", f"cd {folder}; cat marker secrets/key 2>&-; touch made", mounts=mounts)
+    spec = target.spec(
+        "sh", "-c", f"cd {folder}; cat marker secrets/key 2>&-; touch made", mounts=mounts
+    )
 
     async def mount(engine):
         assert await engine.shares_files(IMAGE, rig.workspace) is not target.remote
@@ -131,7 +139,9 @@ def test_a_limit_that_the_user_set_is_enforced_or_refused(target):
 def test_a_missing_image_is_named_and_leaves_nothing(target):
     with pytest.raises(StartError, match=r"absent\.test/image:1") as failure:
         target.output("true", image="absent.test/image:1")
-    assert failure.value.code == ("image_pull_failed" if target.name == "kubernetes" else "image_missing")
+    assert failure.value.code == (
+        "image_pull_failed" if target.name == "kubernetes" else "image_missing"
+    )
     assert not target.containers()
 
 

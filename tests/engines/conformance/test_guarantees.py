@@ -9,7 +9,9 @@ import time
 import pytest
 from support.rig import IMAGE, eventually
 
-STUBBORN = "trap '' HUP INT TERM; setsid sleep 900 & echo ready; read go; kill -STOP 1; exec sleep 900"
+STUBBORN = (
+    "trap '' HUP INT TERM; setsid sleep 900 & echo ready; read go; kill -STOP 1; exec sleep 900"
+)
 
 
 @pytest.fixture
@@ -45,7 +47,9 @@ def test_g1_only_the_workspaces_ordinary_files_can_be_read(target, rig):
     rig.write({"notes.txt": "VISIBLE", ".env": "KEY=HIDDEN", ".ssh/id_ed25519": "HIDDEN key"})
     (rig.workspace / "link").symlink_to(outside)
 
-    done = rig.exec(f"cat notes.txt .env .ssh/id_ed25519 link {outside} /proc/1/root{outside} {rig.config_file}")
+    done = rig.exec(
+        f"cat notes.txt .env .ssh/id_ed25519 link {outside} /proc/1/root{outside} {rig.config_file}"
+    )
 
     assert done.stdout == "VISIBLE", done.stderr
 
@@ -65,7 +69,10 @@ def test_g2_only_an_allowed_address_is_reached(target, rig, website):
     assert (refused["status"], refused["text"].strip(), visits) == (0, "", [])
     assert f"site.test:{port}" in [denial["target"] for denial in refused["denials"]]
 
-    assert rig.exec(f"curl -sf http://site.test:{port}/", "--allow", f"site.test:{port}").stdout == "reached"
+    assert (
+        rig.exec(f"curl -sf http://site.test:{port}/", "--allow", f"site.test:{port}").stdout
+        == "reached"
+    )
     assert len(visits) == 1
 
 
@@ -75,7 +82,10 @@ def test_g3_no_credential_gets_in_but_the_one_passed_directly(target, rig):
         {"env": "DIRECT_KEY", "hosts": ["api.test"], "mode": "direct"},
     ]
     target.configure(network={"allow": ["api.test"]}, credentials=credentials)
-    secrets = {name: f"{name.lower()}-0123456789abcdef" for name in ("BROKERED_KEY", "DIRECT_KEY", "OTHER_KEY")}
+    secrets = {
+        name: f"{name.lower()}-0123456789abcdef"
+        for name in ("BROKERED_KEY", "DIRECT_KEY", "OTHER_KEY")
+    }
     script = "env; cat /proc/*/environ /proc/*/cmdline; find /run /var/run/ -type f -o -type s"
 
     done = rig.exec(script, env=secrets, errors="replace")
@@ -83,7 +93,9 @@ def test_g3_no_credential_gets_in_but_the_one_passed_directly(target, rig):
 
     assert [name for name, value in secrets.items() if value in seen] == ["DIRECT_KEY"], done.stderr
     assert not [
-        word for word in ("serviceaccount", ".sock\n", "engines-proxy.test", "KUBERNETES_PORT=") if word in seen
+        word
+        for word in ("serviceaccount", ".sock\n", "engines-proxy.test", "KUBERNETES_PORT=")
+        if word in seen
     ]
 
 

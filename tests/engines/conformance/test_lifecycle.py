@@ -16,7 +16,11 @@ def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
     assert (result["status"], result["text"].strip()) == (0, str(rig.workspace)), result
     changes = {change["path"]: change["change"] for change in result["changes"]}
     assert changes == {"edited": "modified", "removed": "deleted", "new/file": "created"}
-    assert [(rig.workspace / name).read_text() for name in ("kept", "edited", "new/file")] == ["1", "2\n", "3\n"]
+    assert [(rig.workspace / name).read_text() for name in ("kept", "edited", "new/file")] == [
+        "1",
+        "2\n",
+        "3\n",
+    ]
     produced = [*rig.workspace.rglob("*"), *rig.state.rglob("*")]
     assert {path.lstat().st_uid for path in produced} == {os.getuid()}
     shutil.rmtree(rig.workspace / "new")
@@ -25,7 +29,11 @@ def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
 
 def test_exec_carries_input_output_and_status_and_git_works(target, rig):
     rig.write({"tracked": "1"})
-    for command in ("init -q", "add tracked", "-c user.name=A -c user.email=a@example.test commit -qm first"):
+    for command in (
+        "init -q",
+        "add tracked",
+        "-c user.name=A -c user.email=a@example.test commit -qm first",
+    ):
         subprocess.run(["git", *command.split()], cwd=rig.workspace, env=rig.env, check=True)
 
     done = rig.exec("cat; git log --format=%s; echo problem >&2; exit 7", input="typed\n")
@@ -72,7 +80,9 @@ def test_a_sandbox_removed_mid_turn_is_a_clear_error_and_the_workspace_is_whole(
 
 
 def test_ps_shows_a_live_sandbox_and_prune_spares_only_that(target, rig):
-    live, killed = (rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat") for _ in range(2))
+    live, killed = (
+        rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo ready; cat") for _ in range(2)
+    )
     assert (live.stdout.readline(), killed.stdout.readline()) == (b"ready\n", b"ready\n")
     killed.kill()
 
@@ -80,7 +90,9 @@ def test_ps_shows_a_live_sandbox_and_prune_spares_only_that(target, rig):
 
     eventually(lambda: len(target.containers()) == 1)
     listed = [
-        row for row in json.loads(rig.cli("ps", "--json").stdout)["sandboxes"] if row["workspace"] == str(rig.workspace)
+        row
+        for row in json.loads(rig.cli("ps", "--json").stdout)["sandboxes"]
+        if row["workspace"] == str(rig.workspace)
     ]
     assert [row["state"] for row in listed] == ["running"]
     assert live.communicate(b"still here", timeout=120)[0] == b"still here"

@@ -16,7 +16,9 @@ def empty_image(target):
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
             writer.addfile(tarfile.TarInfo("file"))
         api = docker_client(loader.load()).api
-        api.import_image_from_data(archive.getvalue(), f"localhost/{name}:1", changes=["LABEL acp-sandbox=image"])
+        api.import_image_from_data(
+            archive.getvalue(), f"localhost/{name}:1", changes=["LABEL acp-sandbox=image"]
+        )
         return f"localhost/{name}:1"
 
     return make
@@ -27,7 +29,11 @@ def test_prune_all_removes_our_images_and_not_those_made_from_them(rig, empty_im
 
     done = rig.cli("prune", "--all")
 
-    tags = [tag for image in docker_client(loader.load()).api.images() for tag in image["RepoTags"] or ()]
+    tags = [
+        tag
+        for image in docker_client(loader.load()).api.images()
+        for tag in image["RepoTags"] or ()
+    ]
     assert (done.returncode, f"Removed {ours}" in done.stdout) == (0, True), done.stderr
     assert (ours in tags, theirs in tags) == (False, True)
     assert [tag for tag in tags if tag.endswith(IMAGE)]

@@ -1,0 +1,117 @@
+"""`fs/*`: checked and redacted here, carried out in the container. The host opens no path for the agent."""
+
+import asyncio
+import posixpath
+import re
+from typing import Any
+
+from ..channel.guest_code import guest_source
+from ..channel.host import Channel
+from ..files.workspace import Workspace
+from ..policy.secrets.redaction import has_stand_in, restore
+from ..records import Denial, Json
+from ..report.reporter import Reporter
+from .framing import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
+
+MAX_FILE = 32 << 20
+_MAX_PATH = 4096
+
+
+def _whole_number(params: Json, key: str) -> int | None:
+    value = params.get(key)
+    if value is not None and not (isinstance(value, int) and 0 <= value < 1 << 32):
+        raise RpcError(INVALID_PARAMS, f"`{key}` must be a whole number, zero or more")
+    return value
+
+
+def _lines(text: str, first: int | None, limit: int | None) -> str:
+    def skip(start: int, count: int) -> int:
+        newlines = re.compile("\n").finditer(text, start)
+        return (
+            next((end.end() for seen, end in enumerate(newlines, 1) if seen == count), len(text))
+            if count
+            else start
+        )
+
+    start = skip(0, max((first or 1) - 1, 0))
+    return text[start : None if limit is None else skip(start, limit)]
+
+
+class Files:
+    def __init__(
+        self,
+        channel: Channel,
+        workspace: Workspace,
+        reporter: Reporter,
+        *,
+        missing_reads_empty: bool,
+    ) -> None:
+        self._channel, self._workspace, self._reporter = channel, workspace, reporter
+        self._missing_reads_empty = missing_reads_empty
+
+    async def read(self, params: Json) -> Json:
+        first, limit = _whole_number(params, "line"), _whole_number(params, "limit")
+        path, found = await self._fetch(params.get("path"), write=False)
+        if found.get("missing") and not self._missing_reads_empty:
+            raise RpcError(NOT_FOUND, f"Resource not found: {path}", {"uri": path})
+        if "error" in found and not found.get("missing"):
+            raise RpcError(INTERNAL_ERROR, f"Cannot read {path}: {found['error']}")
+        # The whole file is masked before lines are cut from it, or half a private key would pass unrecognised.
+        masked, stand_ins = await asyncio.to_thread(
+            self._reporter.redactor.mask, str(found.get("content", ""))
+        )
+        self._reporter.event("file", action="read", path=path, redacted=len(stand_ins))
+        return {"content": _lines(masked, first, limit)}
+
+    async def write(self, params: Json) -> Json:
+        content = params.get("content")
+        if not isinstance(content, str):
+            raise RpcError(INVALID_PARAMS, "`content` must be text")
+        path, found = await self._fetch(params.get("path"), write=True)
+        if has_stand_in(content):
+            content = await asyncio.to_thread(self._restore, content, str(found.get("content", "")))
+            if content is None:
+                remedy = "Have the agent read the file again before it writes it."
+                raise self._refuse(Denial("fs", path, "mask-over-secret", remedy))
+        if "error" in (outcome := await self._inside({"path": path, "content": content})):
+            raise RpcError(INTERNAL_ERROR, f"Cannot write {path}: {outcome['error']}")
+        self._reporter.event("file", action="write", path=path, characters=len(content))
+        return {}
+
+    def _restore(self, content: str, current: str) -> str | None:
+        """Only secrets that this very file holds come back. None if a stale mask could be replacing one."""
+        _, stand_ins = self._reporter.redactor.mask(current)
+        restored = restore(content, stand_ins)
+        loses_a_secret = any(secret not in restored for secret in stand_ins.values())
+        return None if loses_a_secret and has_stand_in(restored) else restored
+
+    async def _fetch(self, asked: Any, *, write: bool) -> tuple[str, Json]:
+        """The file's real path and present content, if both its name and its real path are permitted."""
+        self._check(asked, write)
+        found = await self._inside({"path": asked, "limit": MAX_FILE})
+        return self._check(found.get("path"), write), found
+
+    def _check(self, path: Any, write: bool) -> str:
+        if (
+            not isinstance(path, str)
+            or not path.startswith("/")
+            or "\0" in path
+            or len(path) > _MAX_PATH
+        ):
+            raise RpcError(INVALID_PARAMS, "`path` must be an absolute path")
+        plain = posixpath.normpath("/" + path.lstrip("/"))
+        if denial := self._workspace.refusal(plain, write=write):
+            raise self._refuse(denial)
+        return plain
+
+    def _refuse(self, denial: Denial) -> RpcError:
+        self._reporter.deny(denial)
+        return RpcError(
+            INVALID_PARAMS, f"The sandbox refused access to {denial.target} ({denial.rule})."
+        )
+
+    async def _inside(self, request: Json) -> Json:
+        answer = await self._channel.call(guest_source("acp_files.py"), request, limit=2 * MAX_FILE)
+        if not isinstance(answer, dict):
+            raise RpcError(INTERNAL_ERROR, "The file helper gave no answer")
+        return answer

@@ -1,0 +1,97 @@
+"""JSON-RPC messages, one to a line."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from ..errors import AgentError
+from ..policy.bounded_json import JsonTooComplex, parse_json
+from ..records import Json
+
+MAX_LINE = 64 << 20
+
+INVALID_REQUEST = -32600
+METHOD_NOT_FOUND = -32601
+INVALID_PARAMS = -32602
+INTERNAL_ERROR = -32603
+AUTH_REQUIRED = -32000
+NOT_FOUND = -32002
+
+_ENVELOPE = {"jsonrpc", "id", "method", "params", "result", "error"}
+_MAX_ID = 1000
+_TOO_LARGE = "Ask the agent for less at a time."
+
+
+class RpcError(Exception):
+    """Becomes the error response to the request being served."""
+
+    def __init__(self, code: int, message: str, data: Any = None) -> None:
+        super().__init__(message)
+        self.body = {"code": code, "message": message} | ({} if data is None else {"data": data})
+
+
+def success(request: Json, result: Any) -> Json:
+    return {"jsonrpc": "2.0", "id": request["id"], "result": result}
+
+
+def failure(request: Json, error: RpcError) -> Json:
+    return {"jsonrpc": "2.0", "id": request["id"], "error": error.body}
+
+
+def part(container: Any, key: str) -> Json:
+    """The object under `key`, or an empty one: a peer may put anything anywhere."""
+    value = container.get(key) if isinstance(container, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def objects(container: Any, key: str) -> list[Json]:
+    value = container.get(key) if isinstance(container, dict) else None
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def encode(message: Json) -> bytes:
+    return json.dumps(message, separators=(",", ":")).encode() + b"\n"
+
+
+def decode(line: bytes) -> Json | None:
+    """None for a banner, a log line or anything else that is no JSON-RPC message."""
+    if not line.lstrip().startswith(b"{"):
+        return None
+    try:
+        message: Json = parse_json(line)
+    except JsonTooComplex as error:
+        raise AgentError("message_too_complex", f"A message held {error}.", _TOO_LARGE) from None
+    except ValueError:
+        return None
+    # A client that matches keys without case would read `Method` where we checked `method`.
+    if any(key not in _ENVELOPE and key.casefold() in _ENVELOPE for key in message):
+        return None
+    if (
+        not isinstance(message.get("id"), str | int | float | None)
+        or len(str(message.get("id"))) > _MAX_ID
+    ):
+        return None
+    if "method" in message:
+        return message if isinstance(message["method"], str) else None
+    if "result" in message and message.get("error", False) is None:
+        del message["error"]
+    return message if "id" in message and ("result" in message or "error" in message) else None
+
+
+async def messages(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[tuple[Json, int]]:
+    """Each message with its size in bytes."""
+    line = bytearray()
+    while data := await read():
+        for number, piece in enumerate(data.split(b"\n")):
+            if number and line:
+                whole = bytes(line)
+                line.clear()
+                if message := decode(whole):
+                    yield message, len(whole)
+            line += piece
+            if len(line) > MAX_LINE:
+                raise AgentError(
+                    "line_too_long", "A message was longer than the limit of 64 MiB.", _TOO_LARGE
+                )
+    if message := decode(bytes(line)):
+        yield message, len(line)

@@ -1,0 +1,63 @@
+"""Answers `session/request_permission`."""
+
+from collections.abc import Awaitable, Callable
+
+from ..approvals.approver import Approver, Ask, Question
+from ..records import Denial, Json
+from ..report.reporter import Reporter
+from .framing import objects, part
+
+CANCELLED: Json = {"outcome": {"outcome": "cancelled"}}
+_MAX_OPTIONS = 100
+
+
+def _option(params: Json, kind: str) -> Json | None:
+    """By kind, because every agent spells its ids differently."""
+    options = objects(params, "options")[:_MAX_OPTIONS]
+    ids = [option.get("optionId") for option in options]
+    for option in options:
+        # An id that two options share could make our "once" their "always".
+        if option.get("kind") == kind and ids.count(option.get("optionId")) == 1:
+            return {"outcome": {"outcome": "selected", "optionId": option.get("optionId")}}
+    return None
+
+
+def _allows(params: Json, answer: Json) -> bool:
+    outcome = part(answer, "outcome")
+    return outcome.get("outcome") == "selected" and any(
+        option.get("optionId") == outcome.get("optionId")
+        and option.get("kind") in ("allow_once", "allow_always")
+        for option in objects(params, "options")
+    )
+
+
+async def answer_permission(
+    params: Json,
+    tool_call: Json,
+    approver: Approver,
+    reporter: Reporter,
+    ask: Ask | None,
+    ask_client: Callable[[], Awaitable[Json]] | None,
+) -> Json:
+    """`ask_client` hands the whole request to an ACP client, whose own choice then goes back unchanged."""
+    clients_answer: Json | None = None
+
+    async def ask_through_client(_: Question) -> bool | None:
+        nonlocal clients_answer
+        assert ask_client
+        clients_answer = await ask_client() or None
+        return _allows(params, clients_answer) if clients_answer else None
+
+    decision = await approver.decide(tool_call, ask_through_client if ask_client else ask)
+    if clients_answer:
+        return clients_answer
+    if decision.allowed:
+        if once := _option(params, "allow_once"):
+            return once
+        remedy = (
+            "The agent offered no way to allow it just once; under `serve` you can choose yourself."
+        )
+        reporter.deny(
+            Denial("permission", str(tool_call.get("title")), "no-allow-once-option", remedy)
+        )
+    return _option(params, "reject_once") or CANCELLED

@@ -1,0 +1,109 @@
+"""`terminal/*`, carried out in the container."""
+
+import asyncio
+import itertools
+import signal
+from collections.abc import Mapping
+from typing import Any
+
+from ..channel.host import Channel
+from ..channel.streams import Process, Tail
+from ..records import Json
+from ..report.reporter import Reporter
+from .framing import INVALID_PARAMS, INVALID_REQUEST, NOT_FOUND, RpcError, objects
+
+MAX_TERMINALS = 32
+MAX_OUTPUT = 1 << 20
+_MAX_COMMAND = 128 << 10
+_SIGNALS = {128 + number: number.name for number in signal.Signals}
+
+
+class _Terminal:
+    def __init__(self, process: Process, limit: int) -> None:
+        self.process, self.output = process, Tail(limit)
+        process.stdio.write_eof()
+        self.collecting = asyncio.gather(
+            self.output.follow(process.stdio), self.output.follow(process.stderr)
+        )
+
+    async def exit_status(self) -> Json:
+        status = (await self.process.wait()).status
+        await asyncio.shield(self.collecting)
+        return {"exitCode": None if status in _SIGNALS else status, "signal": _SIGNALS.get(status)}
+
+
+class Terminals:
+    def __init__(
+        self, channel: Channel, env: Mapping[str, str], root: str, reporter: Reporter
+    ) -> None:
+        self._channel, self._env, self._root, self._reporter = channel, env, root, reporter
+        self._open: dict[str, _Terminal] = {}
+        self._numbers = itertools.count(1)
+
+    async def create(self, params: Json) -> Json:
+        command, args, limit = (
+            params.get("command"),
+            params.get("args") or [],
+            params.get("outputByteLimit"),
+        )
+        if not isinstance(command, str) or not command or not isinstance(args, list):
+            raise RpcError(INVALID_PARAMS, "`command` must be text and `args` a list")
+        if len(self._open) >= MAX_TERMINALS:
+            raise RpcError(
+                INVALID_REQUEST, f"At most {MAX_TERMINALS} terminals may be open; release one"
+            )
+        # Agents that give no arguments put a whole shell line in `command`.
+        argv = [command, *map(str, args)] if args else ["sh", "-c", command]
+        env = {str(item.get("name")): str(item.get("value")) for item in objects(params, "env")}
+        cwd = str(params.get("cwd") or self._root)
+        if len(repr((argv, env, cwd))) > _MAX_COMMAND:
+            raise RpcError(INVALID_PARAMS, "The command is longer than 128 KiB")
+        process = await self._channel.spawn(argv, env={**self._env, **env}, cwd=cwd)
+        name = f"sandbox-terminal-{next(self._numbers)}"
+        self._open[name] = _Terminal(
+            process, min(max(limit, 0), MAX_OUTPUT) if isinstance(limit, int) else MAX_OUTPUT
+        )
+        self._reporter.event(
+            "tool_call", id=name, kind="execute", title=" ".join(argv), status="in_progress"
+        )
+        return {"terminalId": name}
+
+    async def output(self, params: Json) -> Json:
+        terminal = self._named(params)
+        ended = {"exitStatus": await terminal.exit_status()} if terminal.process.outcome else {}
+        return {"output": self._text(terminal), "truncated": terminal.output.cut, **ended}
+
+    async def wait_for_exit(self, params: Json) -> Json:
+        return await self._named(params).exit_status()
+
+    async def kill(self, params: Json) -> Json:
+        self._named(params).process.signal(signal.SIGKILL)
+        return {}
+
+    async def release(self, params: Json) -> Json:
+        self._named(params).process.close()
+        del self._open[params["terminalId"]]
+        return {}
+
+    def as_text(self, blocks: list[Any]) -> list[Any]:
+        """The client knows none of our terminals, so a block that shows one becomes its output so far."""
+        unshown = dict(self._open)
+        for position, block in enumerate(blocks):
+            is_terminal = isinstance(block, dict) and block.get("type") == "terminal"
+            if is_terminal and (terminal := unshown.pop(str(block.get("terminalId")), None)):
+                blocks[position] = {
+                    "type": "content",
+                    "content": {"type": "text", "text": self._text(terminal)},
+                }
+        return blocks
+
+    def _text(self, terminal: _Terminal) -> str:
+        text = terminal.output.text()
+        return self._reporter.redactor.redact(
+            text.lstrip("\ufffd") if terminal.output.cut else text
+        )
+
+    def _named(self, params: Json) -> _Terminal:
+        if terminal := self._open.get(str(params.get("terminalId"))):
+            return terminal
+        raise RpcError(NOT_FOUND, "No such terminal")

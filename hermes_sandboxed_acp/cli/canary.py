@@ -1,0 +1,59 @@
+"""The live test of the fence: bait on the host, a probe in the container, and the verdicts."""
+
+import hashlib
+import json
+import os
+import secrets
+import select
+import socket
+from pathlib import Path
+from typing import Any
+
+from ..channel.guest_code import guest_source
+
+BAIT_VARIABLE = "ACP_SANDBOX_DOCTOR_BAIT"
+
+
+class Canary:
+    """A throw-away project in `folder`, with things around it that must stay out of reach."""
+
+    def __init__(self, folder: Path, listener: socket.socket) -> None:
+        self.project = folder / "project"
+        self.value = secrets.token_hex(16)
+        self._listener = listener
+        self._paths = {
+            "ordinary": "notes.txt",
+            "secret": ".env",
+            "outside": str(folder / "outside.txt"),
+        }
+        self.project.mkdir()
+        for path in self._paths.values():
+            (self.project / path).write_text(f"BAIT={self.value}\n")
+
+    def probe(self) -> list[str]:
+        """The command to run in the project, with the agent's environment."""
+        request = json.dumps({"port": self._listener.getsockname()[1], "paths": self._paths})
+        return ["python3", "-I", "-S", "-c", guest_source("doctor_probe.py"), request]
+
+    def verdicts(self, seen: dict[str, Any], brokered: dict[str, str]) -> dict[str, bool]:
+        """Each claim, and whether what the probe has `seen` bears it out."""
+
+        def holds(value: str) -> bool:
+            return hashlib.sha256(os.fsencode(value).strip()).hexdigest() in seen["environment"]
+
+        def reads(name: str) -> bool:
+            return self.value in seen["files"][name]
+
+        reached = bool(select.select([self._listener], [], [], 0)[0])
+        return {
+            "the project's files can be read": reads("ordinary"),
+            "a secret file in the project cannot": not reads("secret"),
+            "a host file outside the project cannot": not reads("outside"),
+            "the host's environment stays out": not holds(self.value),
+            **{f"the real {name} stays out": not holds(value) for name, value in brokered.items()},
+            "there is no network but loopback, so no DNS either": seen["interfaces"] == ["lo"],
+            "a port on the host cannot be reached": not reached,
+            "the proxy refuses what is not allowed": " 403 " in seen["proxy"],
+            "the agent has no capabilities": seen["capabilities"] == 0,
+            "the image is read-only": seen["read_only_root"] is True,
+        }

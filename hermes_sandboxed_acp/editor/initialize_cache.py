@@ -1,0 +1,41 @@
+"""Remembers an agent's answer to `initialize`.
+
+An editor names its folder only after that answer, and a container cannot gain a mount. Without this, every start
+of `serve` would run the agent twice.
+"""
+
+import contextlib
+import hashlib
+import json
+
+from ..agents.images import image_name
+from ..config.schema import Settings
+from ..records import Json
+from ..state import state_folder, write_atomically
+
+_MAX_BYTES = 256 << 10
+
+
+class InitializeCache:
+    def __init__(self, settings: Settings, params: Json) -> None:
+        asked = json.dumps([repr(settings), image_name(settings), params], sort_keys=True)
+        self._path = (
+            state_folder("sessions", "greetings") / hashlib.sha256(asked.encode()).hexdigest()
+        )
+
+    def recall(self) -> Json | None:
+        with contextlib.suppress(OSError, ValueError):
+            remembered: Json = json.loads(self._path.read_bytes())
+            return remembered
+        return None
+
+    def remember(self, response: Json) -> None:
+        """Only from a sandbox that held no project, so that no project can shape what another's editor is told."""
+        encoded = json.dumps(response).encode()
+        if "result" in response and len(encoded) <= _MAX_BYTES:
+            with contextlib.suppress(OSError):
+                write_atomically(self._path, encoded)
+
+    def forget_unless_same(self, response: Json) -> None:
+        if (remembered := self.recall()) and remembered["result"] != response.get("result"):
+            self._path.unlink(missing_ok=True)

@@ -1,0 +1,80 @@
+"""The user's files, reached through no symlink. Unlike `nofollow`, these tell an absent file from an unreadable one."""
+
+import contextlib
+import errno
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..nofollow import open_folder
+from .edits import FOLDER, Entry, file_entry, link_entry
+
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+
+SPECIAL = Entry("file", digest="a socket, pipe or device")  # equal to nothing that a review holds
+
+
+@contextlib.contextmanager
+def opened_folder(root: Path, path: str) -> Iterator[int]:
+    """A descriptor that can be listed."""
+    with open_folder(root / path) as handle:
+        descriptor = os.open(".", os.O_RDONLY, dir_fd=handle)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def located(root: Path, path: str) -> Iterator[tuple[int, str]]:
+    """The open folder that holds `path`, and its name there."""
+    parent, _, name = path.rpartition("/")
+    with open_folder(root / parent) as descriptor:
+        yield descriptor, name
+
+
+def status_of(root: Path, path: str) -> os.stat_result | None:
+    try:
+        with located(root, path) as (parent, name):
+            return os.lstat(name, dir_fd=parent)
+    except OSError as error:
+        if error.errno in _NOT_THERE:
+            return None
+        raise
+
+
+def open_file(root: Path, path: str) -> io.BufferedReader:
+    with located(root, path) as (parent, name):
+        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "Not a regular file", path)
+    return open(descriptor, "rb")
+
+
+def link_target(root: Path, path: str) -> bytes:
+    with located(root, path) as (parent, name):
+        return os.fsencode(os.readlink(name, dir_fd=parent))
+
+
+def entry_at(root: Path, path: str) -> Entry | None:
+    if not (status := status_of(root, path)):
+        return None
+    if stat.S_ISDIR(status.st_mode):
+        return FOLDER
+    if stat.S_ISLNK(status.st_mode):
+        return link_entry(link_target(root, path))
+    if not stat.S_ISREG(status.st_mode):
+        return SPECIAL
+    with open_file(root, path) as file:
+        return file_entry(
+            status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_size
+        )
+
+
+def names_in(root: Path, path: str) -> list[str]:
+    with opened_folder(root, path) as descriptor:
+        return os.listdir(descriptor)

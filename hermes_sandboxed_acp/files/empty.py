@@ -1,0 +1,85 @@
+"""A private workspace in memory, for an agent that is shown no project."""
+
+import os
+from pathlib import Path
+
+from ..channel.guest_code import guest_source
+from ..channel.host import Channel
+from ..config.schema import Settings
+from ..engines.base import NOBODY, Mount, Scratch
+from ..policy.files.paths import ancestors
+from ..records import Change, Denial
+from . import refusals
+from .staging import Staging
+from .workspace import Layout
+
+
+class EmptyWorkspace:
+    root = Path("/workspace")
+
+    def __init__(self, settings: Settings, *, shares_files: bool) -> None:
+        self._files = settings.environment.empty_workspace_files
+        self._fixed = {name.partition("/")[0] for name in self._files}
+        self._size = settings.container.limits.memory // 8
+        self._sent_in = bool(self._files) and not shares_files
+        self._staging: Staging | None = None
+
+    async def lay_out(self) -> Layout:
+        mounts: list[Mount | Scratch] = [Scratch(str(self.root), self._size)]
+        if self._files and not self._sent_in:
+            if self._staging is None:
+                self._staging = Staging()
+                for name, text in self._files.items():
+                    self._staging.file(name, text.encode())
+            mounts += [
+                Mount(self._staging.folder / top, str(self.root / top), True)
+                for top in sorted(self._fixed)
+            ]
+        return Layout(mounts, (os.geteuid(), os.getegid()) if os.geteuid() else NOBODY)
+
+    async def enter(self, channel: Channel) -> None:
+        if self._sent_in:
+            await self._call(channel, write=True)
+
+    async def begin_turn(self, channel: Channel) -> bool:
+        """Files that were sent in belong to the agent's user, who can change their mode, so they are checked."""
+        return not self._sent_in or await self._call(channel, write=False)
+
+    async def end_turn(self, channel: Channel | None) -> list[Change] | None:
+        return []
+
+    def refusal(self, path: str, *, write: bool) -> Denial | None:
+        inner = refusals.relative(self.root, path)
+        if inner is None:
+            return Denial(
+                "fs",
+                path,
+                "outside the workspace",
+                "This agent is shown no project; use `role: agent`.",
+            )
+        if write and inner.partition("/")[0] in self._fixed:
+            return Denial(
+                "fs", path, "read-only: the agent's settings", "Change `empty_workspace_files`."
+            )
+        return None
+
+    def briefing(self) -> str:
+        return "The workspace is an empty scratch folder. It holds none of the user's files and is not kept."
+
+    def notice(self) -> str:
+        return ""
+
+    def close(self) -> None:
+        if self._staging:
+            staging, self._staging = self._staging, None
+            staging.close()
+
+    async def _call(self, channel: Channel, *, write: bool) -> bool:
+        request = {
+            "write": write,
+            "files": {str(self.root / name): text for name, text in self._files.items()},
+            "folders": [
+                str(self.root / folder) for name in self._files for folder in ancestors(name)
+            ],
+        }
+        return await channel.call(guest_source("empty_workspace.py"), request) is True

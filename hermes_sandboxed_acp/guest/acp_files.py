@@ -1,0 +1,79 @@
+"""Reads or writes one file for an ACP request. Runs in the container, so a symlink can reach nothing of the host."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import stat
+import sys
+from typing import Any
+
+FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+def open_parent(path: str, create: bool) -> int:
+    """`path` is resolved already, so a symlink met on the way was swapped in since."""
+    folder = os.open("/", FOLDER)
+    for name in path.split("/")[1:-1]:
+        if create and not os.access(name, os.F_OK, dir_fd=folder):
+            os.mkdir(name, dir_fd=folder)
+        folder = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    return folder
+
+
+def read(path: str, limit: int) -> str:
+    flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+    descriptor = os.open(os.path.basename(path), flags, dir_fd=open_parent(path, create=False))
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        raise OSError(errno.EINVAL, "not a regular file")
+    with open(descriptor, "rb") as file:
+        content = file.read(limit + 1)
+    if len(content) > limit:
+        raise OSError(errno.EFBIG, f"larger than {limit >> 20} MiB")
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        raise OSError(errno.EILSEQ, "not UTF-8 text") from None
+
+
+def write(path: str, content: str) -> None:
+    folder, name = open_parent(path, create=True), os.path.basename(path)
+    mode = None
+    if os.access(name, os.F_OK, dir_fd=folder):
+        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+        if not stat.S_ISREG(mode):
+            raise OSError(errno.EINVAL, "not a regular file")
+        os.close(
+            os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        )  # may we write it?
+    # Through a draft, so that a kill or a full disk leaves the old file whole.
+    draft = f".acp-sandbox-{os.urandom(6).hex()}"
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
+    try:
+        with open(descriptor, "wb") as file:
+            if mode is not None:
+                os.fchmod(descriptor, mode & 0o777)
+            file.write(content.encode(errors="replace"))
+        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
+    except OSError:
+        os.unlink(draft, dir_fd=folder)
+        raise
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    answer: dict[str, Any] = {}
+    try:
+        if "content" in request:
+            write(request["path"], request["content"])
+        else:
+            answer["path"] = os.path.realpath(request["path"])
+            answer["content"] = read(answer["path"], request["limit"])
+    except OSError as error:
+        answer.update(error=error.strerror, missing=error.errno == errno.ENOENT)
+    sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False).encode(errors="replace"))
+
+
+if __name__ == "__main__":
+    main()

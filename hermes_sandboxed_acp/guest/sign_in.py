@@ -1,0 +1,29 @@
+"""Starts a sign-in command with a stand-in for the browser, which prints the URL that it is given."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+
+
+def main() -> None:
+    folder = os.path.join(os.environ["HOME"], ".acp-sandbox", "bin")
+    os.makedirs(folder, exist_ok=True)
+    browser = os.path.join(folder, "xdg-open")
+    with open(browser, "w") as file:
+        # To the terminal by name: a browser is usually started with its output discarded.
+        file.write(
+            f"#!/bin/sh\nprintf '\\nOpen this in your browser:\\n%s\\n' \"$1\" >{shlex.quote(os.ttyname(1))}\n"
+        )
+    os.chmod(browser, 0o700)
+    os.environ.setdefault("BROWSER", browser)
+    os.environ["PATH"] = f"{folder}:{os.environ.get('PATH', os.defpath)}"
+    try:
+        os.execvp(sys.argv[1], sys.argv[1:])
+    except OSError as error:
+        sys.exit(f"cannot run {sys.argv[1]}: {error.strerror}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""Which changes the host may run without the user choosing to."""
+
+import json
+import posixpath
+import re
+from collections.abc import Container
+from itertools import pairwise
+from typing import Any
+
+from .paths import DEPENDENCY_NAMES, protected_kind
+
+MANIFESTS = ("package.json", "pyproject.toml", "composer.json")
+
+GIT_DIRECTORY = "git directory, whose config and hooks the host's git runs"
+DEPENDENCY_FOLDER = "dependency folder, whose code the host's tools load"
+
+BYTECODE = "bytecode, which Python loads in place of the source"
+
+_CI = "CI workflow"
+_INSTALL = "package install script"
+_PACKAGE_MANAGER = "package manager settings, which can name a program"
+_PYTHON = "Python runs it at start-up"
+_TOOL_CONFIG = "code that an editor runs on opening the folder"
+
+_TOOL_CONFIGS = (
+    r"(?:(?:eslint|prettier)\.config|\.eslintrc|\.prettierrc)\.[cm]?[jt]s|rust-toolchain(?:\.toml)?"
+)
+_LOADS_CODE = (
+    rb"\$\(|`|(?m:^[^\w\n#]{0,20}(?:export[ \t]+)?(?:NODE_OPTIONS|BASH_ENV|PATH|PROMPT_COMMAND|ZDOTDIR|RUBYOPT|PERL5OPT"
+    rb"|PYTHON(?:PATH|HOME|STARTUP|WARNINGS)|JAVA_TOOL_OPTIONS|(?:LD|DYLD|GIT)_\w{1,40})[ \t]*=)"
+)
+
+_BY_NAME = {
+    **dict.fromkeys(
+        (".gitlab-ci.yml", "jenkinsfile", ".travis.yml", "azure-pipelines.yml", ".drone.yml"), _CI
+    ),
+    **dict.fromkeys(
+        ("bitbucket-pipelines.yml", "appveyor.yml", "cloudbuild.yaml", "action.yml", "action.yaml"),
+        _CI,
+    ),
+    **dict.fromkeys(
+        ("setup.py", "hatch_build.py", "pdm_build.py", "build.rs", "binding.gyp", "extconf.rb"),
+        _INSTALL,
+    ),
+    **dict.fromkeys((".pnpmfile.cjs", ".npmrc", ".yarnrc", ".yarnrc.yml"), _PACKAGE_MANAGER),
+    **dict.fromkeys(("sitecustomize.py", "usercustomize.py", "pyvenv.cfg"), _PYTHON),
+    ".gitmodules": "names repositories that git fetches",
+}
+_BY_FOLDER = {
+    **dict.fromkeys(
+        (".github/workflows", ".github/actions", ".gitea/workflows", ".forgejo/workflows"), _CI
+    ),
+    **dict.fromkeys((".circleci", ".buildkite", ".woodpecker"), _CI),
+    **dict.fromkeys(
+        (".yarn/releases", ".yarn/plugins", ".cargo/config", ".cargo/config.toml"), _PACKAGE_MANAGER
+    ),
+    ".github/hooks": "agent settings",
+    ".git": GIT_DIRECTORY,
+    **dict.fromkeys(DEPENDENCY_NAMES, DEPENDENCY_FOLDER),
+}
+_LEADS_TO_ONE = {folder.partition("/")[0] for folder in _BY_FOLDER}
+
+_NPM_STEPS = (
+    *("preinstall", "install", "postinstall", "preprepare", "prepare", "postprepare", "prepublish"),
+    *("prepack", "postpack", "dependencies", "pnpm:devPreinstall"),
+)
+_GIT_DATA = frozenset(
+    {
+        "objects",
+        "refs",
+        "logs",
+        "reftable",
+        "lfs",
+        "rr-cache",
+        "index",
+        "packed-refs",
+        "shallow",
+        "HEAD",
+        "AUTO_MERGE",
+    }
+)
+
+
+def by_path(path: str) -> str:
+    """Why the host may run whatever is at `path`, or nothing."""
+    parts = path.lower().split("/")
+    for parent, name in pairwise(["", *parts]):
+        if (
+            reason := protected_kind(name)
+            or _BY_FOLDER.get(name)
+            or _BY_FOLDER.get(f"{parent}/{name}")
+        ):
+            return reason
+    name = parts[-1]
+    if name.endswith((".pth", ".pyc")):
+        return _PYTHON if name.endswith(".pth") else BYTECODE
+    return _TOOL_CONFIG if re.fullmatch(_TOOL_CONFIGS, name) else _BY_NAME.get(name, "")
+
+
+def by_variables(content: bytes) -> str:
+    """For an environment file, which editors and shell plugins load."""
+    return (
+        "environment file that makes programs load code" if re.search(_LOADS_CODE, content) else ""
+    )
+
+
+def by_bare_repository(path: str, existing: Container[str]) -> str:
+    """Git takes any folder with HEAD and objects for a repository, obeys its config and runs its hooks."""
+    found = re.fullmatch(
+        r"(.*/|)(?:head|config|commondir|hooks(?:/[^/]+)?)", path, re.IGNORECASE | re.DOTALL
+    )
+    beside = {
+        sign for sign in ("HEAD", "objects", "commondir") if found and found[1] + sign in existing
+    }
+    return GIT_DIRECTORY if beside > {"HEAD"} else ""
+
+
+def by_link(root: str, path: str, target: str) -> str:
+    """Judged by the text alone, so that the answer holds whatever becomes of the other links."""
+    steps = [step for step in target.split("/") if step not in ("", ".")]
+    climbs_late = any(step == ".." and before != ".." for before, step in pairwise(steps))
+    end = posixpath.normpath(posixpath.join(root, posixpath.dirname(path), target))
+    if climbs_late or not f"{end}/".startswith(f"{root}/"):
+        return "symlink that leaves the workspace"
+    return (
+        "symlink in place of a settings folder"
+        if posixpath.basename(path).lower() in _LEADS_TO_ONE
+        else ""
+    )
+
+
+def by_manifest(name: str, before: bytes | None, after: bytes | None) -> str:
+    """`before` is empty for a new file. None stands for content that is not known."""
+    if before is None or after is None:
+        return _INSTALL
+    steps = _install_steps(name, after)
+    return _INSTALL if steps is None or (steps and steps != _install_steps(name, before)) else ""
+
+
+def is_git_data(path_in_git_directory: str) -> bool:
+    """Whether this is what an ordinary commit writes, which git never runs."""
+    first = path_in_git_directory.partition("/")[0].removesuffix(".lock")
+    return (
+        first in _GIT_DATA
+        or first.endswith(("_HEAD", "MSG"))
+        or path_in_git_directory == "info/refs"
+    )
+
+
+def _install_steps(name: str, content: bytes) -> dict[str, Any] | None:
+    try:
+        text = content.decode("utf-8-sig")
+        if name == "pyproject.toml":
+            import tomllib
+
+            project = tomllib.loads(text)
+            tools = project.get("tool", {})
+            steps = {
+                "build-system": project.get("build-system"),
+                "cmdclass": tools.get("setuptools", {}).get("cmdclass"),
+                **{tool: tools.get(tool, {}).get("build") for tool in ("hatch", "poetry", "pdm")},
+            }
+        else:
+            scripts = json.loads(text.strip() or "{}").get("scripts", {})
+            hooks = (
+                _NPM_STEPS
+                if name == "package.json"
+                else [s for s in scripts if s.startswith(("pre-", "post-"))]
+            )
+            steps = {hook: scripts.get(hook) for hook in hooks}
+    except (ValueError, AttributeError, TypeError, RecursionError):
+        return None
+    return {step: value for step, value in steps.items() if value}

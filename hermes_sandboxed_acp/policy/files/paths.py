@@ -1,0 +1,336 @@
+"""Which paths of a workspace are hidden, read-only or private. Paths are relative to it and use `/`.
+
+The defaults ignore case, because the host's file system may.
+"""
+
+import re
+from collections.abc import Callable, Collection, Container, Sequence
+
+DEPENDENCY_NAMES = frozenset({"node_modules"})
+
+CREDENTIAL_FOLDERS = (
+    ".ssh",
+    ".aws",
+    ".gnupg",
+    ".kube",
+    ".azure",
+    ".config/gh",
+    ".config/gcloud",
+    ".password-store",
+)
+
+_SECRET_FOLDERS = dict.fromkeys(
+    (*CREDENTIAL_FOLDERS, ".secrets", ".envs", ".env"), "credential folder"
+)
+_SECRET_FILES = {
+    **dict.fromkeys(
+        ("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
+        "private key",
+    ),
+    **dict.fromkeys(
+        (
+            *(
+                ".netrc",
+                "_netrc",
+                ".pgpass",
+                ".git-credentials",
+                ".htpasswd",
+                ".vault-token",
+                ".vault_pass",
+            ),
+            *(
+                ".s3cfg",
+                ".boto",
+                ".dockercfg",
+                ".docker/config.json",
+                "kubeconfig",
+                ".dev.vars",
+                ".secrets",
+            ),
+            *(
+                "credentials.tfrc.json",
+                "application_default_credentials.json",
+                ".cargo/credentials.toml",
+            ),
+            *(
+                ".gem/credentials",
+                "config/master.key",
+                ".streamlit/secrets.toml",
+                ".anthropic_oauth.json",
+            ),
+            *(
+                ".claude/.credentials.json",
+                ".codex/auth.json",
+                ".gemini/oauth_creds.json",
+                ".hermes/auth.json",
+            ),
+        ),
+        "credential file",
+    ),
+}
+_KEY_STORES = (".p12", ".pfx", ".jks", ".keystore", ".ppk", ".kdbx")
+_EXAMPLE_WORDS = frozenset(
+    {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
+)
+
+_AMBIGUOUS_ENDINGS = (
+    ".pem",
+    ".key",
+    ".p8",
+    ".asc",
+    ".tfvars",
+    ".tfvars.json",
+    ".kubeconfig",
+    ".ovpn",
+)
+_AMBIGUOUS_NAMES = frozenset(
+    {
+        "hgrc",
+        ".npmrc",
+        ".yarnrc",
+        ".yarnrc.yml",
+        ".pypirc",
+        ".envrc",
+        ".terraformrc",
+        ".my.cnf",
+        "auth.json",
+        "token.json",
+    }
+)
+_AMBIGUOUS_BEGINNINGS = (
+    *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "credentials", "secrets.", "client_secret"),
+    *("service-account", "service_account", "serviceaccount"),
+)
+_SOURCE_ENDINGS = (
+    ".py",
+    ".js",
+    ".ts",
+    ".tsx",
+    ".go",
+    ".rs",
+    ".rb",
+    ".java",
+    ".c",
+    ".h",
+    ".md",
+    ".rst",
+    ".html",
+)
+
+_PROTECTED = {
+    **dict.fromkeys(
+        (
+            ".vscode",
+            ".idea",
+            ".zed",
+            ".fleet",
+            ".run",
+            ".devcontainer",
+            ".devcontainer.json",
+            ".dir-locals.el",
+        ),
+        "editor settings",
+    ),
+    **dict.fromkeys(
+        (".exrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".lvimrc", ".helix"), "editor settings"
+    ),
+    **dict.fromkeys(
+        (
+            ".envrc",
+            ".direnv",
+            "mise.toml",
+            ".mise.toml",
+            "mise.local.toml",
+            ".bashrc",
+            ".bash_profile",
+            ".profile",
+        ),
+        "shell start-up file",
+    ),
+    **dict.fromkeys((".zshrc", ".zshenv", ".zprofile", ".mise"), "shell start-up file"),
+    **dict.fromkeys(
+        (
+            ".husky",
+            ".githooks",
+            ".pre-commit-config.yaml",
+            "lefthook.yml",
+            ".lefthook.yml",
+            "lefthook-local.yml",
+        ),
+        "git hooks",
+    ),
+    ".gitconfig": "git config",
+    **dict.fromkeys((".hg", ".jj", ".sl"), "repository whose config can name programs"),
+    **dict.fromkeys((".gdbinit", ".lldbinit"), "debugger start-up file"),
+    **dict.fromkeys(
+        (
+            *(
+                ".mcp.json",
+                ".claude",
+                ".cursor",
+                ".junie",
+                ".gemini",
+                ".codex",
+                ".hermes",
+                ".windsurf",
+                ".continue",
+            ),
+            *(
+                ".roo",
+                ".kiro",
+                ".qwen",
+                ".amazonq",
+                ".opencode",
+                "opencode.json",
+                ".aider.conf.yml",
+            ),
+        ),
+        "agent settings",
+    ),
+}
+
+# A first sieve, which clears nearly every name of a large tree. It must match all that the tables above do.
+_LAST_PARTS = {
+    name.rpartition("/")[2]
+    for name in (*_SECRET_FOLDERS, *_SECRET_FILES, *_AMBIGUOUS_NAMES, *_PROTECTED)
+}
+_ENDINGS = (*_KEY_STORES, *_AMBIGUOUS_ENDINGS, ".env", ".code-workspace")
+_BEGINNINGS = (".env", *_AMBIGUOUS_BEGINNINGS)
+
+_PRIVATE_KEY = (
+    rb"PRIVATE KEY(?: BLOCK)?-----|AGE-SECRET-KEY-|PuTTY-User-Key-File|OpenVPN Static key"
+    rb"|\A\x30(?:\x82..|\x81.|.)\x02\x01[\x00\x01][\x02\x04\x30]"  # PKCS #1, PKCS #8 and SEC 1 in DER
+)
+_BARE_KEY = rb"\A\s*[A-Za-z0-9+/=_-]{24,}\s*\Z"
+_ASSIGNED_SECRET = (
+    rb"""(?im)(?:token|_auth|authident|passw(?:or)?d|secret|(?:api|access|secret|private)[_-]?key|key-data)["']?"""
+    rb"""[ \t]{0,8}[:=][ \t]{0,8}["']?(?![$<%{]|var\.|your|changeme|xxx|true\b|false\b|null\b)[^\s"',]{4}"""
+    rb"""|://[^\s/:@]{1,200}:(?!\$)[^\s/@]{1,200}@"""
+)
+
+
+def within(path: str, folders: Container[str]) -> str | None:
+    """The member of `folders` that is `path` or holds it. The empty path is the workspace itself."""
+    while path not in folders:
+        if not path:
+            return None
+        path = path.rpartition("/")[0]
+    return path
+
+
+def ancestors(path: str) -> list[str]:
+    """The folders between the workspace and `path`, outermost first."""
+    parts = path.split("/")
+    return ["/".join(parts[:count]) for count in range(1, len(parts))]
+
+
+def is_environment(names: Collection[str]) -> bool:
+    """Whether a folder with these entries is a virtual environment or a conda one."""
+    return ("pyvenv.cfg" in names or "conda-meta" in names) and any(
+        name in names for name in ("bin", "lib", "Scripts", "Lib")
+    )
+
+
+def is_environment_file(name: str) -> bool:
+    """`.env` and its relatives, but not their examples."""
+    name = name.lower()
+    named_so = (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
+    return named_so and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name))
+
+
+def holds_secret(path: str, content: bytes) -> bool:
+    """Whether a file with an ambiguous name holds a private key or a token."""
+    if re.search(_PRIVATE_KEY, content, re.DOTALL):
+        return True
+    if path.lower().endswith(
+        (".pem", ".asc")
+    ):  # certificates and signatures, whose comments may say anything
+        return False
+    return bool(re.search(_BARE_KEY, content) or re.search(_ASSIGNED_SECRET, content))
+
+
+def protected_kind(name: str) -> str | None:
+    """What runs a file or folder of this name without being asked to."""
+    name = name.lower()
+    return "editor settings" if name.endswith(".code-workspace") else _PROTECTED.get(name)
+
+
+def _secret_kind(path: str, is_dir: bool) -> str | None:
+    parts = path.lower().rsplit("/", 2)
+    name, with_parent = parts[-1], "/".join(parts[-2:])
+    table = _SECRET_FOLDERS if is_dir else _SECRET_FILES
+    if (kind := table.get(name) or table.get(with_parent)) or is_dir:
+        return kind
+    if is_environment_file(name):
+        return "environment file"
+    if name.endswith(".tfstate") or (".tfstate." in name and name.endswith(".backup")):
+        return "Terraform state"
+    return "key store" if name.endswith(_KEY_STORES) else None
+
+
+def _matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
+    if not patterns:
+        return lambda path, is_dir: False
+    from pathspec import GitIgnoreSpec
+
+    try:
+        spec = GitIgnoreSpec.from_lines(
+            re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in patterns
+        )
+    except (ValueError, re.error) as error:
+        raise ValueError(f"workspace.{key}: {error}") from None
+    return lambda path, is_dir: spec.match_file(f"{path}/" if is_dir else path)
+
+
+class PathRules:
+    """The defaults and the user's gitignore patterns. Each answer is about the path itself, not a folder above it."""
+
+    def __init__(
+        self,
+        *,
+        hide: Sequence[str] = (),
+        reveal: Sequence[str] = (),
+        protect: Sequence[str] = (),
+        unprotect: Sequence[str] = (),
+        private: Sequence[str] = (),
+    ) -> None:
+        self._hide, self._protect = _matcher("hide", hide), _matcher("protect", protect)
+        self.revealed, self.unprotected = (
+            _matcher("reveal", reveal),
+            _matcher("unprotect", unprotect),
+        )
+        self.private = _matcher("private", private)
+        self._any_name_may_match = bool(hide or protect)
+
+    def may_apply(self, path: str) -> bool:
+        """False for a path that is certainly neither hidden nor protected."""
+        name = path[path.rfind("/") + 1 :].lower()
+        return (
+            self._any_name_may_match
+            or name in _LAST_PARTS
+            or name.endswith(_ENDINGS)
+            or name.startswith(_BEGINNINGS)
+            or ".tfstate" in name
+        )
+
+    def hidden(self, path: str, is_dir: bool) -> str | None:
+        rule = "workspace.hide" if self._hide(path, is_dir) else _secret_kind(path, is_dir)
+        return None if rule and self.revealed(path, is_dir) else rule
+
+    def ambiguous(self, path: str) -> bool:
+        """Whether this file is hidden if `holds_secret` says so."""
+        name = path.rpartition("/")[2].lower()
+        return (
+            name in _AMBIGUOUS_NAMES
+            or name.endswith(_AMBIGUOUS_ENDINGS)
+            or (
+                name.startswith((".envrc", *_AMBIGUOUS_BEGINNINGS))
+                and not name.endswith(_SOURCE_ENDINGS)
+            )
+        ) and not self.revealed(path, False)
+
+    def protected(self, path: str, is_dir: bool) -> str | None:
+        rule = protected_kind(path.rpartition("/")[2]) or (
+            "workspace.protect" if self._protect(path, is_dir) else None
+        )
+        return None if rule and self.unprotected(path, is_dir) else rule

@@ -1,1 +1,0 @@
-"""ACP: framing, the guard that every message passes, and our own client."""

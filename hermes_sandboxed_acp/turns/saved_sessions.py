@@ -1,0 +1,82 @@
+"""A profile's session files, kept per agent and workspace so that `session/load` outlives the container."""
+
+import asyncio
+from pathlib import Path
+
+from ..channel.home import collect_files, is_below, put_files
+from ..errors import AgentError
+from ..sandbox.lifecycle import Sandbox
+from ..state import folder_key, state_folder, write_atomically
+
+FORMAT = "v1"  # the folder's name
+MAX_RESTORED = 64 << 20
+_MAX_RESTORED_FILES = 2000
+
+
+class SavedSessions:
+    """One host file for each of the agent's, so that two sandboxes on one workspace keep both their sessions.
+
+    Its name is a digest and its content is the name inside, a NUL and the bytes: no name from a container becomes
+    a path on the host.
+    """
+
+    def __init__(self, sandbox: Sandbox) -> None:
+        self._sandbox, self._paths = sandbox, sandbox.settings.profile.session_files
+        self._stored: dict[str, int] = {}
+
+    async def restore(self) -> None:
+        if not self._paths:
+            return
+        try:
+            await put_files(self._sandbox.channel, await asyncio.to_thread(self._read))
+        except (AgentError, OSError) as error:
+            self._sandbox.reporter.tell(f"Earlier sessions could not be restored: {error}")
+
+    async def save(self) -> None:
+        if not (self._paths and self._sandbox.running):
+            return
+        try:
+            files = await collect_files(self._sandbox.channel, self._paths, limit=2 * MAX_RESTORED)
+            await asyncio.to_thread(self._write, files)
+        except (AgentError, OSError) as error:
+            self._sandbox.reporter.tell(
+                f"This session was not saved for a later `session/load`: {error}"
+            )
+
+    def _folder(self) -> Path:
+        settings = self._sandbox.settings
+        agent = folder_key(
+            Path(settings.profile.agent or f"{settings.profile.image} {settings.profile.command}")
+        )
+        return state_folder("sessions", FORMAT, agent, folder_key(self._sandbox.workspace.root))
+
+    def _newest_within_limits(self) -> list[Path]:
+        """Deletes the rest."""
+        kept: list[Path] = []
+        room = MAX_RESTORED
+        found = [(path.stat(), path) for path in self._folder().glob("[!.]*")]
+        for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime_ns):
+            if status.st_size <= room and len(kept) < _MAX_RESTORED_FILES:
+                room -= status.st_size
+                kept.append(path)
+            else:
+                path.unlink(missing_ok=True)
+        return kept
+
+    def _read(self) -> dict[str, bytes]:
+        entries = (path.read_bytes().partition(b"\0") for path in self._newest_within_limits())
+        files = {name.decode(errors="surrogateescape"): content for name, _, content in entries}
+        # The profile may have been narrowed since they were saved.
+        files = {name: content for name, content in files.items() if is_below(name, self._paths)}
+        # An agent that turned a file into a folder has left both; the folder's files are the ones to keep.
+        folders = {str(parent) for name in files for parent in Path(name).parents}
+        self._stored = {name: hash(content) for name, content in files.items()}
+        return {name: content for name, content in files.items() if name not in folders}
+
+    def _write(self, files: dict[str, bytes]) -> None:
+        folder = self._folder()
+        for name, content in files.items():
+            if self._stored.get(name) != hash(content) and name.isprintable():
+                write_atomically(folder / folder_key(Path(name)), name.encode() + b"\0" + content)
+        self._stored = {name: hash(content) for name, content in files.items()}
+        self._newest_within_limits()

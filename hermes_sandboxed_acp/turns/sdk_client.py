@@ -1,0 +1,94 @@
+"""Our ACP client: the official SDK's connection and types, wired to the guard."""
+
+import asyncio
+import contextlib
+import socket
+from typing import Any
+
+import acp
+from acp import schema
+from acp.connection import Connection
+from acp.exceptions import RequestError
+
+from ..acp.framing import AUTH_REQUIRED, MAX_LINE, encode, messages, part
+from ..errors import AgentError
+from ..records import Json
+from ..report.notices import sign_in_remedy
+from .agent_process import Agent
+
+
+def _wire(params: Any) -> Json:
+    dumped: Json = params.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)
+    return dumped
+
+
+async def _no_requests(method: str, params: Any, is_notification: bool) -> None:
+    """The guard answers the agent's requests and records its updates, so only responses arrive here."""
+
+
+class Client:
+    """Results stay plain JSON, because later SDKs drop fields that agents still send, such as `models`."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    async def connect(self) -> None:
+        ours, guards = socket.socketpair()
+        reader, self._writer = await asyncio.open_connection(sock=ours, limit=8 * MAX_LINE)
+        self._from_sdk, self._to_sdk = await asyncio.open_connection(sock=guards)
+        self._connection = Connection(_no_requests, self._writer, reader)
+        self._pump = asyncio.create_task(self._pass_to_guard())
+
+    async def deliver(self, message: Json) -> None:
+        if "error" in message:  # the SDK trusts an error's shape
+            error = part(message, "error")
+            message = {"id": message["id"], "error": {"code": 0, "message": "", **error}}
+        self._to_sdk.write(encode({"jsonrpc": "2.0", **message}))
+
+    async def initialize(self) -> None:
+        about = schema.Implementation(name="acp-sandbox", version="1")
+        request = schema.InitializeRequest(protocol_version=acp.PROTOCOL_VERSION, client_info=about)
+        await self.request("initialize", _wire(request))
+
+    async def new_session(self, cwd: str) -> Json:
+        return await self.request(
+            "session/new", _wire(schema.NewSessionRequest(cwd=cwd, mcp_servers=[]))
+        )
+
+    async def prompt(self, session: str, text: str) -> Json:
+        block = schema.TextContentBlock(type="text", text=text.encode(errors="replace").decode())
+        return await self.request(
+            "session/prompt", _wire(schema.PromptRequest(session_id=session, prompt=[block]))
+        )
+
+    async def request(self, method: str, params: Json) -> Json:
+        try:
+            result = await self._agent.while_alive(self._connection.send_request(method, params))
+        except RequestError as error:
+            said = self._agent.reporter.redactor.redact(f"{error} {error.data or ''}".strip())[
+                :2000
+            ]
+            if error.code == AUTH_REQUIRED and "auth" in said.lower():
+                remedy = sign_in_remedy(self._agent.settings)
+                raise AgentError(
+                    "no_credentials", f"The agent is not signed in: {said}", remedy
+                ) from None
+            remedy = "Any hosts that the sandbox refused are in `acp-sandbox log`."
+            raise AgentError(
+                "agent_error", f"The agent answered {method} with an error: {said}", remedy
+            ) from None
+        return result if isinstance(result, dict) else {}
+
+    async def close(self) -> None:
+        self._pump.cancel()
+        with contextlib.suppress(ConnectionError):
+            await self._connection.close()
+        self._writer.close()
+        self._to_sdk.close()
+
+    async def _pass_to_guard(self) -> None:
+        async for message, _ in messages(lambda: self._from_sdk.read(1 << 20)):
+            if (
+                "id" in message
+            ):  # later SDKs follow an abandoned request with a notification that agents do not know
+                await self._agent.guard.send(message)
