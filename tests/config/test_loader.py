@@ -103,7 +103,7 @@ def test_a_mistake_names_the_file_and_the_cause(loaded, typed, said):
 
 
 def test_a_foreign_key_in_a_vendors_block_is_only_a_warning(loaded):
-    (warning,) = loaded("junie_acp: {colour_theme: dark}", agent="junie").warnings
+    (warning,) = loaded("junie_acp: {colour_theme: dark}", agent="junie").sources.warnings
     assert "colour_theme" in warning
 
 
@@ -158,7 +158,7 @@ def test_in_our_own_file_any_key_of_ours_at_the_top_level_has_lost_its_indent(ri
 
 @pytest.mark.parametrize("block", ["{sandbox: podman}", "{agents: {junie: {sandbox: podman}}}"])
 def test_sandbox_names_the_engine_in_any_block(loaded, block):
-    assert loaded(f"acp_sandbox: {block}", agent="junie").engine == "podman"
+    assert loaded(f"acp_sandbox: {block}", agent="junie").container.engine == "podman"
 
 
 def test_every_shipped_profile_loads(rig):

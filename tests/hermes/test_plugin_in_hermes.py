@@ -21,7 +21,9 @@ def test_the_plugins_own_tables_match_the_profiles(rig):
     assert list(takeover.SHIPPED) == profile_names()
     profiles = {name: load(agent=name) for name in profile_names()}
     assert {
-        name: (p.vendor_block, p.aliases) for name, p in profiles.items() if p.aliases
+        name: (p.profile.vendor_block, p.hermes.aliases)
+        for name, p in profiles.items()
+        if p.hermes.aliases
     } == takeover.VENDORS
 
 

@@ -247,7 +247,8 @@ def test_a_plain_scan_needs_neither_pathspec_nor_git(rig, git):
     script = """if True:
         import pathlib, sys
         from hermes_sandboxed_acp.config.loader import load
-        from hermes_sandboxed_acp.workspace import plan, scanner
+        from hermes_sandboxed_acp.files.mount import plan
+        from hermes_sandboxed_acp.files.scan import scanner
         found = scanner.WorkspaceScanner(load(), pathlib.Path.cwd())
         found.scan()
         print(len(plan.Plan(found, (0, 0), read_only=False).views), *sys.modules)
