@@ -7,6 +7,7 @@ from ..channel.guest_code import guest_source
 from ..channel.host import Channel
 from ..config.schema import Settings
 from ..engines.base import NOBODY, Mount, Scratch
+from ..errors import SandboxError
 from ..policy.files.paths import ancestors
 from ..records import Change, Denial
 from . import refusals
@@ -68,6 +69,9 @@ class EmptyWorkspace:
 
     def notice(self) -> str:
         return ""
+
+    def failure(self) -> SandboxError | None:
+        return None
 
     def close(self) -> None:
         if self._staging:

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from ..policy.files.names import folded_name
 from ..records import Denial
 
 
@@ -26,7 +27,7 @@ def outside(path: str) -> Denial:
 
 def by_hermes(path: str, *, write: bool) -> Denial | None:
     """What Hermes' own file tools refuse and no other rule does. Its home and the user's are never in a workspace."""
-    if not write and os.path.basename(path).lower() == ".envrc":
+    if not write and folded_name(path) == ".envrc":
         return Denial(
             "fs", path, "hidden: Hermes treats .envrc as a secret", "Add it to `workspace.reveal`."
         )

@@ -1,15 +1,15 @@
 """The workspace's path rules, as they bear on a copy and on what comes back from it. Every call may block."""
 
 import dataclasses
-import os
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ...config.schema import Settings
-from ...policy.files import host_executable
+from ...policy.files.names import fold
 from ...policy.files.paths import DEPENDENCY_NAMES, within
 from ..scan.scanner import CONFIG_FILE, WorkspaceScanner
-from .edits import Edit, Read, content_of, has_content, path_fault
+from .classify import ChangeClassifier, Version
+from .edits import Edit, Entry, Read, path_fault
 
 STAYING_FOLDERS = (*DEPENDENCY_NAMES, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
@@ -33,7 +33,7 @@ class ChangeRules:
 
     def scan(self) -> None:
         self._hidden = {
-            path.casefold() for path in self.scanner.scan().hidden
+            fold(path) for path in self.scanner.scan().hidden
         }  # the file system may ignore case
 
     def stays(self, path: str, is_dir: bool) -> bool:
@@ -48,7 +48,7 @@ class ChangeRules:
         tree = self.scanner.tree
         if fault := path_fault(path):
             return fault
-        if within(path.casefold(), self._hidden) is not None:
+        if within(fold(path), self._hidden) is not None:
             return "it is hidden"
         if within(path, tree.dependencies) is not None:
             return "it is in one of your dependency folders"
@@ -59,28 +59,25 @@ class ChangeRules:
         found = within(path, self.scanner.tree.protected)
         return found is not None and (not found or found in self.scanner.tree.entries)
 
-    def host_executable(self, path: str, edit: Edit, read: Read, others: Container[str]) -> str:
-        """Why the host may run this change. `others` are the paths that come with it."""
-        if not edit.change:
-            return ""
-        if not (edit.after and has_content(edit.after)):
-            return self.scanner.protected_rule(path) or ""
-        folder, slash, name = path.rpartition("/")
-        link = os.fsdecode(read(edit.after.digest)) if edit.after.kind == "link" else None
-        before = after = None
-        if name.lower() in host_executable.MANIFESTS and link is None:
-            before, after = content_of(edit.before, read), read(edit.after.digest)
-        if reason := self.scanner.host_executable(path, link=link, before=before, after=after):
-            return reason
+    def classify(
+        self, edits: Mapping[str, Edit], read: Read, pending: Collection[str] = ()
+    ) -> dict[str, str]:
+        """For each edit, why the host may run it, or "".
 
-        def beside(sign: str) -> bool:
-            return (
-                folder + slash + sign in others
-                or folder + slash + sign in self.scanner.tree.entries
-            )
+        `pending` are the paths of earlier edits that have not reached the user's folder yet.
+        """
+        written = [path for path, edit in edits.items() if edit.after]
+        classifier = ChangeClassifier(self.scanner, written, pending)
+        return {
+            path: classifier.classify(path, _version(edit.before, read), _version(edit.after, read))
+            for path, edit in edits.items()
+        }
 
-        # Git takes any folder of this shape for a repository, and obeys its config.
-        is_repository = name.lower() in ("head", "config", "commondir") and beside("HEAD")
-        if is_repository and (beside("objects") or beside("commondir")):
-            return host_executable.GIT_DIRECTORY
-        return self.scanner.protected_rule(path) or ""
+    def host_executable(self, path: str, edit: Edit, read: Read, others: Collection[str]) -> str:
+        """`classify` for one edit. `others` are the paths that come with it."""
+        classifier = ChangeClassifier(self.scanner, others)
+        return classifier.classify(path, _version(edit.before, read), _version(edit.after, read))
+
+
+def _version(entry: Entry | None, read: Read) -> Version | None:
+    return Version(entry.kind, lambda: read(entry.digest)) if entry else None

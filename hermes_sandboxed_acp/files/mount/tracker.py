@@ -1,19 +1,20 @@
 """Compares scans, flags what the host may run, and clears the setuid and setgid bits that appeared."""
 
+import os
 from collections.abc import Container, Iterable
-from dataclasses import replace
 from stat import S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID
 from typing import Literal
 
 from ...policy.files import host_executable
-from ...policy.files.paths import DEPENDENCY_NAMES, is_environment, is_environment_file, within
+from ...policy.files.names import folded_name
+from ...policy.files.paths import DEPENDENCY_NAMES, is_environment, within
 from ...records import Change
 from .. import nofollow
+from ..changes.classify import MAX_CONTENT_BYTES, ChangeClassifier, Version
 from ..scan.scanner import UNSCANNED, Tree, WorkspaceScanner, differing
 from ..walk import MODE, Entry, entry_of
 
 _SET_ID = S_ISUID | S_ISGID
-_MAX_MANIFEST = 256 << 10
 _MAX_MANIFESTS = 500
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "bin", "lib", "Scripts", "Lib")
 
@@ -49,13 +50,15 @@ class Tracker:
         if tree is old:
             return []
         changes: dict[str, Change] = {}
-        for path in (*differing(old.entries, tree.entries), *(tree.opaque - old.opaque)):
+        paths = (*differing(old.entries, tree.entries), *(tree.opaque - old.opaque))
+        classifier = ChangeClassifier(self._scanner, [p for p in paths if p in tree.entries])
+        for path in paths:
             if within(path, out_of_reach) is not None:
                 continue
             before, after = old.entries.get(path), tree.entries.get(path)
             if after is None and within(path, tree.opaque) is not None:
                 continue  # not seen, which is not the same as deleted
-            if change := self._judge(path, before, after, old):
+            if change := self._judge(path, before, after, old, classifier):
                 changes.setdefault(change.path, change)
             if after and (cleared := self._clear_set_id(path, before, after)):
                 also = changes[path].reason if path in changes else ""
@@ -66,7 +69,12 @@ class Tracker:
         return list(changes.values())
 
     def _judge(
-        self, path: str, before: Entry | None, after: Entry | None, old: Tree
+        self,
+        path: str,
+        before: Entry | None,
+        after: Entry | None,
+        old: Tree,
+        classifier: ChangeClassifier,
     ) -> Change | None:
         kind = _kind(before, after)
         was_folder, is_folder = (bool(entry and S_ISDIR(entry[MODE])) for entry in (before, after))
@@ -79,13 +87,18 @@ class Tracker:
             return Change(path, kind, True, reason)
         if path in self._tree.opaque and path not in old.opaque:
             return Change(path, kind, True, UNSCANNED)
-        if after is None:
-            self._manifests.pop(path, None)
-            return Change(path, kind) if whole or not was_folder else None
-        if is_folder:
-            return Change(path, "deleted") if before and not was_folder else None
-        reason = self._file_reason(path, before, after)
-        return Change(path, "created" if was_folder else kind, bool(reason), reason)
+        earlier = self._manifests.pop(path, None)
+        if was_folder and (is_folder or after is None):
+            return Change(path, kind) if whole and after is None else None
+        reason = classifier.classify(
+            path,
+            Version(_kind_of(before), lambda: earlier) if before else None,
+            Version(_kind_of(after), lambda: self._read(path, after)) if after else None,
+        )
+        if is_folder and not before and not reason:
+            return None
+        kind = "deleted" if is_folder and before else "created" if was_folder else kind
+        return Change(path, kind, bool(reason), reason)
 
     def _judge_in_unit(self, unit: str, path: str, kind: Kind, is_folder: bool) -> Change | None:
         reason = self._units[unit]
@@ -100,7 +113,7 @@ class Tracker:
         return Change(path, kind) if kind == "deleted" else Change(path, kind, True, reason)
 
     def _unit_reason(self, path: str) -> str:
-        name = path.rpartition("/")[2].lower()
+        name = folded_name(path)
         if name == ".git":
             return host_executable.GIT_DIRECTORY
         signs = [sign for sign in _ENVIRONMENT_SIGNS if f"{path}/{sign}" in self._tree.entries]
@@ -110,21 +123,15 @@ class Tracker:
             else ""
         )
 
-    def _file_reason(self, path: str, before: Entry | None, after: Entry) -> str:
-        name = path.rpartition("/")[2]
-        link = nofollow.link_target(self._root / path) or "/" if S_ISLNK(after[MODE]) else None
-        earlier = content = None
-        if name.lower() in host_executable.MANIFESTS:
-            earlier = self._manifests.get(path) if before else b""
-            content = self._read_manifest(path)
-        elif is_environment_file(name):
-            content = nofollow.read_file(self._root / path, _MAX_MANIFEST)
-        if reason := self._scanner.host_executable(path, link=link, before=earlier, after=content):
-            return reason
-        return host_executable.by_bare_repository(path, self._tree.entries)
+    def _read(self, path: str, entry: Entry) -> bytes | None:
+        if S_ISLNK(entry[MODE]):
+            return os.fsencode(nofollow.link_target(self._root / path) or "") or None
+        if folded_name(path) in host_executable.MANIFESTS:
+            return self._read_manifest(path)
+        return nofollow.read_file(self._root / path, MAX_CONTENT_BYTES)
 
     def _read_manifest(self, path: str) -> bytes | None:
-        content = nofollow.read_file(self._root / path, _MAX_MANIFEST)
+        content = nofollow.read_file(self._root / path, MAX_CONTENT_BYTES)
         if path in self._manifests or len(self._manifests) < _MAX_MANIFESTS:
             self._manifests[path] = content
         return content
@@ -145,21 +152,8 @@ class Tracker:
         return "setuid or setgid bit, now cleared"
 
 
-def merged(earlier: dict[str, Change], later: Iterable[Change]) -> dict[str, Change]:
-    """Two reports as one."""
-    both = dict(earlier)
-    for change in later:
-        first = both.pop(change.path, None)
-        if first is None:
-            both[change.path] = change
-        elif change.change != "deleted":
-            flagged = change if change.host_executable else first
-            both[change.path] = replace(
-                flagged, change="created" if first.change == "created" else "modified"
-            )
-        elif first.change != "created" or first.host_executable:
-            both[change.path] = replace(first, change="deleted")
-    return both
+def _kind_of(entry: Entry) -> Literal["file", "link", "folder"]:
+    return "folder" if S_ISDIR(entry[MODE]) else "link" if S_ISLNK(entry[MODE]) else "file"
 
 
 def _kind(before: Entry | None, after: Entry | None) -> Kind:

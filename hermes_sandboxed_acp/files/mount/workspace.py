@@ -8,16 +8,17 @@ from pathlib import Path
 from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...config.schema import Settings
-from ...errors import UsageError
+from ...errors import SandboxError, UsageError
 from ...policy.files.host_executable import BYTECODE
 from ...records import Change, Denial
 from ...report.reporter import Reporter
+from ..changes.merge import merge_changes
 from ..location import owner_of
 from ..scan.scanner import UNSCANNED, WorkspaceScanner, listing
 from ..workspace import Layout
 from .plan import Plan
 from .private_folders import PrivateFolder
-from .tracker import Tracker, merged
+from .tracker import Tracker
 from .verification import verify
 
 _NAMED = 5
@@ -30,7 +31,7 @@ class MountedWorkspace:
         self._settings, self._reporter = settings, reporter
         self._scanner = WorkspaceScanner(settings, root)
         self._current: tuple[Plan, Tracker] | None = None
-        self._unreported: dict[str, Change] = {}
+        self._unreported: list[Change] = []
         self._in_turn = (
             True  # whatever happens between the first scan and the first prompt is the agent's
         )
@@ -100,6 +101,9 @@ class MountedWorkspace:
     def notice(self) -> str:
         return ""
 
+    def failure(self) -> SandboxError | None:
+        return None
+
     def close(self) -> None:
         with self._busy:
             self._drop_plan()
@@ -131,8 +135,8 @@ class MountedWorkspace:
         with self._busy:
             if self._current and not self._current[0].read_only:
                 self._catch_up()
-            changes, self._unreported, self._in_turn = self._unreported, {}, False
-            return [changes[path] for path in sorted(changes)]
+            changes, self._unreported, self._in_turn = self._unreported, [], False
+            return changes
 
     def _catch_up(self) -> None:
         assert self._current
@@ -158,7 +162,7 @@ class MountedWorkspace:
             for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
                 PrivateFolder(self.root, path).note_made_inside(tree.entries[path])
         if changes:
-            self._unreported = merged(self._unreported, changes)
+            self._unreported = merge_changes(self._unreported, changes)
 
     def _search_history(self, plan: Plan) -> list[str]:
         with self._busy:
@@ -195,5 +199,5 @@ class MountedWorkspace:
 
 def _worth_carrying(change: Change) -> bool:
     return (
-        change.host_executable and change.reason != BYTECODE
+        change.host_executable and change.change != "deleted" and change.reason != BYTECODE
     )  # which every run of Python on the host writes

@@ -10,13 +10,13 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from ...config.schema import Settings
 from ...errors import UsageError
 from ...policy.files import host_executable
+from ...policy.files.names import folded_name
 from ...policy.files.paths import (
     DEPENDENCY_NAMES,
     PathRules,
     ancestors,
     holds_secret,
     is_environment,
-    is_environment_file,
     within,
 )
 from ...records import Denial
@@ -90,7 +90,7 @@ class WorkspaceScanner:
             set()
         )  # judged at every change, since their targets can come and go
         self._runnable: dict[str, str] = {}
-        self._run_by_host: dict[
+        self.run_by_host: dict[
             str, str
         ] = {}  # named by git's config or by ours, or the target of a protected link
         self._named: dict[str, str] = {}
@@ -189,38 +189,11 @@ class WorkspaceScanner:
         if (found := within(path, self.tree.protected)) is not None:
             return self.tree.protected[found]
         for step, is_folder in (*((folder, True) for folder in ancestors(path)), (path, is_dir)):
-            if step.rpartition("/")[2].lower() == ".git" and not self.rules.unprotected(step, True):
+            if folded_name(step) == ".git" and not self.rules.unprotected(step, True):
                 return "git directory"
             if rule := self.rules.protected(step, is_folder):
                 return rule
         return None
-
-    def host_executable(
-        self,
-        path: str,
-        *,
-        is_dir: bool = False,
-        link: str | None = None,
-        before: bytes | None = b"",
-        after: bytes | None = None,
-    ) -> str:
-        """Why the host may run this new or changed path, or nothing. `unprotect` does not silence it."""
-        if link is not None and (reason := host_executable.by_link(str(self.root), path, link)):
-            return reason
-        if (found := within(path, self._run_by_host)) is not None:
-            return self._run_by_host[found]
-        if link is not None and any(named.startswith(f"{path}/") for named in self._run_by_host):
-            return "symlink in place of a settings folder"
-        if rule := host_executable.by_path(path) or self.rules.protected(path, is_dir):
-            return rule
-        name = path.rpartition("/")[2].lower()
-        if is_environment_file(name):
-            return host_executable.by_variables(after or b"")
-        return (
-            host_executable.by_manifest(name, before, after)
-            if name in host_executable.MANIFESTS
-            else ""
-        )
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         inner = refusals.relative(self.root, path)
@@ -353,13 +326,13 @@ class WorkspaceScanner:
             hidden | {p: r for p, r in aliases.items() if not self.rules.revealed(p, False)}
         )
 
-        self._run_by_host = dict(self._named)
+        self.run_by_host = dict(self._named)
         for link, rule in self._runnable.items():
             if S_ISLNK(entries[link][MODE]):
-                self._run_by_host |= dict.fromkeys(
+                self.run_by_host |= dict.fromkeys(
                     filter(None, self._links.on_the_way_to(self.root / link)), rule
                 )
-        protected = self._run_by_host | self._runnable
+        protected = self.run_by_host | self._runnable
         tree.protected = _outermost(
             {
                 path: rule

@@ -3,17 +3,18 @@
 import json
 import posixpath
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from itertools import pairwise
 from typing import Any
 
+from .names import fold, folded_name
 from .paths import DEPENDENCY_NAMES, protected_kind
 
 MANIFESTS = ("package.json", "pyproject.toml", "composer.json")
 
 GIT_DIRECTORY = "git directory, whose config and hooks the host's git runs"
 DEPENDENCY_FOLDER = "dependency folder, whose code the host's tools load"
-
+LINKED_SETTINGS = "symlink in place of a settings folder"
 BYTECODE = "bytecode, which Python loads in place of the source"
 
 _CI = "CI workflow"
@@ -64,6 +65,8 @@ _NPM_STEPS = (
     *("preinstall", "install", "postinstall", "preprepare", "prepare", "postprepare", "prepublish"),
     *("prepack", "postpack", "dependencies", "pnpm:devPreinstall"),
 )
+_REPOSITORY_MARKERS = ("head", "objects", "commondir")
+_REPOSITORY_FILES = ("head", "config", "config.worktree", "commondir", "hooks")
 _GIT_DATA = frozenset(
     {
         "objects",
@@ -83,7 +86,7 @@ _GIT_DATA = frozenset(
 
 def by_path(path: str) -> str:
     """Why the host may run whatever is at `path`, or nothing."""
-    parts = path.lower().split("/")
+    parts = fold(path).split("/")
     for parent, name in pairwise(["", *parts]):
         if (
             reason := protected_kind(name)
@@ -97,22 +100,40 @@ def by_path(path: str) -> str:
     return _TOOL_CONFIG if re.fullmatch(_TOOL_CONFIGS, name) else _BY_NAME.get(name, "")
 
 
-def by_variables(content: bytes) -> str:
-    """For an environment file, which editors and shell plugins load."""
-    return (
-        "environment file that makes programs load code" if re.search(_LOADS_CODE, content) else ""
-    )
+def by_variables(content: bytes | None) -> str:
+    """Judges an environment file, which editors and shell plugins load. None is unknown content."""
+    if content is None:
+        return "environment file that could not be checked"
+    loads_code = re.search(_LOADS_CODE, content)
+    return "environment file that makes programs load code" if loads_code else ""
 
 
-def by_bare_repository(path: str, existing: Container[str]) -> str:
-    """Git takes any folder with HEAD and objects for a repository, obeys its config and runs its hooks."""
-    found = re.fullmatch(
-        r"(.*/|)(?:head|config|commondir|hooks(?:/[^/]+)?)", path, re.IGNORECASE | re.DOTALL
-    )
-    beside = {
-        sign for sign in ("HEAD", "objects", "commondir") if found and found[1] + sign in existing
-    }
-    return GIT_DIRECTORY if beside > {"HEAD"} else ""
+def repositories_that_would_use(path: str, *, is_folder: bool) -> list[str]:
+    """The folders in which `path` would matter to git, if they were bare repositories.
+
+    Each is folded and ends in a slash, or is "" for the workspace itself.
+
+    >>> repositories_that_would_use("Remote.git/hooks/update", is_folder=False)
+    ['remote.git/']
+    """
+    parent, slash, name = fold(path).rpartition("/")
+    folders = []
+    if name == "objects" or (name in _REPOSITORY_FILES and not is_folder):
+        folders.append(parent + slash)
+    if parent.rpartition("/")[2] == "hooks" and not is_folder:
+        folders.append(parent.removesuffix("hooks"))
+    return folders
+
+
+def repository_markers(paths: Iterable[str]) -> set[str]:
+    """Those of `paths` by which git recognises a repository, folded."""
+    return {fold(path) for path in paths if folded_name(path) in _REPOSITORY_MARKERS}
+
+
+def is_repository(folder: str, markers: Container[str]) -> bool:
+    """Whether git may take `folder` for a repository, obey its config and run its hooks."""
+    has_objects = f"{folder}objects" in markers or f"{folder}commondir" in markers
+    return has_objects and f"{folder}head" in markers
 
 
 def by_link(root: str, path: str, target: str) -> str:
@@ -122,11 +143,7 @@ def by_link(root: str, path: str, target: str) -> str:
     end = posixpath.normpath(posixpath.join(root, posixpath.dirname(path), target))
     if climbs_late or not f"{end}/".startswith(f"{root}/"):
         return "symlink that leaves the workspace"
-    return (
-        "symlink in place of a settings folder"
-        if posixpath.basename(path).lower() in _LEADS_TO_ONE
-        else ""
-    )
+    return LINKED_SETTINGS if folded_name(path) in _LEADS_TO_ONE else ""
 
 
 def by_manifest(name: str, before: bytes | None, after: bytes | None) -> str:

@@ -6,6 +6,8 @@ The defaults ignore case, because the host's file system may.
 import re
 from collections.abc import Callable, Collection, Container, Sequence
 
+from .names import fold, fold_letters, folded_name
+
 DEPENDENCY_NAMES = frozenset({"node_modules"})
 
 CREDENTIAL_FOLDERS = (
@@ -233,7 +235,7 @@ def is_environment(names: Collection[str]) -> bool:
 
 def is_environment_file(name: str) -> bool:
     """`.env` and its relatives, but not their examples."""
-    name = name.lower()
+    name = fold(name)
     named_so = (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
     return named_so and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name))
 
@@ -242,7 +244,7 @@ def holds_secret(path: str, content: bytes) -> bool:
     """Whether a file with an ambiguous name holds a private key or a token."""
     if re.search(_PRIVATE_KEY, content, re.DOTALL):
         return True
-    if path.lower().endswith(
+    if fold(path).endswith(
         (".pem", ".asc")
     ):  # certificates and signatures, whose comments may say anything
         return False
@@ -251,12 +253,12 @@ def holds_secret(path: str, content: bytes) -> bool:
 
 def protected_kind(name: str) -> str | None:
     """What runs a file or folder of this name without being asked to."""
-    name = name.lower()
+    name = fold(name)
     return "editor settings" if name.endswith(".code-workspace") else _PROTECTED.get(name)
 
 
 def _secret_kind(path: str, is_dir: bool) -> str | None:
-    parts = path.lower().rsplit("/", 2)
+    parts = fold(path).rsplit("/", 2)
     name, with_parent = parts[-1], "/".join(parts[-2:])
     table = _SECRET_FOLDERS if is_dir else _SECRET_FILES
     if (kind := table.get(name) or table.get(with_parent)) or is_dir:
@@ -282,6 +284,29 @@ def _matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
     return lambda path, is_dir: spec.match_file(f"{path}/" if is_dir else path)
 
 
+def _folding_matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
+    """Like `_matcher`, but it also matches every other spelling of a path.
+
+    Only the lists that restrict the agent use it. A pattern that frees a path frees the one
+    spelling that the user wrote.
+    """
+    exact = _matcher(key, patterns)
+    if not patterns:
+        return exact
+    folded_patterns = [fold_letters(pattern) for pattern in patterns]
+    same_patterns = folded_patterns == list(patterns)
+    folded = exact if same_patterns else _matcher(key, folded_patterns)
+
+    def matches(path: str, is_dir: bool) -> bool:
+        folded_path = fold(path)
+        if folded(folded_path, is_dir):
+            return True
+        # Folding must never free a path: `!Public.csv` would otherwise exempt `public.csv` too.
+        return not (same_patterns and folded_path == path) and exact(path, is_dir)
+
+    return matches
+
+
 class PathRules:
     """The defaults and the user's gitignore patterns. Each answer is about the path itself, not a folder above it."""
 
@@ -294,7 +319,8 @@ class PathRules:
         unprotect: Sequence[str] = (),
         private: Sequence[str] = (),
     ) -> None:
-        self._hide, self._protect = _matcher("hide", hide), _matcher("protect", protect)
+        self._hide = _folding_matcher("hide", hide)
+        self._protect = _folding_matcher("protect", protect)
         self.revealed, self.unprotected = (
             _matcher("reveal", reveal),
             _matcher("unprotect", unprotect),
@@ -304,7 +330,7 @@ class PathRules:
 
     def may_apply(self, path: str) -> bool:
         """False for a path that is certainly neither hidden nor protected."""
-        name = path[path.rfind("/") + 1 :].lower()
+        name = fold(path[path.rfind("/") + 1 :])
         return (
             self._any_name_may_match
             or name in _LAST_PARTS
@@ -319,7 +345,7 @@ class PathRules:
 
     def ambiguous(self, path: str) -> bool:
         """Whether this file is hidden if `holds_secret` says so."""
-        name = path.rpartition("/")[2].lower()
+        name = folded_name(path)
         return (
             name in _AMBIGUOUS_NAMES
             or name.endswith(_AMBIGUOUS_ENDINGS)
