@@ -21,9 +21,15 @@ login:
   hosts: [account.jetbrains.com, oauth.account.jetbrains.com]
   files: [.junie/secure_credentials.json]
 
-# Over ACP Junie trusts the project's .junie/config.json, which can define hooks and turn on Brave Mode.
+# Over ACP, Junie trusts the project's .junie folder. Its files can define hooks, turn on Brave Mode,
+# start MCP servers and name another model endpoint. Each kind of file has its own switch.
 untrusted_project:
-  env: {JUNIE_CONFIG_DEFAULT_LOCATIONS: "false"}
+  env:
+    JUNIE_CONFIG_DEFAULT_LOCATIONS: "false"
+    JUNIE_MCP_DEFAULT_LOCATIONS: "false"
+    JUNIE_MODEL_DEFAULT_LOCATIONS: "false"
+# Recent builds start in `brave-auto`, where a model approves commands and we are never asked.
+brave: false
 brave_option: brave_mode
 trailing_text: 2.5
 missing_files_read_empty: true

@@ -1,15 +1,26 @@
-"""The options that every sandboxing command shares, and the settings that they make."""
+"""The options that commands share, and the settings and policy that they make.
+
+`config_options` gives a command `--config` and `--hermes`. `shared_options` gives it those and
+every other option of a command that starts a sandbox.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..config.loader import load
+from ..config import loader
+from ..config.hermes_env import export_named_variables, read_hermes_env
 from ..config.schema import PERMISSIONS, Settings
+from ..state import hermes_home
+from . import remedies
+
+if TYPE_CHECKING:
+    from ..turns.run_policy import Front, RunPolicy
 
 Command = Callable[..., Any]
 
@@ -18,6 +29,9 @@ config_option = click.option(
     type=click.Path(path_type=Path),
     metavar="FILE",
     help="Read this file instead of the user's config.",
+)
+_hermes_option = click.option(
+    "--hermes", is_flag=True, help="Use Hermes' config.yaml, and the agent's keys from its .env."
 )
 
 _OPTIONS = {
@@ -33,7 +47,6 @@ _OPTIONS = {
         metavar="DIR",
         help="The one folder inside.  [default: .]",
     ),
-    "config": config_option,
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
@@ -55,13 +68,48 @@ _OPTIONS = {
 
 
 @dataclasses.dataclass(frozen=True)
+class ConfigSource:
+    """Where a command takes its config from: `--config` and `--hermes`, as they were typed."""
+
+    file: Path | None
+    hermes: bool
+
+    def load(self, *, agent: str | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
+        """The merged layers. With `--hermes`, the agent's keys are in our environment afterwards."""
+        hermes_env = read_hermes_env() if self.hermes else {}
+        settings = loader.load(
+            file=self.file,
+            hermes=self.hermes,
+            agent=agent,
+            flags=flags,
+            environ={**os.environ, **hermes_env},
+        )
+        export_named_variables(settings, hermes_env)
+        return settings
+
+    def profile_names(self) -> list[str]:
+        return loader.profile_names(file=self.file, hermes=self.hermes)
+
+    def hermes_note(self) -> str:
+        """For `policy` and `doctor`: a warning if Hermes would not enforce what they describe."""
+        from ..hermes.installation import is_set_up
+
+        if self.hermes or not is_set_up(hermes_home()):
+            return ""
+        return (
+            f"Hermes has settings of its own, in {hermes_home() / 'config.yaml'}, and keys in the "
+            ".env beside it. To use those, add --hermes."
+        )
+
+
+@dataclasses.dataclass(frozen=True)
 class Choices:
     """The shared options as they were typed."""
 
+    config: ConfigSource
     agent: str | None
     image: str | None
     workspace: Path | None
-    config: Path | None
     allow: tuple[str, ...]
     permission: str | None
     mode: str | None
@@ -69,6 +117,7 @@ class Choices:
     timeout: str | None
 
     def settings(self, command: Sequence[str] = ()) -> Settings:
+        """The merged layers, of which these options are the last. `command` is what follows `--`."""
         flags = {
             "image": self.image,
             "network.allow": list(self.allow),
@@ -80,34 +129,55 @@ class Choices:
             "command": list(command),
         }
         given = {key: value for key, value in flags.items() if value}
-        return load(
-            file=self.config, agent=self.agent, flags=given | ({"args": []} if command else {})
-        )
+        if command:
+            # The profile's arguments are meant for the profile's program.
+            given["args"] = []
+        return self.config.load(agent=self.agent, flags=given)
+
+    def policy(self, front: "Front", command: Sequence[str] = ()) -> "RunPolicy":
+        """The policy of a run that `front` starts here with these options."""
+        from ..turns.run_policy import run_policy
+
+        working_folder = (self.workspace or Path()).expanduser().absolute()
+        return run_policy(self.settings(command), front, working_folder)
+
+    def or_shell_agent(self) -> "Choices":
+        """For `exec` and `doctor`, which use the base image if nothing names an agent or image."""
+        profile = self.settings().profile
+        return self if profile.agent or profile.image else dataclasses.replace(self, agent="shell")
+
+    @property
+    def described_front(self) -> "Front":
+        """The front that `policy` and `doctor` describe unless they are told another."""
+        return "hermes" if self.config.hermes else "run"
 
 
 def folder_of(settings: Settings) -> Path:
+    """The project that a review command is about, unless it is given `--workspace`."""
     return Path(settings.workspace.path or ".").absolute()
 
 
-def shared_options(function: Command) -> Command:
-    """Passes `choices`, for a command that makes its settings itself."""
+def config_options(function: Command) -> Command:
+    """Adds `--config` and `--hermes`, and passes both as `config`, a `ConfigSource`."""
 
     @functools.wraps(function)
-    def with_choices(**arguments: Any) -> Any:
-        choices = Choices(**{name: arguments.pop(name) for name in _OPTIONS})
+    def with_source(config: Path | None, hermes: bool, **arguments: Any) -> Any:
+        if hermes:
+            remedies.address_hermes_user()
+        return function(config=ConfigSource(config, hermes), **arguments)
+
+    return config_option(_hermes_option(with_source))
+
+
+def shared_options(function: Command) -> Command:
+    """Adds the options of a command that starts a sandbox, and passes them as `choices`."""
+
+    @functools.wraps(function)
+    def with_choices(config: ConfigSource, **arguments: Any) -> Any:
+        choices = Choices(config, **{name: arguments.pop(name) for name in _OPTIONS})
         return function(choices=choices, **arguments)
 
-    return functools.reduce(
-        lambda inner, option: option(inner), reversed(_OPTIONS.values()), with_choices
-    )
-
-
-def sandbox_options(function: Command) -> Command:
-    """Passes `settings` and `folder`."""
-
-    @functools.wraps(function)
-    def with_settings(choices: Choices, **arguments: Any) -> Any:
-        settings = choices.settings()
-        return function(settings=settings, folder=folder_of(settings), **arguments)
-
-    return shared_options(with_settings)
+    decorated = config_options(with_choices)
+    for option in reversed(_OPTIONS.values()):
+        decorated = option(decorated)
+    return decorated

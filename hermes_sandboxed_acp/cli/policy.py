@@ -8,15 +8,22 @@ from typing import Any
 
 import click
 
-from ..config.schema import Settings
+from ..config.schema import Settings, Sources
 from ..files.location import check_location
 from ..files.scan.scanner import WorkspaceScanner
 from ..records import Json
 from ..report import escaping
-from .options import sandbox_options
+from ..turns.run_policy import Front, RunPolicy
+from .options import Choices, ConfigSource, shared_options
 
 FORMAT = 1
 
+_FRONTS = {
+    "run": "`acp-sandbox run`",
+    "exec": "`acp-sandbox exec`",
+    "serve": "`acp-sandbox serve`, for an editor that opens this folder",
+    "hermes": "a provider in Hermes",
+}
 _NOT_KEYS = ("sources",)
 _SHOWN_AT_DEFAULT = (
     "engine",
@@ -38,33 +45,62 @@ _HEADINGS = {"hidden": "Hidden", "protected": "Read-only", "private": "The conta
 
 
 @click.command("policy")
-@sandbox_options
+@shared_options
+@click.option(
+    "--front",
+    type=click.Choice(list(_FRONTS), case_sensitive=False),
+    help="Describe a run that this starts.  [default: run; with --hermes, hermes]",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
-def command(settings: Settings, folder: Path, as_json: bool) -> None:
+def command(choices: Choices, front: Front | None, as_json: bool) -> None:
     """Show the policy that a run here would get.
 
     It names the hidden and read-only paths, and where each value came from. Nothing is started.
     """
-    root = check_location(folder) if settings.hermes.role == "agent" else None
-    report = {
-        "format": FORMAT,
-        "workspace": root and str(root),
-        "config_file": settings.sources.config_file,
-        "settings": list(_values(settings, settings, "")),
-        **(_paths(settings, root) if root else {key: [] for key in _HEADINGS}),
-        "warnings": list(settings.sources.warnings),
-    }
+    if front == "hermes":
+        # Hermes reads no other config than its own.
+        choices = dataclasses.replace(choices, config=ConfigSource(choices.config.file, True))
+    elif front == "exec":
+        choices = choices.or_shell_agent()
+    report = _report(choices, choices.policy(front or choices.described_front))
     click.echo(json.dumps(report) if as_json else "\n".join(_lines(report)))
 
 
-def _values(settings: Settings, section: Any, prefix: str) -> Iterator[Json]:
+def _report(choices: Choices, policy: RunPolicy) -> Json:
+    """The object that `--json` prints. The text is made from it too."""
+    settings, root = policy.settings, policy.folder
+    paths: Json = {key: [] for key in _HEADINGS}
+    # Hermes creates a missing `model_workspace` at the first turn.
+    if root and (root.exists() or settings.hermes.role == "agent"):
+        root = check_location(root)
+        paths = _paths(settings, root)
+    rows = list(_setting_rows(settings.sources, settings))
+    configured = list(_setting_rows(settings.sources, choices.settings()))
+    for row in rows:
+        if row not in configured:
+            row["source"] = f"the front `{policy.front}`"
+    return {
+        "format": FORMAT,
+        "front": policy.front,
+        "workspace": root and str(root),
+        "config_file": settings.sources.config_file,
+        "settings": rows,
+        **paths,
+        "warnings": list(settings.sources.warnings),
+        "notes": [note for note in (policy.advice, choices.config.hermes_note()) if note],
+    }
+
+
+def _setting_rows(sources: Sources, section: Any, prefix: str = "") -> Iterator[Json]:
+    """A row for each key that some layer sets, and for those that matter even at their default."""
     for field in dataclasses.fields(section):
         key, value = prefix + field.name, getattr(section, field.name)
-        origins = settings.sources.origins.get(key, [])
+        origins = sources.origins.get(key, [])
         if key in _NOT_KEYS:
             continue
         if dataclasses.is_dataclass(value):
-            yield from _values(settings, value, prefix if "group" in field.metadata else f"{key}.")
+            inner_prefix = prefix if "group" in field.metadata else f"{key}."
+            yield from _setting_rows(sources, value, inner_prefix)
         elif origins and field.metadata.get("merge") != "replace":
             yield from _members(key, value, origins)
         elif origins or key.startswith(_SHOWN_AT_DEFAULT):
@@ -124,6 +160,7 @@ def _paths(settings: Settings, root: Path) -> Json:
 
 
 def _lines(report: Json) -> Iterator[str]:
+    yield f"Front: {report['front']}, that is, {_FRONTS[report['front']]}. --front shows another."
     yield escaping.line(
         f"Workspace: {report['workspace'] or 'none; the agent gets an empty folder'}"
     )
@@ -134,11 +171,10 @@ def _lines(report: Json) -> Iterator[str]:
     for key, heading in _HEADINGS.items():
         yield from _table(heading, [(row["path"], row["rule"]) for row in report[key]])
     yield from (escaping.line(f"Warning: {warning}") for warning in report["warnings"])
+    yield from (escaping.line(f"Note: {note}") for note in report["notes"])
 
 
 def _text(row: Json) -> str:
-    if row["key"] == "permission" and row["value"] is None:
-        return "allow in run, ask in serve, deny in Hermes"
     if row["key"] == "limits.memory":
         return f"{row['value'] / (1 << 30):g}g"
     if isinstance(row["value"], float):

@@ -21,9 +21,9 @@ async def live_models(
     import dataclasses
 
     from ..turns.conversation import Conversation
-    from .workspace_choice import without_workspace
+    from ..turns.run_policy import side_request_policy
 
-    settings = without_workspace(settings).settings
+    settings = side_request_policy(settings, "hermes").settings
     settings = dataclasses.replace(settings, turns=dataclasses.replace(settings.turns, model=None))
     conversation = Conversation(settings, None, permission="deny", show=show, environ=environ)
     try:

@@ -14,6 +14,7 @@ from ..records import Denial, Json, TurnResult
 from ..report import escaping
 from ..report.notices import turn_notice
 from ..turns.conversation import Conversation
+from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
 from . import model_cache
 from .notices import Notices, fenced
@@ -21,7 +22,6 @@ from .replies import Answer, Reply, cancelled
 from .secret_shield import Shield
 from .tool_history import call_row, project
 from .transcript import Contract, Seen, render, text_of
-from .workspace_choice import WorkspaceChoice
 
 if TYPE_CHECKING:
     from ..approvals.approver import Ask
@@ -37,7 +37,7 @@ _THOUGHTS = re.compile(
 @dataclass(frozen=True)
 class Request:
     home: Path
-    placement: WorkspaceChoice
+    policy: RunPolicy
     environ: Mapping[str, str]
     model: str | None
     messages: list[Json]
@@ -49,12 +49,12 @@ class Request:
 
     def fence(self) -> object:
         """What a container was made from. A request for which this differs needs a new one."""
-        settings = self.placement.settings
+        settings = self.policy.settings
         names = (
             *settings.environment.pass_env,
             *(credential.env for credential in settings.environment.credentials),
         )
-        return self.placement, [self.environ.get(name) for name in names]
+        return self.policy, [self.environ.get(name) for name in names]
 
 
 class _Prose:
@@ -87,12 +87,12 @@ class HermesConversation:
     def __init__(self, request: Request) -> None:
         self.fence = request.fence()
         self.is_prompting = False
-        self._settings = request.placement.settings
-        self._notices = Notices(request.home, request.placement.folder)
+        self._settings = request.policy.settings
+        self._notices = Notices(request.home, request.policy.folder)
         self._tell = self._notices.tell
         self._conversation = Conversation(
             self._settings,
-            request.placement.folder,
+            request.policy.folder,
             permission="deny",
             show=self._tell,
             environ=request.environ,
@@ -160,7 +160,7 @@ class HermesConversation:
         return escaping.terminal(self._redactor.redact(text))
 
     def _add_notices(self, request: Request, prose: _Prose) -> None:
-        self._notices.advise_once((request.placement.advice, *self._settings.sources.warnings))
+        self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
         for notice in self._notices.take():
             prose.new_paragraph()
             prose.add(fenced(self._clean(notice)))

@@ -3,14 +3,17 @@
 import importlib.metadata
 import importlib.util
 import json
+import os
 import shlex
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+from ..config.loader import BLOCK, VENDOR_BLOCKS
 from ..errors import UsageError
 from ..state import shipped
+from .remedies import own_program, with_hermes_commands
 
 _PLUGIN = "plugins/sandboxed-acp"
 _SKILL = "skills/autonomous-ai-agents/sandboxed-agent"
@@ -29,10 +32,6 @@ def _source() -> str | None:
         if "vcs_info" in origin
         else str(origin["url"])
     )
-
-
-def _own_command() -> str:
-    return shlex.quote(str(Path(sys.executable).with_name("acp-sandbox")))
 
 
 def _no_hermes() -> UsageError:
@@ -61,7 +60,7 @@ def _check_hermes() -> None:
             "old_hermes",
             "This Hermes is too old for sandboxed providers, which need 0.21.5 or later.",
             "Update it, or use its copilot-acp provider:\n"
-            f"  HERMES_COPILOT_ACP_COMMAND={_own_command()} HERMES_COPILOT_ACP_ARGS='serve --agent junie' "
+            f"  HERMES_COPILOT_ACP_COMMAND={own_program()} HERMES_COPILOT_ACP_ARGS='serve --agent junie' "
             "hermes chat --provider copilot-acp",
         )
 
@@ -82,10 +81,8 @@ def _put(source: Path, target: Path, extra_files: dict[str, str]) -> None:
 def install(home: Path) -> list[Path]:
     _check_hermes()
     plugin = shipped("hermes-plugin")
-    # Hermes' virtual environment is rarely on the PATH of its terminal.
-    skill = (
-        (plugin / "skill/SKILL.md").read_text("utf-8").replace("acp-sandbox ", f"{_own_command()} ")
-    )
+    # The skill names no home: Hermes' terminal has HERMES_HOME, and a profile can be cloned.
+    skill = with_hermes_commands((plugin / "skill/SKILL.md").read_text("utf-8"))
     _put(plugin, home / _PLUGIN, {"source.json": json.dumps({"format": 1, "source": _source()})})
     _put(plugin / "skill", home / _SKILL, {"SKILL.md": skill})
     return [home / _PLUGIN, home / _SKILL]
@@ -96,3 +93,13 @@ def remove(home: Path) -> list[Path]:
     for folder in present:
         shutil.rmtree(folder)
     return present
+
+
+def is_set_up(home: Path) -> bool:
+    """Whether the Hermes in `home` has our plugin, or one of our blocks in its config."""
+    try:
+        # The file is not parsed, since a mistake in it must not stop a command that does not use it.
+        config = (home / "config.yaml").read_text("utf-8", "replace")
+    except OSError:
+        config = ""
+    return os.path.isdir(home / _PLUGIN) or any(name in config for name in (BLOCK, *VENDOR_BLOCKS))

@@ -92,7 +92,7 @@ class Pool:
                 self._spawn(slot.dialogue.close())
 
     async def _serve(self, key: Hashable | None, request: Request, reply: Reply) -> None:
-        lifetime = request.placement.settings.hermes.idle_timeout if key else 0
+        lifetime = request.policy.settings.hermes.idle_timeout if key else 0
         key = key or object()
         slot = self._slots[key] = self._slots.pop(key, _Slot())
         slot.users += 1

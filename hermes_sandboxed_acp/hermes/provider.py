@@ -4,12 +4,12 @@ from collections.abc import Collection
 
 from ..policy.commands.tool_calls import Forwarding
 from ..records import Json
+from ..turns.run_policy import prepare_folder, run_policy, side_request_policy
 from . import caller, host
 from .conversation import Request
 from .pool import POOL
 from .replies import Answer, Reply, seconds
 from .transcript import Contract, text_of
-from .workspace_choice import place, without_workspace
 
 
 def is_approval_request(request: Json) -> bool:
@@ -41,7 +41,11 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         bool(_origin(request).get("review")),
     )
     for_user = bool(conversation) and not is_review
-    placement = place(settings, host.working_folder()) if for_user else without_workspace(settings)
+    if for_user:
+        policy = run_policy(settings, "hermes", host.working_folder())
+        prepare_folder(policy)
+    else:
+        policy = side_request_policy(settings, "hermes")
 
     offered = (
         []
@@ -58,7 +62,7 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
     is_default = model.lower() in ("default", agent, f"{agent}-acp", *provider_names)
     turn = Request(
         home=home,
-        placement=placement,
+        policy=policy,
         environ=environ,
         model=settings.turns.model if is_default else model,
         messages=list(request.get("messages") or ()),
@@ -70,7 +74,7 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
     )
     # The background review carries its parent's id, and must not take over its parent's session.
     POOL.submit(
-        (home, agent, placement.folder, conversation, is_review) if conversation else None,
+        (home, agent, policy.folder, conversation, is_review) if conversation else None,
         turn,
         reply,
     )
