@@ -1,34 +1,15 @@
-"""The channel's framing. `inside_supervisor.py` repeats these numbers, because it can import nothing of ours."""
+"""Encodes frames, and parses the untrusted ones that come from a container.
+
+The format and its limits are defined in `guest/supervisor/protocol.py`, for both ends.
+"""
 
 import struct
 from collections.abc import Iterator
-from enum import IntEnum
 from typing import NamedTuple
 
-HEADER = struct.Struct("!BII")  # kind, stream, length of the payload
-NUMBER = struct.Struct("!I")
-PAIR = struct.Struct("!HH")
+from ..guest.supervisor.protocol import HEADER, MAX_PAYLOAD, Kind
 
-MAX_PAYLOAD = 256 << 10
-WINDOW_IN = 2 << 20  # what the host may have in flight on one stream
-WINDOW_OUT = 256 << 10  # what the container may: this is host memory
-MAX_CONNECTIONS = 256
-
-
-class Kind(IntEnum):
-    DATA = 1
-    EOF = 2
-    CLOSE = 3
-    CREDIT = 4
-    HEARTBEAT = 5
-    SETUP = 6  # answered in kind
-    KILL_ALL = 7  # answered in kind
-    SPAWN = 8  # stdio is the frame's stream, stderr the next even one
-    SIGNAL = 9
-    RESIZE = 10
-    EXIT = 11
-    CONNECT = 12  # on an odd stream; the payload is empty for the proxy, else `host:port`
-    LOOKUP = 13
+_KINDS = {kind.value: kind for kind in Kind}
 
 
 class Frame(NamedTuple):
@@ -52,6 +33,8 @@ def unpack(layout: struct.Struct, payload: bytes) -> tuple[int, ...]:
 
 
 class Decoder:
+    """Cuts a stream of bytes into frames, however the engine has split it."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
@@ -59,8 +42,9 @@ class Decoder:
         buffer = self._buffer
         buffer += data
         while len(buffer) >= HEADER.size:
+            # The header is judged before its payload is awaited, which bounds the buffer.
             kind, stream, length = HEADER.unpack_from(buffer)
-            if not Kind.DATA <= kind <= Kind.LOOKUP:
+            if kind not in _KINDS:
                 raise FrameError(f"a frame of unknown kind {kind}")
             if length > MAX_PAYLOAD:
                 raise FrameError(f"a frame of {length} bytes")
@@ -69,4 +53,4 @@ class Decoder:
                 return
             payload = bytes(buffer[HEADER.size : end])
             del buffer[:end]
-            yield Frame(Kind(kind), stream, payload)
+            yield Frame(_KINDS[kind], stream, payload)

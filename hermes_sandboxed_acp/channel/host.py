@@ -1,4 +1,9 @@
-"""The host's end of the channel. Every frame that arrives is untrusted."""
+"""The host's end of the channel. Every frame that arrives is untrusted.
+
+A channel works until its first failure, and never again: the container has ended, frozen, broken
+a rule or lost a mount. Whatever waits on the channel then gets that failure, which is the one way
+in which the rest of the program learns that a container is gone.
+"""
 
 import asyncio
 import itertools
@@ -8,9 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..errors import AgentError
+from ..guest.supervisor.protocol import MAX_CONNECTIONS, NUMBER, PAIR, Kind
 from ..policy.bounded_json import parse_json
-from .frames import MAX_CONNECTIONS, NUMBER, PAIR, Decoder, Frame, FrameError, Kind, encode, unpack
-from .guest_code import guest_source
+from .frames import Decoder, Frame, FrameError, encode, unpack
+from .guest_code import supervisor_source
 from .streams import Exit, Process, Stream, Tail, feed
 from .wire import Duplex, Wire
 
@@ -19,31 +25,48 @@ PROXY_PORT = 13128
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300
-_DAY = 86_400  # `select` refuses a wait of centuries
+_DAY = 86_400  # `select` refuses a wait of centuries, which `limits.lease` may ask for.
 
-
-def _supervisor() -> bytes:
-    return guest_source("supervisor.py").encode()
+# This takes the paths that lost their mounts and whether a program may have been running then.
+# It returns the failure that ends the channel.
+OnMountLost = Callable[[Sequence[str], bool], AgentError]
 
 
 def bootstrap_command(lease: float = 600) -> list[str]:
-    """Reads exactly the supervisor from stdin and runs it, so that the image needs nothing of ours."""
-    size = len(_supervisor())
-    piece = f"select.select([0],[],[],{min(lease, _DAY)})[0] and os.read(0,{size}-len(s)) or os._exit(0)"
+    """The container's command, which reads the supervisor from stdin and runs it.
+
+    It reads not a byte more, because frames follow. If the owner dies or freezes before it has sent
+    everything, the command exits, at the latest when the lease runs out.
+    """
+    size = len(supervisor_source())
+    readable = f"select.select([0],[],[],{min(lease, _DAY)})[0]"
+    piece = f"{readable} and os.read(0,{size}-len(s)) or os._exit(0)"
     program = f"import os,select\ns=b''\nwhile len(s)<{size}:s+={piece}\nexec(s)"
+    # With -I and -S, no variable and no file of the workspace can add code to the supervisor.
     return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
 
 
 @dataclass(frozen=True)
 class Setup:
+    """What the supervisor is told before it starts any process."""
+
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, bytes] = field(default_factory=dict)
+    # Programs that ignore the proxy can reach these hosts and ports by name.
     routes: Sequence[tuple[str, int]] = ()
+    # The supervisor exits once it has heard nothing from us for this many seconds.
     lease: float = 600
-    loopback_only: bool = False  # refuse to go on if the container has any other interface
+    # If this is set, the supervisor exits when the container has any other network interface.
+    loopback_only: bool = False
 
 
 class Channel:
+    """Starts processes in one container, and serves the connections that are made in it.
+
+    `on_connection` gets each connection with its `host:port`, which is empty for the proxy's port.
+    `on_lookup` gets each name that the container's resolver refused.
+    """
+
     def __init__(
         self,
         wire: Wire,
@@ -54,19 +77,22 @@ class Channel:
         self._on_connection, self._on_lookup = on_connection, on_lookup
         self._streams: dict[int, Stream] = {}
         self._processes: dict[int, Process] = {}
-        self._numbers = itertools.count(4, 4)
+        self._numbers = itertools.count(4, 4)  # A process takes two even streams.
         self._answers: dict[Kind, asyncio.Future[bytes]] = {}
         self._connections: set[asyncio.Task[None]] = set()
-        self._upkeep: list[asyncio.Task[None]] = []
+        self._background: list[asyncio.Task[None]] = []
         self._unanswered = 0
+        self._watched_mounts: Sequence[str] = ()
+        self._on_mount_lost: OnMountLost | None = None
+        self._programs_may_run = False  # Our own scripts do not count.
         self.failure: AgentError | None = None
 
     async def open(self, setup: Setup) -> str:
         """Start the supervisor. Returns the routes that it could not offer, as text."""
-        self._wire.write(_supervisor())
-        self._upkeep = [
+        self._wire.write(supervisor_source())
+        self._background = [
             asyncio.create_task(self._listen()),
-            asyncio.create_task(self._beat(setup.lease)),
+            asyncio.create_task(self._send_heartbeats(setup.lease)),
         ]
         request = {
             "env": {**setup.env, "HOME": HOME},
@@ -80,6 +106,17 @@ class Channel:
         }
         return (await self._ask(Kind.SETUP, json.dumps(request).encode())).decode(errors="replace")
 
+    async def watch_mounts(
+        self, hidden: Sequence[str], protected: Sequence[str], on_loss: OnMountLost
+    ) -> None:
+        """From now on, the container is stopped and the channel fails if a path loses its mount.
+
+        A protected path that is only deleted does not count until something takes its place.
+        """
+        self._watched_mounts, self._on_mount_lost = [*hidden, *protected], on_loss
+        request = {"hidden": list(hidden), "protected": list(protected)}
+        await self._ask(Kind.WATCH_MOUNTS, json.dumps(request).encode())
+
     async def spawn(
         self,
         argv: Sequence[str],
@@ -88,8 +125,10 @@ class Channel:
         cwd: str | None = None,
         tty: bool = False,
     ) -> Process:
+        """Start a program of the image. One that cannot be run exits with 126 or 127."""
         if self.failure:
             raise self.failure
+        self._programs_may_run |= bool(argv[0])
         number = next(self._numbers)
         process = self._processes[number] = Process(
             self._stream(number), self._stream(number + 2), self._send
@@ -99,19 +138,18 @@ class Channel:
         return process
 
     async def script(self, source: str, *args: str) -> Process:
+        """Start one of the programs in `guest/`, given as text."""
         # An empty program name stands for a fork of the supervisor's own interpreter.
         return await self.spawn(["", source, *args])
 
     async def call(
         self, source: str, request: Any, *, limit: int = 1 << 20, timeout: float = 60
     ) -> Any:
-        """Run a script that reads one JSON value and prints one."""
+        """Run a script that reads one JSON value and prints one, of at most `limit` bytes."""
         process = await self.script(source)
         errors, output = Tail(2000), bytearray()
-        helpers = [
-            asyncio.create_task(feed(process.stdio, json.dumps(request).encode())),
-            asyncio.create_task(errors.follow(process.stderr)),
-        ]
+        feeding = asyncio.create_task(feed(process.stdio, json.dumps(request).encode()))
+        reading_errors = asyncio.create_task(errors.follow(process.stderr))
         try:
             async with asyncio.timeout(timeout):
                 while data := await process.stdio.read():
@@ -119,10 +157,9 @@ class Channel:
                     if len(output) > limit:
                         raise ValueError(f"it printed more than {limit} bytes")
                 if status := (await process.wait()).status:
-                    await helpers[1]
-                    raise ValueError(
-                        errors.text().strip().rpartition("\n")[2] or f"exit status {status}"
-                    )
+                    await reading_errors
+                    last_line = errors.text().strip().rpartition("\n")[2]
+                    raise ValueError(last_line or f"exit status {status}")
             return parse_json(bytes(output))
         except (ValueError, TimeoutError) as error:
             cause = str(error) or f"no answer in {timeout:g} s"
@@ -130,23 +167,26 @@ class Channel:
                 "helper_failed", f"A step inside the container failed: {cause}."
             ) from None
         finally:
-            for helper in helpers:
-                helper.cancel()
+            feeding.cancel()
+            reading_errors.cancel()
             process.close()
 
     async def kill_all(self) -> None:
-        """End every process but the supervisor, so that nothing changes behind a final report."""
+        """End every process but the supervisor, so that nothing changes after a final report."""
         await self._ask(Kind.KILL_ALL)
+        # Each process's EXIT came before the answer, so any that is left was started since.
+        self._programs_may_run &= bool(self._processes)
 
     async def close(self) -> None:
         self._fail(AgentError("sandbox_closed", "The sandbox was closed."))
-        await asyncio.gather(*self._upkeep, *self._connections, return_exceptions=True)
+        await asyncio.gather(*self._background, *self._connections, return_exceptions=True)
 
     def _send(self, kind: Kind, number: int = 0, payload: bytes | memoryview = b"") -> None:
         if not self.failure:
             self._wire.write(encode(kind, number, payload))
 
     async def _ask(self, kind: Kind, payload: bytes = b"") -> bytes:
+        """Send a request and await its answer. Callers who ask at the same time share one."""
         if self.failure:
             raise self.failure
         if kind not in self._answers:
@@ -173,11 +213,15 @@ class Channel:
                         await self._connect(frame)
                     else:
                         self._receive(frame)
-                await asyncio.sleep(
-                    0
-                )  # a flood must not starve the other sandboxes of this process
+                    if self.failure:
+                        return
+                # A flood must not starve the other sandboxes of this process.
+                await asyncio.sleep(0)
         except FrameError as error:
-            remedy = "Check that the image's python3 prints nothing of its own; otherwise treat the image as hostile."
+            remedy = (
+                "Check that the image's python3 prints nothing of its own; "
+                "otherwise treat the image as hostile."
+            )
             self._fail(AgentError("channel_violation", f"The container sent {error}.", remedy))
         except OSError:
             pass
@@ -189,7 +233,7 @@ class Channel:
         kind, number, payload = frame
         if kind in (Kind.DATA, Kind.CREDIT, Kind.EOF, Kind.CLOSE):
             if not (stream := self._streams.get(number)):
-                return  # it crossed our CLOSE
+                return  # We closed the stream while this frame was on its way.
             if kind is Kind.DATA:
                 stream.receive(payload)
             elif kind is Kind.CREDIT:
@@ -203,10 +247,21 @@ class Channel:
             self._processes.pop(number).end(Exit(min(status, 255), bool(out_of_memory)))
         elif kind is Kind.LOOKUP:
             self._on_lookup(payload[:_MAX_TARGET].decode(errors="replace"))
+        elif kind is Kind.MOUNT_LOST and self._on_mount_lost:
+            self._fail(self._on_mount_lost(self._lost_paths(payload), self._programs_may_run))
         elif kind in self._answers:
             self._answers.pop(kind).set_result(payload)
         elif kind is not Kind.HEARTBEAT:
             raise FrameError(f"an unexpected {kind.name} frame")
+
+    def _lost_paths(self, payload: bytes) -> list[str]:
+        """The frame holds places in our own list, so the container cannot make up a name."""
+        if not payload or len(payload) % NUMBER.size:
+            raise FrameError("a frame of the wrong length")
+        indexes = sorted({index for (index,) in NUMBER.iter_unpack(payload)})
+        if indexes[-1] >= len(self._watched_mounts):
+            raise FrameError("the loss of a mount that is not watched")
+        return [self._watched_mounts[index] for index in indexes]
 
     async def _connect(self, frame: Frame) -> None:
         if (
@@ -216,7 +271,8 @@ class Channel:
         ):
             raise FrameError("a malformed connection request")
         stream = self._stream(frame.stream)
-        # The supervisor keeps to the limit itself; the slack is for those that it has closed and we still serve.
+        # The supervisor keeps to the limit itself. The slack is for connections that it has closed
+        # and that we still serve.
         if len(self._connections) >= 2 * MAX_CONNECTIONS:
             stream.close()
         else:
@@ -226,9 +282,14 @@ class Channel:
             self._connections.add(task)
             task.add_done_callback(self._connections.discard)
             task.add_done_callback(lambda _: stream.close())
-        await self._wire.drain()  # a container that asks and never reads must not grow our buffer
+        # A container that keeps connecting and never reads our refusals must not grow our buffer.
+        await self._wire.drain()
 
-    async def _beat(self, lease: float) -> None:
+    async def _send_heartbeats(self, lease: float) -> None:
+        """Renew the supervisor's lease, and give the container up once it stops answering.
+
+        Heartbeats are counted, not seconds, so that time for which we slept is not held against it.
+        """
         pause = min(5, lease / 4)
         while self._unanswered < _UNANSWERED_HEARTBEATS:
             await asyncio.sleep(pause)
@@ -242,6 +303,7 @@ class Channel:
         )
 
     def _fail(self, failure: AgentError) -> None:
+        """Keep the first failure, and wake everything that waits on the container."""
         if self.failure:
             return
         self.failure = failure
@@ -251,5 +313,5 @@ class Channel:
             process.end(failure)
         for answer in self._answers.values():
             answer.set_result(b"")
-        for task in (*self._upkeep, *self._connections):
+        for task in (*self._background, *self._connections):
             task.cancel()

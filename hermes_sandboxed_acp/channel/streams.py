@@ -6,7 +6,8 @@ import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from .frames import MAX_PAYLOAD, NUMBER, PAIR, WINDOW_IN, WINDOW_OUT, FrameError, Kind
+from ..guest.supervisor.protocol import MAX_PAYLOAD, NUMBER, PAIR, WINDOW_IN, WINDOW_OUT, Kind
+from .frames import FrameError
 from .wire import Duplex
 
 Send = Callable[[Kind, int, bytes | memoryview], None]

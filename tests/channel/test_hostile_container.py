@@ -1,27 +1,27 @@
 """The host's end against forged frames. The wire is scripted: no agent can reach the real one."""
 
 import asyncio
+import itertools
 
 import pytest
 
-from hermes_sandboxed_acp.channel import frames
-from hermes_sandboxed_acp.channel.frames import (
+from hermes_sandboxed_acp.channel.frames import encode
+from hermes_sandboxed_acp.channel.host import Channel, Setup
+from hermes_sandboxed_acp.errors import AgentError
+from hermes_sandboxed_acp.guest.supervisor.protocol import (
     HEADER,
     MAX_CONNECTIONS,
     NUMBER,
     WINDOW_OUT,
     Kind,
-    encode,
 )
-from hermes_sandboxed_acp.channel.host import Channel, Setup
-from hermes_sandboxed_acp.guest import supervisor
 
 CONNECTED = encode(Kind.CONNECT, 1)
 
 
 class ScriptedWire:
     def __init__(self, *chunks):
-        self.chunks = [encode(Kind.SETUP), *chunks]
+        self.chunks = [encode(Kind.SETUP), encode(Kind.WATCH_MOUNTS), *chunks]
 
     async def read(self):
         await asyncio.sleep(0.01)
@@ -45,6 +45,7 @@ def outcome(*chunks):
     async def main():
         channel = Channel(ScriptedWire(*chunks), never_read, served.append)
         await channel.open(Setup())
+        await channel.watch_mounts(["/project/.env"], [], lambda *_: AgentError("mount_lost", ""))
         while not channel.failure:
             await asyncio.sleep(0.01)
         await channel.close()
@@ -68,8 +69,11 @@ def outcome(*chunks):
         encode(Kind.EXIT, 4, bytes(4)),
         encode(Kind.SPAWN, 4, b"{}"),
         encode(Kind.SETUP),
+        encode(Kind.MOUNT_LOST),
+        encode(Kind.MOUNT_LOST, 0, b"/etc/a"),
+        encode(Kind.MOUNT_LOST, 0, NUMBER.pack(1)),
     ],
-    ids=range(12),
+    ids=itertools.count(),
 )
 def test_a_forged_frame_ends_the_channel(forged):
     assert outcome(forged)[0] == "channel_violation"
@@ -87,11 +91,5 @@ def test_connections_are_bounded():
     assert outcome(flood) == ("container_gone", 2 * MAX_CONNECTIONS)
 
 
-def test_both_ends_use_the_same_numbers():
-    assert {kind.name: getattr(supervisor, kind.name) for kind in Kind} == {
-        kind.name: kind for kind in Kind
-    }
-    for name in ("MAX_PAYLOAD", "WINDOW_IN", "WINDOW_OUT", "MAX_CONNECTIONS"):
-        assert getattr(supervisor, name) == getattr(frames, name)
-    for name in ("HEADER", "NUMBER", "PAIR"):
-        assert getattr(supervisor, name).format == getattr(frames, name).format
+def test_nothing_is_served_after_a_lost_mount():
+    assert outcome(encode(Kind.MOUNT_LOST, 0, NUMBER.pack(0)) + CONNECTED) == ("mount_lost", 0)
