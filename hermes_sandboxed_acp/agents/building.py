@@ -7,7 +7,7 @@ import os
 import re
 import ssl
 import tarfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import certifi
@@ -18,7 +18,9 @@ from urllib3.exceptions import HTTPError
 from ..config.schema import Settings
 from ..engines.choice import docker_client
 from ..errors import StartError, UsageError
-from .images import Progress, Recipe
+from .images import Recipe, recipes
+
+Progress = Callable[[str], None]
 
 _PROXY_VARIABLES = (
     "HTTP_PROXY",
@@ -34,13 +36,15 @@ _STEP = re.compile(r"step \d+/\d+ ?: (.*)", re.IGNORECASE)
 _LINES_IN_AN_ERROR = 8
 
 
-def build(
-    steps: Sequence[Recipe],
-    settings: Settings,
-    progress: Progress,
-    also_as: Sequence[str],
-    fresh: bool,
-) -> None:
+def build_image(
+    settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False
+) -> str:
+    """Build the agent's image and return its tag. This blocks. `fresh` uses no cached layer."""
+    steps = recipes(settings)
+    declared = steps[-1].declared_args()
+    if unknown := sorted(steps[-1].args.keys() - declared):
+        cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
+        raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
     roots = _trusted_roots(settings.network.ca_bundle)
     with contextlib.closing(docker_client(settings)) as client:
         try:
@@ -62,6 +66,7 @@ def build(
             raise StartError(
                 "build_failed", f"The engine gave up the build: {cause}", remedy
             ) from None
+    return steps[-1].tag
 
 
 def _network(api: APIClient) -> str | None:

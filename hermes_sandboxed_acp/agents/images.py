@@ -1,17 +1,18 @@
-"""An agent's image: its recipe, the tag that derives from that, and the build."""
+"""An agent's image: its recipe, and the tag that derives from it. `building.py` builds it.
+
+The tag is a digest of the whole recipe. A changed Dockerfile or version therefore names an image
+that does not exist yet, and an outdated image is never run by mistake.
+"""
 
 import hashlib
 import json
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ..config.build import BASE_DOCKERFILE
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..state import shipped
-
-Progress = Callable[[str], None]
 
 _COPIED_FILE = re.compile(rb"^COPY (images/\S+)", re.MULTILINE)
 _ARGUMENT = re.compile(rb"^ARG (\w+)", re.MULTILINE)
@@ -67,18 +68,3 @@ def image_name(settings: Settings) -> str:
 def can_build(settings: Settings) -> bool:
     """Whether `build_image` makes the image that `image_name` names."""
     return bool(settings.profile.build.dockerfile) and not settings.profile.image
-
-
-def build_image(
-    settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False
-) -> str:
-    """Builds the recipe and returns its tag. Blocks. `fresh` uses none of the engine's cached layers."""
-    from .building import build
-
-    steps = recipes(settings)
-    declared = steps[-1].declared_args()
-    if unknown := sorted(steps[-1].args.keys() - declared):
-        cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
-        raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
-    build(steps, settings, progress, also_as, fresh)
-    return steps[-1].tag

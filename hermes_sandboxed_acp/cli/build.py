@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from ..agents.images import build_image, recipes
+from ..agents.building import build_image
+from ..agents.images import recipes
 from ..config.loader import load
 from ..errors import UsageError
 from .options import config_option

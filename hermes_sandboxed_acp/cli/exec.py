@@ -12,13 +12,22 @@ import click
 from ..channel.streams import Exit, Process
 from ..channel.wire import Duplex
 from ..config.schema import Settings
-from ..errors import TurnTimeout
+from ..errors import SandboxError, TurnTimeout
 from ..report import escaping
-from ..report.notices import turn_notice
-from ..sandbox.lifecycle import Sandbox, new_reporter, still_changing
+from ..sandbox.lifecycle import Sandbox, new_reporter
+from ..turns.command import Command
+from ..turns.runner import TurnRunner
+from ..turns.uninterrupted import run_to_completion
 from .options import Choices, folder_of, shared_options
 from .output import report, say
-from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
+from .running import (
+    COLLECTING_FIRST,
+    STRICT_STATUS,
+    building_if_missing,
+    needs_attention,
+    run_until_signal,
+    strict_option,
+)
 from .stdio import Output, read_stdin
 
 
@@ -30,7 +39,7 @@ async def _copy_in(stream: Duplex) -> None:
 
 
 async def _copy_out(stream: Duplex, descriptor: int) -> None:
-    """Piped stdout is data and stays exact. A terminal and stderr, which logs read, get inert text."""
+    """Piped stdout is data, and stays exact. A terminal or a log gets escaped text."""
     output, text = Output(descriptor), escaping.TerminalStream()
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     exact = descriptor == 1 and not os.isatty(descriptor)
@@ -51,56 +60,56 @@ async def _attend(process: Process) -> Exit:
         feeding.cancel()
 
 
-async def _execute(sandbox: Sandbox, argv: Sequence[str], strict: bool) -> int:
-    settings, reporter = sandbox.settings, sandbox.reporter
-    await building_if_missing(settings, sandbox.start)
-    if not await sandbox.workspace.begin_turn(sandbox.channel):
-        await sandbox.start()
-        if not await sandbox.workspace.begin_turn(sandbox.channel):
-            raise still_changing()
-    status: int | None = None
-    try:
-        ending = await asyncio.wait_for(_attend(await sandbox.spawn(argv)), settings.turns.timeout)
-        status = ending.status
-        if ending.out_of_memory:
-            say(
-                f"The container ran out of memory ({settings.container.limits.memory >> 20} MiB). Raise limits.memory."
-            )
-    except TimeoutError:
-        error = TurnTimeout(
-            "timeout",
-            f"The command took more than {settings.turns.timeout:g} s.",
-            "Raise --timeout.",
+class _Execution:
+    """One command in one sandbox."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._sandbox = Sandbox(
+            settings, folder_of(settings), new_reporter(settings, os.environ, say)
         )
-        report(error)
-        status = error.exit_status
-    finally:
-        changes, denials = await sandbox.changes(final=True), reporter.take_denials()
-        reporter.event("outcome", exit_status=status)
-        for notice in filter(None, (turn_notice(changes, denials), sandbox.workspace.notice())):
-            say(notice)
-    if not status:
-        sandbox.check_work_came_back(changes)
-    return status or (STRICT_STATUS if strict and needs_attention(changes, denials) else 0)
+        self._runner = TurnRunner(self._sandbox)
 
+    async def exit_status(self, argv: Sequence[str], strict: bool) -> int:
+        command = Command(self._sandbox, argv, _attend)
+        try:
+            await building_if_missing(self._settings, self._sandbox.start)
+            status = await self._run(command)
+        finally:
+            if command.result.notice:
+                say(command.result.notice)
+            await run_to_completion(self._sandbox.close())
+            self._sandbox.reporter.close()
+        if status == 0 and strict and needs_attention(command.result):
+            return STRICT_STATUS
+        return status
 
-async def _exec(settings: Settings, argv: Sequence[str], strict: bool) -> int:
-    reporter = new_reporter(settings, os.environ, say)
-    sandbox = Sandbox(settings, folder_of(settings), reporter)
-    try:
-        return await _execute(sandbox, argv, strict)
-    finally:
-        await sandbox.close()
-        reporter.close()
+    def on_signal(self) -> None:
+        if self._runner.busy:
+            say(COLLECTING_FIRST)
+
+    async def _run(self, command: Command) -> int:
+        runner = self._runner
+        turn = await runner.prepare() or await runner.replace_and_prepare(self._sandbox.start)
+        try:
+            await runner.run(turn, command, timeout=self._settings.turns.timeout, final=True)
+        except TurnTimeout as error:
+            report(error)
+            return error.exit_status
+        except SandboxError as error:
+            if not (command.exit and command.exit.status):
+                raise
+            report(error)  # the command has failed too, and its status is the one to pass on
+        assert command.exit
+        if command.exit.out_of_memory:
+            limit = self._settings.container.limits.memory >> 20
+            say(f"The container ran out of memory ({limit} MiB). Raise limits.memory.")
+        return command.exit.status
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
 @shared_options
-@click.option(
-    "--strict",
-    is_flag=True,
-    help="Exit 4 if anything was denied or a host-executable file changed.",
-)
+@strict_option
 @click.argument("argv", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     """Run any command in the sandbox.
@@ -111,4 +120,5 @@ def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     settings = choices.settings(argv)
     if not (settings.profile.agent or settings.profile.image):
         settings = dataclasses.replace(choices, agent="shell").settings(argv)
-    return run_until_signal(_exec(settings, argv, strict))
+    execution = _Execution(settings)
+    return run_until_signal(execution.exit_status(argv, strict), execution.on_signal)

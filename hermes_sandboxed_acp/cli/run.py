@@ -11,54 +11,77 @@ from ..errors import AgentError, SandboxError, StartError, UsageError
 from ..records import TurnResult
 from ..report.notices import turn_notice
 from ..report.reporter import new_run_id
-from ..turns.conversation import MAX_PROMPT, Conversation
+from ..turns.conversation import MAX_PROMPT, Conversation, check_prompt_length
+from ..turns.sessions import Session
+from ..turns.uninterrupted import run_to_completion
 from .options import Choices, folder_of, shared_options
 from .output import report, say
 from .progress import Progress
-from .running import STRICT_STATUS, building_if_missing, needs_attention, run_until_signal
+from .running import (
+    COLLECTING_FIRST,
+    STRICT_STATUS,
+    building_if_missing,
+    needs_attention,
+    run_until_signal,
+    strict_option,
+)
 from .summary import write_step_summary
 
 
 class _Run:
+    """One turn, whose `result` is there to print however the turn ends."""
+
     def __init__(self, as_json: bool) -> None:
         self._as_json = as_json
+        self._conversation: Conversation | None = None
         self.result = TurnResult(new_run_id())
 
     async def turn(self, settings: Settings, prompt: str) -> None:
         conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
         progress = Progress(conversation.reporter.redactor.redact, show_reply=not self._as_json)
         conversation.ask, conversation.show = progress.ask, progress.tell
+        self._conversation = conversation
         self.result.run_id = conversation.reporter.run_id
         try:
-            try:
-                session = await building_if_missing(settings, conversation.new_session)
-                if not await conversation.usable(session):
-                    session = await conversation.new_session()
-            except SandboxError as error:
-                self.result.denials = conversation.reporter.take_denials()
-                self.result.notice = turn_notice(None, self.result.denials)
-                conversation.reporter.event("outcome", error=error.code)
-                if error.code == "no_credentials":
-                    raise StartError(error.code, error.message, error.remedy) from None
-                raise
+            session = await self._open_session(conversation)
             await conversation.prompt(session, prompt, on_update=progress, final=True)
         finally:
             self.result = conversation.last_result or self.result
             progress.end_line()
-            await conversation.close()
-            await progress.flush()
+            # The warnings come before the container's removal, which a second signal may cut short.
+            if self.result.notice:
+                progress.tell(self.result.notice)
+            try:
+                await run_to_completion(conversation.close())
+            finally:
+                await progress.flush()
+
+    def on_signal(self) -> None:
+        if self._conversation and self._conversation.runner.busy:
+            self._conversation.show(COLLECTING_FIRST)
+
+    async def _open_session(self, conversation: Conversation) -> Session:
+        try:
+            session = await building_if_missing(conversation.settings, conversation.new_session)
+            if not await conversation.usable(session):
+                session = await conversation.new_session()
+        except SandboxError as error:
+            # A host that was refused during the handshake is often the reason for the failure.
+            self.result.denials = conversation.reporter.take_denials()
+            self.result.notice = turn_notice(None, self.result.denials)
+            conversation.reporter.event("outcome", error=error.code)
+            if error.code == "no_credentials":
+                raise StartError(error.code, error.message, error.remedy) from None
+            raise
+        return session
 
 
 def _read_prompt(argument: str) -> str:
-    typed = (
-        sys.stdin.buffer.read(MAX_PROMPT + 1)
-        if argument == "-"
-        else argument.encode(errors="surrogateescape")
-    )
-    if len(typed) > MAX_PROMPT:
-        raise UsageError(
-            "prompt_too_long", "The prompt is longer than 16 MiB.", "Put the material in files."
-        )
+    if argument == "-":
+        typed = sys.stdin.buffer.read(MAX_PROMPT + 1)
+    else:
+        typed = argument.encode(errors="surrogateescape")
+    check_prompt_length(typed)
     try:
         prompt = typed.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
@@ -76,7 +99,8 @@ def _print_json(result: TurnResult, error: SandboxError | None) -> None:
     printed = result.as_json()
     if error:
         printed["error"] = {"code": error.code, "message": error.message, "remedy": error.remedy}
-    # Escaped to ASCII on one line, it is inert in a terminal; but CI runners read `##` commands even in mid-line.
+    # One line of ASCII can do nothing to a terminal, but a CI runner reads a `##` command even in
+    # the middle of a line.
     print(json.dumps(printed).replace("##", "#\\u0023"))
 
 
@@ -89,7 +113,7 @@ def print_usage_error(error: click.ClickException) -> None:
 
 def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> SandboxError | None:
     try:
-        run_until_signal(run.turn(choices.settings(argv), _read_prompt(prompt)))
+        run_until_signal(run.turn(choices.settings(argv), _read_prompt(prompt)), run.on_signal)
     except SandboxError as error:
         return error
     except KeyboardInterrupt:
@@ -110,11 +134,7 @@ def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> S
 @click.command("run")
 @shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of the reply.")
-@click.option(
-    "--strict",
-    is_flag=True,
-    help="Exit 4 if anything was denied or a host-executable file changed.",
-)
+@strict_option
 @click.argument("prompt")
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
 def command(
@@ -133,11 +153,9 @@ def command(
     result = run.result
     if as_json:
         _print_json(result, error)
-    if result.notice:
-        say(result.notice)
     if error:
         report(error)
     write_step_summary(result, error)
     if error:
         return error.exit_status
-    return STRICT_STATUS if strict and needs_attention(result.changes, result.denials) else 0
+    return STRICT_STATUS if strict and needs_attention(result) else 0

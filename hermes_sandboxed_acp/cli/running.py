@@ -1,4 +1,4 @@
-"""What `run`, `exec` and `serve` share around a sandbox's life."""
+"""What the commands that start a sandbox share: signals, a first build, and `--strict`."""
 
 import asyncio
 import signal
@@ -6,37 +6,57 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from ..agents.images import build_image, can_build
+import click
+
+from ..agents.images import can_build
 from ..config.schema import Settings
 from ..errors import StartError
-from ..records import Change, Denial
+from ..records import TurnResult
 from .output import say
 
 T = TypeVar("T")
 
 STRICT_STATUS = 4
+COLLECTING_FIRST = (
+    "Interrupted. Collecting what has changed first; "
+    "interrupt again to stop at once and leave it to be recovered."
+)
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _SLOW_SECONDS = 4
 
+strict_option = click.option(
+    "--strict",
+    is_flag=True,
+    help="Exit 4 if anything was denied or a host-executable file changed.",
+)
 
-def needs_attention(changes: list[Change] | None, denials: list[Denial]) -> bool:
-    """What --strict fails on. Changes that are unknown might be anything."""
-    return bool(denials) or changes is None or any(change.host_executable for change in changes)
+
+def needs_attention(result: TurnResult) -> bool:
+    """What `--strict` fails on. Changes that are unknown might be anything."""
+    if result.denials or result.changes is None:
+        return True
+    return any(change.host_executable for change in result.changes)
 
 
-def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
-    """The first signal cancels the work, which then cleans up. A second one ends us, and the container with us."""
+def run_until_signal(
+    work: Coroutine[Any, Any, T], on_signal: Callable[[], None] = lambda: None
+) -> T:
+    """Run `work` on a new event loop. Raises KeyboardInterrupt if a signal cancelled it.
+
+    The first signal cancels the work, which then reports and cleans up. The second has its default
+    action: it ends this process, and so the container, whose supervisor exits when we are gone.
+    """
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
-    signals = [
-        n
-        for n in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-        if signal.getsignal(n) != signal.SIG_IGN
-    ]
+    # A signal that our parent ignores, as `nohup` does, stays ignored.
+    signals = [number for number in _STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
 
     def interrupt() -> None:
-        task.cancel()
         for number in signals:
             signal.signal(number, signal.SIG_DFL)
+        task.cancel()
+        on_signal()
 
     for number in signals:
         loop.add_signal_handler(number, interrupt)
@@ -47,19 +67,21 @@ def run_until_signal(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[T]]) -> T:
-    """A shipped profile's image is built on first use."""
+    """Call `start`. If a shipped profile's image is missing, build it and call `start` again."""
     try:
         return await _telling_if_slow(settings, start())
     except StartError as error:
         if error.code != "image_missing" or not can_build(settings):
             raise
+    from ..agents.building import build_image
+
     say(f"Building the image for {settings.profile.agent}. This happens once.")
     await asyncio.to_thread(build_image, settings, say)
     return await _telling_if_slow(settings, start())
 
 
 async def _telling_if_slow(settings: Settings, start: Awaitable[T]) -> T:
-    """Only to a person: a script's stderr should not depend on the machine's load."""
+    """Only a terminal is told, so that a script's stderr does not depend on the machine's load."""
     if not sys.stderr.isatty():
         return await start
     message = f"Still starting the sandbox; this gives up after {settings.turns.start_timeout:g} s."

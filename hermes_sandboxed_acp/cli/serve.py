@@ -14,52 +14,58 @@ from ..editor.proxy import EditorProxy
 from ..errors import UsageError
 from ..files.location import check_location
 from ..records import Json
+from ..turns.uninterrupted import run_to_completion
 from . import OUR_FAILURE
 from .options import Choices, folder_of, shared_options
 from .output import say
-from .running import building_if_missing, run_until_signal
+from .running import COLLECTING_FIRST, building_if_missing, run_until_signal
 from .stdio import Output, read_stdin
 
 
 def _handshake_folder(settings: Settings) -> Path | None:
-    """The folder that an editor happens to start us in is shown to no agent, unless its program is there."""
+    """The workspace until the editor names one, or None for an empty sandbox.
+
+    An editor may start us in any folder, and no agent is shown it on that account. The exception
+    is an agent whose command names a file there, since it could not start without it.
+    """
     folder = folder_of(settings)
-    named = (
-        Path(os.path.realpath(word))
-        for word in (*settings.profile.command, *settings.profile.args)
-        if "." in word or "/" in word
-    )
     if settings.workspace.path:
         return check_location(folder)
-    if any(os.path.isfile(path) and path.is_relative_to(folder) for path in named):
-        with contextlib.suppress(UsageError):
-            return check_location(folder)
+    for word in (*settings.profile.command, *settings.profile.args):
+        if "." in word or "/" in word:
+            path = Path(os.path.realpath(word))
+            if os.path.isfile(path) and path.is_relative_to(folder):
+                with contextlib.suppress(UsageError):
+                    return check_location(folder)
     return None
 
 
-async def _serve(settings: Settings) -> int:
+def _serve(settings: Settings) -> int:
     stdout = Output(sys.stdout.fileno())
 
     async def write(message: Json) -> None:
-        with contextlib.suppress(
-            BrokenPipeError
-        ):  # the end of its input tells us that the client has left
+        # A closed pipe needs no handling: the end of its input tells us that the editor has left.
+        with contextlib.suppress(BrokenPipeError):
             await stdout.write(encode(message))
 
-    relay = EditorProxy(
-        settings,
-        _handshake_folder(settings),
-        write,
-        say,
-        functools.partial(building_if_missing, settings),
-    )
-    try:
-        async for message, _ in messages(read_stdin):
-            await relay.receive(message)
-        await relay.finish()
-    finally:
-        await relay.close()
-    return OUR_FAILURE if relay.failure else 0
+    starter = functools.partial(building_if_missing, settings)
+    proxy = EditorProxy(settings, _handshake_folder(settings), write, say, starter)
+
+    async def relay() -> None:
+        try:
+            async for message, _ in messages(read_stdin):
+                await proxy.receive(message)
+            await proxy.finish()
+        finally:
+            # Editors close our input and send SIGTERM right after it.
+            await run_to_completion(proxy.close())
+
+    def on_signal() -> None:
+        if proxy.backend.agent.runner.busy:
+            say(COLLECTING_FIRST)
+
+    run_until_signal(relay(), on_signal)
+    return OUR_FAILURE if proxy.backend.start_failure else 0
 
 
 @click.command("serve")
@@ -68,6 +74,7 @@ async def _serve(settings: Settings) -> int:
 def command(choices: Choices, argv: tuple[str, ...]) -> int:
     """Be the agent, sandboxed, for an editor.
 
-    Any ACP client can start it in place of the agent. Without --workspace, the folder is the first session's.
+    Any ACP client can start it in place of the agent. Without --workspace, the folder is the first
+    session's.
     """
-    return run_until_signal(_serve(choices.settings(argv)))
+    return _serve(choices.settings(argv))

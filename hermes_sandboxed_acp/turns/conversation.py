@@ -1,6 +1,8 @@
-"""A conversation that our own client drives: `run`, `models`, `doctor` and Hermes."""
+"""An agent that our own ACP client talks to: under `run`, `models`, `doctor` and Hermes."""
 
 import asyncio
+import contextlib
+import functools
 import importlib
 import os
 from collections.abc import Callable, Mapping
@@ -9,23 +11,42 @@ from typing import TYPE_CHECKING
 
 from ..acp.framing import MAX_LINE
 from ..acp.guard import ClientCallbacks
-from ..acp.turn_recorder import Turn
 from ..approvals.approver import Ask
 from ..config.schema import Settings
-from ..errors import AgentError, TurnTimeout, UsageError
+from ..errors import AgentError, UsageError
 from ..records import Json, TurnResult
-from ..sandbox.lifecycle import Sandbox, new_reporter, still_changing
-from .agent_process import Agent
+from ..sandbox.lifecycle import Sandbox, new_reporter
+from .agent_process import AgentProcess
+from .prompt import Prompt
+from .runner import still_changing
 from .sessions import Session, open_session
+from .turn import State, Turn
 
 if TYPE_CHECKING:
-    from .sdk_client import Client
+    from .sdk_client import SdkClient
 
+# JSON's escapes make a prompt longer, and it must still fit one message.
 MAX_PROMPT = MAX_LINE // 4
+
 _CANCEL_GRACE_SECONDS = 1.0
+_KILL_SECONDS = 0.4
+
+
+def check_prompt_length(prompt: bytes) -> None:
+    if len(prompt) > MAX_PROMPT:
+        message = f"The prompt is longer than {MAX_PROMPT >> 20} MiB."
+        raise UsageError("prompt_too_long", message, "Put the material in files.")
 
 
 class Conversation:
+    """Sessions with one agent, one turn at a time.
+
+    session = await conversation.new_session()
+    if not await conversation.usable(session):   # the container had to be replaced
+        session = await conversation.new_session()
+    result = await conversation.prompt(session, "Fix the failing test")
+    """
+
     def __init__(
         self,
         settings: Settings,
@@ -38,54 +59,44 @@ class Conversation:
     ) -> None:
         settings = settings.with_permission(settings.permissions.permission or permission)
         self.settings, self.show = settings, show
+        # The front may replace `show` later, so it is looked up for each message.
         self.reporter = new_reporter(settings, environ, lambda message: self.show(message))
         self.sandbox = Sandbox(settings, folder, self.reporter, environ=environ)
-        self._agent = Agent(self.sandbox, ClientCallbacks(self._deliver, ask))
-        self.last_result: TurnResult | None = None  # also of a turn that was interrupted
-        self._client: Client | None = None
-        self._has_baseline = self._stale = self._finished = False
-        self._halting: asyncio.Task[None] | None = None
-        self._answered: asyncio.Event | None = None
+        self._agent = AgentProcess(self.sandbox, ClientCallbacks(self._deliver, ask))
+        self.runner = self._agent.runner
+        self.last_result: TurnResult | None = None  # set for an interrupted turn too
+        self._client: SdkClient | None = None
+        self._turn: Turn | None = None  # the one that is prepared or running
 
     @property
     def ask(self) -> Ask | None:
-        return self._agent.front.ask
+        return self._agent.client.ask
 
     @ask.setter
     def ask(self, ask: Ask | None) -> None:
-        self._agent.front.ask = ask
+        self._agent.client.ask = ask
 
     async def new_session(self, model: str | None = None) -> Session:
-        """Starts or replaces the container if need be."""
+        """Open a session, starting or replacing the container if need be."""
         model = model or self.settings.turns.model
-        if self._client and await self._ready():
+        if self._client and await self._prepared_turn():
+            opening = open_session(self._agent, self._client, model)
             try:
-                return await asyncio.wait_for(
-                    open_session(self._agent, self._client, model),
-                    self.settings.turns.start_timeout,
-                )
-            except (AgentError, TimeoutError) as error:
-                if self._agent.alive and isinstance(error, AgentError):
+                return await asyncio.wait_for(opening, self.settings.turns.start_timeout)
+            except TimeoutError:
+                pass  # a frozen agent is replaced
+            except AgentError:
+                if self._agent.alive:
                     raise
-        # The SDK takes as long to import as the container to start.
-        importing = asyncio.create_task(
-            asyncio.to_thread(importlib.import_module, f"{__package__}.sdk_client")
-        )
-
-        async def handshake() -> Session:
-            await self._disconnect()
-            self._client = client = (await asyncio.shield(importing)).Client(self._agent)
-            await client.connect()
-            await client.initialize()
-            return await open_session(self._agent, client, model)
-
-        self._has_baseline = self._stale = False
-        return await self._agent.start(handshake)
+        return await self._start(model)
 
     async def usable(self, session: Session) -> bool:
-        """False once the session's container has died or must be replaced."""
-        self._has_baseline = False
-        return session.generation == self._agent.generation and await self._ready()
+        """False once the session's container has died or must be replaced.
+
+        This takes a new baseline, which the next `prompt` uses, so a turn scans only twice.
+        """
+        self._turn = None
+        return session.generation == self._agent.generation and bool(await self._prepared_turn())
 
     async def prompt(
         self,
@@ -96,87 +107,63 @@ class Conversation:
         timeout: float | None = None,
         final: bool = False,
     ) -> TurnResult:
-        """Never retried. After a `final` turn no process is left in the container."""
-        encoded = text.encode(errors="replace")
-        if len(encoded) > MAX_PROMPT:
-            raise UsageError(
-                "prompt_too_long", "The prompt is longer than 16 MiB.", "Put the material in files."
-            )
-        if not (
-            self._client and session.generation == self._agent.generation and await self._ready()
-        ):
-            if not self._agent.alive and self._agent.ended.done():
-                raise self._agent.ended.result()
+        """Run one turn, which is never retried. After a `final` one, no process is left."""
+        agent, client, content = self._agent, self._client, text.encode(errors="replace")
+        check_prompt_length(content)
+        turn = await self._prepared_turn() if session.generation == agent.generation else None
+        if not (client and turn):
+            if agent.ended.done():
+                raise agent.ended.result()
             raise still_changing()
-        self._has_baseline, self._finished = False, final
-        async with self._agent.turn(session.id, encoded, on_update=on_update, final=final) as turn:
-            self.last_result = turn.result
-            await self._exchange(
-                self._client, session, text, turn, timeout or self.settings.turns.timeout
-            )
-        if not (final or self._agent.alive):
+
+        send = functools.partial(client.prompt, session.id, text)
+        prompt = Prompt(
+            agent, session.id, content, send, grace=_CANCEL_GRACE_SECONDS, on_update=on_update
+        )
+        self.last_result = prompt.result
+        timeout = timeout or self.settings.turns.timeout
+        result = await self.runner.run(turn, prompt, timeout=timeout, final=final)
+        if not (final or agent.alive):
             await self.sandbox.stop()
-        return turn.result
+        return result
 
     async def cancel(self) -> None:
-        """Ask the agent to stop, and kill it if it does not."""
-        if not (answered := self._answered):
-            return
-        try:
-            async with asyncio.timeout(_CANCEL_GRACE_SECONDS):
-                for session in list(self._agent.guard.turns):
-                    notice = {
-                        "jsonrpc": "2.0",
-                        "method": "session/cancel",
-                        "params": {"sessionId": session},
-                    }
-                    await self._agent.guard.send(notice)
-                await answered.wait()
-        except TimeoutError:
-            self._halting = asyncio.create_task(self.sandbox.halt())
-            await asyncio.wait([self._halting], timeout=0.4)  # it goes on without us
+        """Ask the agent to stop, and kill it if it does not. The turn's report follows."""
+        turn = self._turn
+        if turn and turn.cancel(_CANCEL_GRACE_SECONDS):
+            # The user is waiting. If the engine is slow to kill, that goes on without us.
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_CANCEL_GRACE_SECONDS + _KILL_SECONDS):
+                    await turn.work_ended.wait()
 
     async def close(self) -> None:
         try:
-            await self._agent.close(after_final_turn=self._finished)
+            await self._agent.close()
         finally:
             await self._disconnect()
             self.reporter.close()
 
-    async def _ready(self) -> bool:
-        if not self._has_baseline and not self._stale:
-            self._has_baseline = await self._agent.ready_for_turn()
-            self._stale = not self._has_baseline
-        return self._has_baseline and self._agent.alive
+    async def _prepared_turn(self) -> Turn | None:
+        if self._turn is None or self._turn.state is not State.READY:
+            self._turn = await self._agent.prepare_turn()
+        return self._turn if self._agent.alive else None
 
-    async def _exchange(
-        self, client: "Client", session: Session, text: str, turn: Turn, timeout: float | None
-    ) -> None:
-        answered = self._answered = asyncio.Event()
-        request = asyncio.create_task(client.prompt(session.id, text))
-        request.add_done_callback(lambda _: answered.set())
-        try:
-            await asyncio.wait([request], timeout=timeout)
-            if not request.done():
-                raise TurnTimeout(
-                    "timeout",
-                    f"The turn took more than {timeout:g} s.",
-                    "Allow more with --timeout.",
-                )
-            turn.answered(request.result())
-        except AgentError:
-            if not turn.cancelled:
-                raise
-            turn.result.stop_reason = "cancelled"
-        finally:
-            if not request.done():
-                await self.cancel()
-            request.cancel()
-            await asyncio.gather(request, return_exceptions=True)
-            halting, self._halting = self._halting, None
-            if halting:
-                await halting
-                await self._agent.ended
+    async def _start(self, model: str | None) -> Session:
+        # The SDK takes as long to import as the container takes to start, so the two overlap.
+        importing = asyncio.create_task(
+            asyncio.to_thread(importlib.import_module, f"{__package__}.sdk_client")
+        )
+
+        async def handshake() -> Session:
+            await self._disconnect()
+            module = await asyncio.shield(importing)
+            self._client = client = module.SdkClient(self._agent)
+            await client.connect()
+            await client.initialize()
+            return await open_session(self._agent, client, model)
+
+        self._turn = None
+        return await self._agent.start(handshake)
 
     async def _deliver(self, message: Json) -> None:
         if self._client:

@@ -14,7 +14,7 @@ from ..acp.framing import AUTH_REQUIRED, MAX_LINE, encode, messages, part
 from ..errors import AgentError
 from ..records import Json
 from ..report.notices import sign_in_remedy
-from .agent_process import Agent
+from .agent_process import AgentProcess
 
 
 def _wire(params: Any) -> Json:
@@ -26,10 +26,10 @@ async def _no_requests(method: str, params: Any, is_notification: bool) -> None:
     """The guard answers the agent's requests and records its updates, so only responses arrive here."""
 
 
-class Client:
+class SdkClient:
     """Results stay plain JSON, because later SDKs drop fields that agents still send, such as `models`."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentProcess) -> None:
         self._agent = agent
 
     async def connect(self) -> None:

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from ..acp.framing import objects, part
 from ..errors import AgentError, UsageError
 from ..records import Json
-from .agent_process import Agent
+from .agent_process import AgentProcess
 
 if TYPE_CHECKING:
-    from .sdk_client import Client
+    from .sdk_client import SdkClient
 
 Request = Callable[[str, Json], Awaitable[Json]]
 
@@ -32,15 +32,16 @@ class Session:
     generation: int
 
 
-def _model_option(opened: Json) -> Json:
-    return next(
-        (
-            o
-            for o in objects(opened, "configOptions")
-            if "model" in (o.get("id"), o.get("category"))
-        ),
-        {},
-    )
+def _option(opened: Json, category: str) -> Json:
+    """The config option for the "model" or the "mode". Some agents give it only that id."""
+    for option in objects(opened, "configOptions"):
+        if category in (option.get("id"), option.get("category")):
+            return option
+    return {}
+
+
+def option_id(opened: Json, category: str) -> str:
+    return str(_option(opened, category).get("id", category))
 
 
 def _models(entries: list[Json], id_key: str) -> list[Model]:
@@ -55,7 +56,7 @@ def _listed_models(opened: Json) -> list[Model]:
 
 
 def _option_models(opened: Json) -> list[Model]:
-    choices = objects(_model_option(opened), "options")
+    choices = objects(_option(opened, "model"), "options")
     return _models(
         [choice for entry in choices for choice in objects(entry, "options") or [entry]], "value"
     )
@@ -89,7 +90,7 @@ async def _set_model(request: Request, session: str, model: str) -> None:
 
 async def _choose_model(request: Request, opened: Json, wanted: str) -> None:
     session, listed, optional = opened["sessionId"], _listed_models(opened), _option_models(opened)
-    option = _model_option(opened)
+    option = _option(opened, "model")
     if wanted in (option.get("currentValue"), part(opened, "models").get("currentModelId")):
         return
     if model := find_model(wanted, optional):
@@ -104,7 +105,7 @@ async def _choose_model(request: Request, opened: Json, wanted: str) -> None:
         )
 
 
-async def _set_brave(agent: Agent, request: Request, opened: Json) -> None:
+async def _set_brave(agent: AgentProcess, request: Request, opened: Json) -> None:
     name, brave = agent.settings.turns.brave_option, agent.settings.turns.brave
     option = next(
         (option for option in objects(opened, "configOptions") if option.get("id") == name), {}
@@ -128,7 +129,7 @@ async def _set_brave(agent: Agent, request: Request, opened: Json) -> None:
 
 
 async def apply_settings(
-    agent: Agent, request: Request, opened: Json, model: str | None, mode: str | None
+    agent: AgentProcess, request: Request, opened: Json, model: str | None, mode: str | None
 ) -> None:
     if model:
         await _choose_model(request, opened, model)
@@ -138,7 +139,7 @@ async def apply_settings(
         await _set_brave(agent, request, opened)
 
 
-async def open_session(agent: Agent, client: "Client", model: str | None) -> Session:
+async def open_session(agent: AgentProcess, client: "SdkClient", model: str | None) -> Session:
     opened = await client.new_session(str(agent.sandbox.workspace.root))
     if not isinstance(opened.get("sessionId"), str):
         raise AgentError(
