@@ -59,12 +59,12 @@ def build_image(
                 repository, _, tag = name.rpartition(":")
                 client.api.tag(steps[-1].tag, repository, tag)
         except (OSError, DockerException, HTTPError) as error:
-            cause = error.explanation if isinstance(error, APIError) else error
+            said = error.explanation if isinstance(error, APIError) else error
             remedy = (
                 "Check the names that you gave, that the engine runs, and that its disk has room."
             )
             raise StartError(
-                "build_failed", f"The engine gave up the build: {cause}", remedy
+                "build_failed", f"The engine gave up the build: {said}", remedy
             ) from None
     return steps[-1].tag
 

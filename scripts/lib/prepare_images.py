@@ -12,7 +12,8 @@ from pathlib import Path
 
 from docker.errors import APIError
 
-from hermes_sandboxed_acp.agents.images import build_image, recipes
+from hermes_sandboxed_acp.agents.building import build_image
+from hermes_sandboxed_acp.agents.images import recipes
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.engines.choice import docker_client
 from hermes_sandboxed_acp.errors import SandboxError
