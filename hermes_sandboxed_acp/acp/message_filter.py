@@ -11,11 +11,6 @@ from .framing import INVALID_PARAMS, RpcError, objects, part
 
 _NEEDS_BROWSER = re.compile(r"oauth|browser|log ?in|sign ?in|account", re.IGNORECASE)
 _TAKES_KEY = re.compile(r"api.?key|token", re.IGNORECASE)
-_HOST_METHODS = ("fs/", "terminal/", "mcp/")
-
-
-def acts_on_host(method: str) -> bool:
-    return method.strip().lstrip("_").casefold().startswith(_HOST_METHODS)
 
 
 def offer_capabilities(params: Json, *, terminal: bool) -> None:

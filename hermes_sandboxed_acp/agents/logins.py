@@ -33,6 +33,7 @@ class Logins:
         self._inside: dict[str, bytes] = {}  # what the container last held
         self._origin: dict[str, bytes] = {}  # the stored version that it descends from
         self._tokens: set[str] = set()
+        self._channel: Channel | None = None
         self._helper: Process | None = None
         self._following: asyncio.Task[None] | None = None
         self._turn = asyncio.Lock()
@@ -42,6 +43,7 @@ class Logins:
 
     async def attach(self, channel: Channel) -> None:
         self._inside, self._origin, self._helper = {}, {}, None
+        self._channel = channel
         if self.present():
             # The second round replaces a file that the profile had already put there.
             if not (await self._exchange(channel) and await self._exchange(channel)):
@@ -51,6 +53,16 @@ class Logins:
                     "Check that `login.files` names files, and that `home_files` puts nothing in their way.",
                 )
             self._following = asyncio.create_task(self._follow(channel))
+
+    async def sync(self) -> None:
+        """Return once the redactor knows every token that is in the login files now.
+
+        The caller is about to show the agent's output, which may hold a token that was refreshed a
+        moment ago. Without a login this returns at once.
+        """
+        if self._following and self._channel and not self._channel.failure:
+            # Cancelled halfway, an exchange would leave its answer for the next one to read.
+            await asyncio.shield(self._exchange(self._channel))
 
     async def detach(self, channel: Channel | None) -> None:
         """Saves a last refresh, if the container is still there."""
@@ -146,3 +158,8 @@ class Logins:
             if len(self._tokens) < _MAX_REDACTED_TOKENS:
                 self._tokens.add(token)
                 self._reporter.redactor.add(token)
+            elif token not in self._tokens:
+                self._reporter.tell(
+                    f"{self._agent} has stored over {_MAX_REDACTED_TOKENS} login tokens in this "
+                    "run. Later ones are not masked in its output until you start it again."
+                )

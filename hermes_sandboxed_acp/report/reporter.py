@@ -1,55 +1,89 @@
-"""Where every part of a sandbox reports to: the audit log, the turn's denials and the user."""
+"""The reporter, through which every part of a sandbox reaches the audit log and the user."""
 
 import secrets
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from ..policy.secrets.redaction import Redactor
 from ..records import Denial
 from .audit_log import AuditLog
+from .denials import MAX_DISTINCT, DenialCollector, Denials
 
-MAX_DENIALS_OF_A_KIND = 100
-_MAX_TARGET = 500
-_MAX_MESSAGES = 200  # an agent can provoke them
+# This many notices of one topic are shown in a turn. The rest are logged and counted.
+MAX_NOTICES_OF_A_TOPIC = 20
+_MAX_DENIAL_TEXT = 500
 
 
 def new_run_id() -> str:
+    """An id that sorts by time, such as `20260101-120000-3fa9c1`."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
 
 
 class Reporter:
+    """Takes a run's events, denials and notices, and redacts each before it is stored or shown.
+
+    `show` puts a notice before the user. It must escape the text for the place where it goes.
+    """
+
     def __init__(self, redactor: Redactor, show: Callable[[str], None] = lambda _: None) -> None:
         self.run_id = new_run_id()
         self.redactor = redactor
         self._show = show
         self._log = AuditLog(self.run_id, redactor)
-        self._denials: dict[str, dict[Denial, None]] = {}
-        self._said: set[str] = set()
+        self._denials = DenialCollector(self._clean_denial_text)
+        # The hashes of the notices so far, because each is given once in a run.
+        self._told: set[int] = set()
+        self._notices_this_turn: Counter[str] = Counter()
 
     def event(self, event: str, /, **fields: Any) -> None:
+        """Write one record to the audit log."""
         self._log.write(event, **fields)
 
     def deny(self, denial: Denial) -> None:
+        """Log a refusal now, and keep it for the report at the end of the turn."""
         self.event("denial", kind=denial.kind, target=denial.target, rule=denial.rule)
-        of_its_kind = self._denials.setdefault(denial.kind, {})
-        if len(of_its_kind) < MAX_DENIALS_OF_A_KIND:
-            target, remedy = (
-                self.redactor.redact(part)[:_MAX_TARGET] for part in (denial.target, denial.remedy)
-            )
-            of_its_kind[Denial(denial.kind, target, denial.rule, remedy)] = None
+        self._denials.add(denial)
 
-    def take_denials(self) -> list[Denial]:
-        """The distinct denials since the last call."""
-        taken, self._denials = self._denials, {}
-        return [denial for of_a_kind in taken.values() for denial in of_a_kind]
+    def take_denials(self) -> Denials:
+        """Return the distinct denials since the last call, which marks the end of a turn."""
+        self._count_unshown_notices()
+        collected, self._denials = self._denials, DenialCollector(self._clean_denial_text)
+        return collected.result()
 
-    def tell(self, message: str) -> None:
-        """Say something to the user, once a run. The front makes it inert."""
-        if message not in self._said and len(self._said) < _MAX_MESSAGES:
-            self._said.add(message)
+    def tell(self, message: str, *, topic: str | None = None) -> None:
+        """Show the user a notice, once in a run.
+
+        A notice that the agent can provoke in endless variants must name its `topic`, such as
+        "failed connections". Each topic has a limit of its own, and a notice without a topic has
+        none, so a flood can push out only notices like itself.
+        """
+        if hash(message) in self._told:
+            return
+        if topic is None or len(self._told) < MAX_DISTINCT:
+            self._told.add(hash(message))
+        if topic is None:
             self.event("notice", message=message)
-            self._show(self.redactor.redact(message))
+        else:
+            self.event("notice", message=message, topic=topic)
+            self._notices_this_turn[topic] += 1
+            if self._notices_this_turn[topic] > MAX_NOTICES_OF_A_TOPIC:
+                return
+        self._show(self.redactor.redact(message))
 
     def close(self) -> None:
+        """End the run's log."""
+        self._count_unshown_notices()
         self._log.close()
+
+    def _count_unshown_notices(self) -> None:
+        counts, self._notices_this_turn = self._notices_this_turn, Counter()
+        for topic, count in counts.items():
+            unshown = count - MAX_NOTICES_OF_A_TOPIC
+            if unshown > 0:
+                self._show(f"And {unshown:,} more about {topic}: see `acp-sandbox log`.")
+
+    def _clean_denial_text(self, text: str) -> str:
+        # Redaction comes first, because the cut could leave half a key that it would not know.
+        return self.redactor.redact(text)[:_MAX_DENIAL_TEXT]

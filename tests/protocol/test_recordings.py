@@ -53,6 +53,9 @@ def test_a_recording_replays_with_nothing_lost(rig, agent):
     offered["authMethods"] = [
         method for method in offered["authMethods"] if method["id"] in SIGN_INS_KEPT[agent]
     ]
+    # These two capabilities invite draft methods, which the guard does not pass.
+    offered["agentCapabilities"].pop("providers", None)
+    offered["agentCapabilities"].get("mcpCapabilities", {}).pop("acp", None)
     assert client.seen == from_agent
     received = [
         json.loads(line) for line in (rig.workspace / "received.jsonl").read_text().splitlines()
