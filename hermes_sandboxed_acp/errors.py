@@ -1,4 +1,6 @@
-"""Errors by culprit. Each carries a stable code, the cause and a remedy."""
+"""Our errors, by who is at fault. Each has a stable code, a cause and a remedy."""
+
+import sys
 
 from .records import TurnResult
 
@@ -37,4 +39,13 @@ class AgentError(SandboxError):
 
 
 class TurnTimeout(SandboxError):
+    """The turn ran past `timeout`. The exit status is that of the `timeout` command."""
+
     exit_status = 124
+
+
+def check_platform() -> None:
+    """Call before importing the rest, which needs Unix file locks, signals and `openat`."""
+    if sys.platform == "win32":
+        remedy = "Use WSL: run `wsl --install`, and install acp-sandbox and Docker inside it."
+        raise StartError("platform_unsupported", "Native Windows is not supported.", remedy)

@@ -1,6 +1,6 @@
 """What a turn leaves behind, in the shape of `run --json`."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -53,5 +53,5 @@ class TurnResult:
                 for call in self.tool_calls
             ],
             "changes": None if self.changes is None else [vars(change) for change in self.changes],
-            "denials": [vars(denial) for denial in self.denials],
+            "denials": [asdict(denial) for denial in self.denials],
         }

@@ -79,7 +79,7 @@ def _network(api: APIClient) -> str | None:
 
 
 def _trusted_roots(ca_bundle: str | None) -> bytes:
-    """By way of OpenSSL, so that a private key in the same file is left behind."""
+    """OpenSSL reads the certificates out, so a private key in the same file enters no image."""
     context = ssl.create_default_context()
     context.load_verify_locations(certifi.where())
     if ca_bundle:
@@ -148,5 +148,8 @@ def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
         )
     else:
         cause = f"a step failed.\n{output}" if output else error
-        remedy = "Mend that and build again. Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."
+        remedy = (
+            "Mend that and build again. "
+            "Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."
+        )
     return StartError("build_failed", f"Cannot build {recipe.tag}: {cause}", remedy)

@@ -42,16 +42,15 @@ class Recipe:
 
 
 def recipes(settings: Settings) -> list[Recipe]:
-    """In the order of building. The last is the agent's."""
+    """The recipes in the order of building: the base first, and the agent's own last."""
     build = settings.profile.build
     if not build.dockerfile:
-        raise UsageError(
-            "no_image",
-            f"The agent {settings.profile.agent} has no recipe for an image."
-            if settings.profile.agent
-            else "No agent is chosen.",
-            "Choose one with --agent, or name an image that has it with --image or the key `image`.",
+        agent = settings.profile.agent
+        cause = f"The agent {agent} has no recipe for an image." if agent else "No agent is chosen."
+        remedy = (
+            "Choose one with --agent, or name an image that has it with --image or the key `image`."
         )
+        raise UsageError("no_image", cause, remedy)
     args = {**build.args, **({"VERSION": build.version} if build.version else {})}
     parent = build.base or args.get("BASE_IMAGE")
     base = Recipe("shell", BASE_DOCKERFILE, {"BASE_IMAGE": parent} if parent else {})

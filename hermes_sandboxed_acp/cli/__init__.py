@@ -1,4 +1,11 @@
-"""The `acp-sandbox` command."""
+"""The `acp-sandbox` command: one module for each subcommand, imported only when it is used.
+
+The commands read options, call the packages below and print the result. They hold no rule of their
+own. Their one duty to the fence is that the agent's text stays text: all that they print for a
+person passes `report.escaping`, so an escape code or a CI runner's command has no effect (G4).
+
+Start with `run.py`. `running.py` has the handling of signals.
+"""
 
 import gc
 import importlib
@@ -8,17 +15,15 @@ from typing import Any
 
 import click
 
-from ..errors import SandboxError
+from ..errors import SandboxError, check_platform
 from .output import report
 
 _COMMANDS = (
     *("run", "serve", "exec", "install-hermes", "build", "login", "models", "doctor"),
     *("policy", "log", "ps", "prune", "diff", "apply", "discard"),
 )
-_PASS_STATUS_THROUGH = (
-    "exec",
-    "serve",
-)  # their own statuses are the program's, so ours is one that programs avoid
+# These exit with their program's status, so our own failures use one that programs avoid.
+_PASS_STATUS_THROUGH = ("exec", "serve")
 OUR_FAILURE = 125
 INTERRUPTED = 130
 
@@ -32,9 +37,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(
-            f"{__name__}.{cmd_name.replace('-', '_')}"
-        ).command
+        module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
+        command: click.Command = module.command
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
@@ -52,7 +56,8 @@ class _Commands(click.Group):
 )
 @click.version_option(package_name="hermes-sandboxed-acp")
 def cli() -> None:
-    """Run an ACP coding agent in a container that holds your project and reaches only the hosts you allow.
+    """Run an ACP coding agent in a container that holds your project and reaches only the hosts
+    you allow.
 
     To see what an agent would see:  acp-sandbox run --agent shell 'id; ls -a'
     """
@@ -61,6 +66,7 @@ def cli() -> None:
 def _status(arguments: list[str]) -> int:
     name = arguments[0] if arguments else ""
     try:
+        check_platform()
         try:
             status = cli.main(arguments, "acp-sandbox", standalone_mode=False)
             return status if isinstance(status, int) else 0
@@ -88,5 +94,6 @@ def main() -> None:
         sys.stdout.flush()
         sys.stderr.flush()
     finally:
-        # All is cleaned up by now. A thread stuck on a frozen engine or a full pipe must not keep us alive.
+        # All is cleaned up by now, and a normal exit would wait for any thread that is stuck on a
+        # frozen engine or a full pipe.
         os._exit(status)

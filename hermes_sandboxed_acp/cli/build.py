@@ -1,15 +1,13 @@
-"""`acp-sandbox build`."""
+"""`acp-sandbox build`: build an agent's image."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..agents.building import build_image
 from ..agents.images import recipes
-from ..config.loader import load
 from ..errors import UsageError
-from .options import config_option
+from .options import ConfigSource, config_options
 from .output import say
 
 
@@ -27,36 +25,38 @@ from .output import say
     help="Set an ARG of the Dockerfile.",
 )
 @click.option("--no-cache", is_flag=True, help="Download and install everything again.")
-@config_option
+@config_options
 def command(
     agent: str,
     base: str | None,
     version: str | None,
     arguments: tuple[str, ...],
     no_cache: bool,
-    config: Path | None,
+    config: ConfigSource,
 ) -> None:
     """Build an agent's image, and print its name.
 
-    AGENT is junie, cursor, gemini, codex, claude, shell or a profile of your own. Later runs of the agent use
-    the image that was built last.
+    AGENT is junie, cursor, gemini, codex, claude, shell or a profile of your own. Later runs of the
+    agent use the image that was built last.
     """
     flags: dict[str, Any] = {
         "build.base": base,
         "build.version": version,
         "build.args": dict(map(_pair, arguments)),
     }
-    usual, settings = load(file=config, agent=agent), load(file=config, agent=agent, flags=flags)
+    usual, settings = config.load(agent=agent), config.load(agent=agent, flags=flags)
     usual_tag = recipes(usual)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)
     if settings.profile.image:
         say(
-            f"Your config gives {agent} the image {settings.profile.image}. To run this one, add --image {tag}."
+            f"Your config gives {agent} the image {settings.profile.image}. "
+            f"To run this one, add --image {tag}."
         )
     elif tag != usual_tag:
         say(
-            f"Runs of {agent} now use this image, until the next build or upgrade. To keep it for good, "
-            f"put the same choices under `agents.{agent}.build` in your config, or add --image {tag}."
+            f"Runs of {agent} now use this image, until the next build or upgrade. To keep it for "
+            f"good, put the same choices under `agents.{agent}.build` in your config, "
+            f"or add --image {tag}."
         )
     click.echo(tag)
 

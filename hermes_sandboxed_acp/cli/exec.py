@@ -3,7 +3,6 @@
 import asyncio
 import codecs
 import contextlib
-import dataclasses
 import os
 from collections.abc import Sequence
 
@@ -11,14 +10,14 @@ import click
 
 from ..channel.streams import Exit, Process
 from ..channel.wire import Duplex
-from ..config.schema import Settings
 from ..errors import SandboxError, TurnTimeout
 from ..report import escaping
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.command import Command
+from ..turns.run_policy import RunPolicy
 from ..turns.runner import TurnRunner
 from ..turns.uninterrupted import run_to_completion
-from .options import Choices, folder_of, shared_options
+from .options import Choices, shared_options
 from .output import report, say
 from .running import (
     COLLECTING_FIRST,
@@ -63,11 +62,10 @@ async def _attend(process: Process) -> Exit:
 class _Execution:
     """One command in one sandbox."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._sandbox = Sandbox(
-            settings, folder_of(settings), new_reporter(settings, os.environ, say)
-        )
+    def __init__(self, policy: RunPolicy) -> None:
+        self._settings = policy.settings
+        reporter = new_reporter(policy.settings, os.environ, say)
+        self._sandbox = Sandbox(policy.settings, policy.folder, reporter)
         self._runner = TurnRunner(self._sandbox)
 
     async def exit_status(self, argv: Sequence[str], strict: bool) -> int:
@@ -117,8 +115,5 @@ def command(choices: Choices, strict: bool, argv: tuple[str, ...]) -> int:
     Its input, output and exit status pass through; 125 means that the sandbox itself failed.
     Without --agent or --image it runs in the base image.
     """
-    settings = choices.settings(argv)
-    if not (settings.profile.agent or settings.profile.image):
-        settings = dataclasses.replace(choices, agent="shell").settings(argv)
-    execution = _Execution(settings)
+    execution = _Execution(choices.or_shell_agent().policy("exec", argv))
     return run_until_signal(execution.exit_status(argv, strict), execution.on_signal)

@@ -1,13 +1,14 @@
-"""What we write on stderr. Much of it quotes the agent, so all of it is made inert."""
+"""What we write on stderr. Much of it quotes the agent, so all of it is escaped."""
 
 import sys
 
 from ..errors import SandboxError
 from ..report import escaping
+from .remedies import for_caller
 
 
 def say(text: str) -> None:
-    print(escaping.terminal(text), file=sys.stderr, flush=True)
+    print(escaping.terminal(for_caller(text)), file=sys.stderr, flush=True)
 
 
 def report(error: SandboxError) -> None:

@@ -1,4 +1,4 @@
-"""A turn as `run` shows it: the reply on stdout as it arrives, tool calls and notices on stderr."""
+"""A turn as `run` shows it: the reply on stdout, and tool calls and notices on stderr."""
 
 import io
 from collections.abc import Callable
@@ -9,10 +9,13 @@ from ..approvals.approver import Question
 from ..approvals.terminal import ask_on_terminal
 from ..records import Json
 from ..report import escaping
+from .remedies import for_caller
 from .stdio import Console
 
 
 class Progress:
+    """Called with each of the agent's updates. Nothing here waits for a slow reader."""
+
     def __init__(self, redact: Callable[[str], str], *, show_reply: bool) -> None:
         self._redact, self._show_reply = redact, show_reply
         self._console, self._text = Console(), escaping.TerminalStream()
@@ -31,7 +34,7 @@ class Progress:
             (self._reply if self._held is None else self._held.write)(text)
 
     async def ask(self, question: Question) -> bool | None:
-        """The agent prints nothing meanwhile, or it could scroll the question away and show its own."""
+        """The agent's text is held back, or it could scroll the question away and show its own."""
         self.end_line()
         held = self._held = io.StringIO()
         try:
@@ -45,8 +48,10 @@ class Progress:
 
     def tell(self, message: str) -> None:
         if self._held is None:
-            self.end_line()  # a log that takes both streams must see the line starts that the filter saw
-            self._console.write(2, escaping.terminal(message) + "\n")
+            # A CI log joins both streams and obeys commands at the start of a line. Ending the
+            # reply's line first keeps its line starts where the escaping saw them.
+            self.end_line()
+            self._console.write(2, escaping.terminal(for_caller(message)) + "\n")
         else:
             self._untold.append(message)
 

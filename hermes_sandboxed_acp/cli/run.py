@@ -6,17 +6,18 @@ from collections.abc import Sequence
 
 import click
 
-from ..config.schema import Settings
 from ..errors import AgentError, SandboxError, StartError, UsageError
 from ..records import TurnResult
 from ..report.notices import turn_notice
 from ..report.reporter import new_run_id
 from ..turns.conversation import MAX_PROMPT, Conversation, check_prompt_length
+from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
 from ..turns.uninterrupted import run_to_completion
-from .options import Choices, folder_of, shared_options
+from .options import Choices, shared_options
 from .output import report, say
 from .progress import Progress
+from .remedies import for_caller
 from .running import (
     COLLECTING_FIRST,
     STRICT_STATUS,
@@ -36,8 +37,8 @@ class _Run:
         self._conversation: Conversation | None = None
         self.result = TurnResult(new_run_id())
 
-    async def turn(self, settings: Settings, prompt: str) -> None:
-        conversation = Conversation(settings, folder_of(settings), permission="allow", show=say)
+    async def turn(self, policy: RunPolicy, prompt: str) -> None:
+        conversation = Conversation(policy.settings, policy.folder, show=say)
         progress = Progress(conversation.reporter.redactor.redact, show_reply=not self._as_json)
         conversation.ask, conversation.show = progress.ask, progress.tell
         self._conversation = conversation
@@ -97,8 +98,11 @@ def _read_prompt(argument: str) -> str:
 
 def _print_json(result: TurnResult, error: SandboxError | None) -> None:
     printed = result.as_json()
+    for denial in printed["denials"]:
+        denial["remedy"] = for_caller(denial["remedy"])
     if error:
-        printed["error"] = {"code": error.code, "message": error.message, "remedy": error.remedy}
+        remedy = for_caller(error.remedy)
+        printed["error"] = {"code": error.code, "message": error.message, "remedy": remedy}
     # One line of ASCII can do nothing to a terminal, but a CI runner reads a `##` command even in
     # the middle of a line.
     print(json.dumps(printed).replace("##", "#\\u0023"))
@@ -113,7 +117,7 @@ def print_usage_error(error: click.ClickException) -> None:
 
 def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> SandboxError | None:
     try:
-        run_until_signal(run.turn(choices.settings(argv), _read_prompt(prompt)), run.on_signal)
+        run_until_signal(run.turn(choices.policy("run", argv), _read_prompt(prompt)), run.on_signal)
     except SandboxError as error:
         return error
     except KeyboardInterrupt:

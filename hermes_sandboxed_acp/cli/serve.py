@@ -9,26 +9,28 @@ from pathlib import Path
 import click
 
 from ..acp.framing import encode, messages
-from ..config.schema import Settings
 from ..editor.proxy import EditorProxy
 from ..errors import UsageError
 from ..files.location import check_location
 from ..records import Json
+from ..turns.run_policy import RunPolicy
 from ..turns.uninterrupted import run_to_completion
 from . import OUR_FAILURE
-from .options import Choices, folder_of, shared_options
+from .options import Choices, shared_options
 from .output import say
 from .running import COLLECTING_FIRST, building_if_missing, run_until_signal
 from .stdio import Output, read_stdin
 
 
-def _handshake_folder(settings: Settings) -> Path | None:
+def _handshake_folder(policy: RunPolicy) -> Path | None:
     """The workspace until the editor names one, or None for an empty sandbox.
 
     An editor may start us in any folder, and no agent is shown it on that account. The exception
     is an agent whose command names a file there, since it could not start without it.
     """
-    folder = folder_of(settings)
+    settings, folder = policy.settings, policy.folder
+    if folder is None:
+        return None
     if settings.workspace.path:
         return check_location(folder)
     for word in (*settings.profile.command, *settings.profile.args):
@@ -40,7 +42,7 @@ def _handshake_folder(settings: Settings) -> Path | None:
     return None
 
 
-def _serve(settings: Settings) -> int:
+def _serve(policy: RunPolicy) -> int:
     stdout = Output(sys.stdout.fileno())
 
     async def write(message: Json) -> None:
@@ -48,8 +50,8 @@ def _serve(settings: Settings) -> int:
         with contextlib.suppress(BrokenPipeError):
             await stdout.write(encode(message))
 
-    starter = functools.partial(building_if_missing, settings)
-    proxy = EditorProxy(settings, _handshake_folder(settings), write, say, starter)
+    starter = functools.partial(building_if_missing, policy.settings)
+    proxy = EditorProxy(policy.settings, _handshake_folder(policy), write, say, starter)
 
     async def relay() -> None:
         try:
@@ -77,4 +79,4 @@ def command(choices: Choices, argv: tuple[str, ...]) -> int:
     Any ACP client can start it in place of the agent. Without --workspace, the folder is the first
     session's.
     """
-    return _serve(choices.settings(argv))
+    return _serve(choices.policy("serve", argv))

@@ -1,4 +1,8 @@
-"""Our own stdio in the event loop. The descriptors stay blocking, because the shell that started us shares them."""
+"""Our own stdio, for use on the event loop.
+
+The descriptors stay blocking, because the shell that started us shares them. A write that could
+block therefore goes to a thread.
+"""
 
 import asyncio
 import contextlib

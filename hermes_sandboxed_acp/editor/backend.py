@@ -9,6 +9,7 @@ import asyncio
 import copy
 import itertools
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from pathlib import Path
 
 from ..acp.framing import INVALID_REQUEST, RpcError, part
@@ -192,10 +193,16 @@ class Backend:
         session = self.sessions.by_id.get(session_id)
         if session is None or session.offered is None:
             return
-        configured = self._settings.turns
-        model = None if session.has_chosen("model") else configured.model
-        mode = None if session.has_chosen("mode") else configured.session_mode
-        await apply_settings(self.agent, self._result_of, session.offered, model, mode)
+        wanted = self._settings.turns
+        if session.has_chosen("model"):
+            wanted = replace(wanted, model=None)
+        if session.has_chosen("mode"):
+            wanted = replace(wanted, session_mode=None)
+        # Brave Mode bears on safety, so a pick overrides the profile but not the user's own config.
+        picked_brave = wanted.brave_option and session.has_chosen(wanted.brave_option)
+        if picked_brave and not self._settings.sources.set_by_user("brave"):
+            wanted = replace(wanted, brave=None)
+        await apply_settings(self.agent, self._result_of, session.offered, wanted)
         session.offered = None
 
     async def _call(self, request: Json) -> Json:

@@ -1,7 +1,7 @@
 """Remembers an agent's answer to `initialize`.
 
-An editor names its folder only after that answer, and a container cannot gain a mount. Without this, every start
-of `serve` would run the agent twice.
+An editor names its folder only after that answer, and a container cannot gain a mount. Without
+this cache, every start of `serve` would run the agent twice.
 """
 
 import contextlib
@@ -17,10 +17,12 @@ _MAX_BYTES = 256 << 10
 
 
 class InitializeCache:
+    """One answer, which is valid for exactly these settings, this image and this request."""
+
     def __init__(self, settings: Settings, params: Json) -> None:
         asked = json.dumps([repr(settings), image_name(settings), params], sort_keys=True)
         self._path = (
-            state_folder("sessions", "greetings") / hashlib.sha256(asked.encode()).hexdigest()
+            state_folder("sessions", "initialize-v1") / hashlib.sha256(asked.encode()).hexdigest()
         )
 
     def recall(self) -> Json | None:
@@ -30,7 +32,7 @@ class InitializeCache:
         return None
 
     def remember(self, response: Json) -> None:
-        """Only from a sandbox that held no project, so that no project can shape what another's editor is told."""
+        """Store an answer from an empty sandbox, so no project shapes what another's is told."""
         encoded = json.dumps(response).encode()
         if "result" in response and len(encoded) <= _MAX_BYTES:
             with contextlib.suppress(OSError):

@@ -37,7 +37,6 @@ class EditorProxy:
         show: Callable[[str], None],
         starter: Starter,
     ) -> None:
-        settings = settings.with_permission(settings.permissions.permission or "ask")
         notices = Notices(write, show)
         self._write, self._show = write, show
         self._answer_seconds = settings.turns.start_timeout

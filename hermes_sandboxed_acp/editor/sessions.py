@@ -21,9 +21,9 @@ class EditorSession:
     choices: dict[tuple[str, str | None], Json] = field(default_factory=dict)
 
     def has_chosen(self, category: str) -> bool:
-        """Whether the user has picked a "model" or a "mode" in the editor.
+        """Whether the user has picked a "model", a "mode" or another option in the editor.
 
-        ACP has two ways to pick each: `session/set_model`, or the config option of that category.
+        A model is picked by `session/set_model` or by the config option of that category.
         An option that only has the word in its id, such as `model_effort`, is neither.
         """
         option_ids = {category, option_id(self.offered or {}, category)}

@@ -20,7 +20,7 @@ T = TypeVar("T")
 _STDERR_BYTES = 8192
 _STDERR_LINES = 20
 _CANNOT_RUN = (126, 127)  # the shell's statuses for a program that is not executable or not there
-_WORTH_RETRYING = ("agent_exited", "container_gone")
+_WORTH_RETRYING = ("agent_exited", "container_gone", "mount_lost")
 _TRY_DOCTOR = (
     "Check its command and credentials; `acp-sandbox doctor --agent NAME` tests the handshake."
 )

@@ -52,7 +52,7 @@ class Conversation:
         settings: Settings,
         folder: Path | None,
         *,
-        permission: str,
+        permission: str = "deny",
         ask: Ask | None = None,
         show: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] = os.environ,

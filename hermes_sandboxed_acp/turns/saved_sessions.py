@@ -1,4 +1,8 @@
-"""A profile's session files, kept per agent and workspace so that `session/load` outlives the container."""
+"""Keeps a profile's session files, so that `session/load` works in a later container.
+
+They are kept for each agent and workspace. Only the paths under `session_files` are taken, so an
+agent cannot leave settings or hooks for its next start.
+"""
 
 import asyncio
 from pathlib import Path
@@ -8,20 +12,21 @@ from ..errors import AgentError
 from ..sandbox.lifecycle import Sandbox
 from ..state import folder_key, state_folder, write_atomically
 
-FORMAT = "v1"  # the folder's name
+FORMAT = "v1"  # this is the name of the folder that holds them
 MAX_RESTORED = 64 << 20
 _MAX_RESTORED_FILES = 2000
 
 
 class SavedSessions:
-    """One host file for each of the agent's, so that two sandboxes on one workspace keep both their sessions.
+    """One host file for each file of the agent's, so two sandboxes can both save their sessions.
 
-    Its name is a digest and its content is the name inside, a NUL and the bytes: no name from a container becomes
-    a path on the host.
+    The host file's name is a digest. Its content is the name inside, a NUL and the bytes. No name
+    from a container ever becomes a path on the host.
     """
 
     def __init__(self, sandbox: Sandbox) -> None:
         self._sandbox, self._paths = sandbox, sandbox.settings.profile.session_files
+        # The hash of each content on the host, so that an unchanged file is not written again.
         self._stored: dict[str, int] = {}
 
     async def restore(self) -> None:
@@ -51,7 +56,7 @@ class SavedSessions:
         return state_folder("sessions", FORMAT, agent, folder_key(self._sandbox.workspace.root))
 
     def _newest_within_limits(self) -> list[Path]:
-        """Deletes the rest."""
+        """The stored files that fit the limits, newest first. The others are deleted."""
         kept: list[Path] = []
         room = MAX_RESTORED
         found = [(path.stat(), path) for path in self._folder().glob("[!.]*")]
@@ -68,7 +73,7 @@ class SavedSessions:
         files = {name.decode(errors="surrogateescape"): content for name, _, content in entries}
         # The profile may have been narrowed since they were saved.
         files = {name: content for name, content in files.items() if is_below(name, self._paths)}
-        # An agent that turned a file into a folder has left both; the folder's files are the ones to keep.
+        # An agent that turned a file into a folder has left both. The folder's files are the newer.
         folders = {str(parent) for name in files for parent in Path(name).parents}
         self._stored = {name: hash(content) for name, content in files.items()}
         return {name: content for name, content in files.items() if name not in folders}

@@ -1,4 +1,8 @@
-"""Our ACP client: the official SDK's connection and types, wired to the guard."""
+"""Our own ACP client: the official SDK's connection and types, wired to the guard.
+
+The SDK wants a byte stream, so it gets one end of a socket pair. The guard is at the other end,
+and the SDK never reads the agent's own output.
+"""
 
 import asyncio
 import contextlib
@@ -23,11 +27,11 @@ def _wire(params: Any) -> Json:
 
 
 async def _no_requests(method: str, params: Any, is_notification: bool) -> None:
-    """The guard answers the agent's requests and records its updates, so only responses arrive here."""
+    """The guard serves the agent's requests and records its updates, so none arrives here."""
 
 
 class SdkClient:
-    """Results stay plain JSON, because later SDKs drop fields that agents still send, such as `models`."""
+    """Results stay plain JSON: later SDKs drop fields that agents still send, such as `models`."""
 
     def __init__(self, agent: AgentProcess) -> None:
         self._agent = agent
@@ -40,7 +44,8 @@ class SdkClient:
         self._pump = asyncio.create_task(self._pass_to_guard())
 
     async def deliver(self, message: Json) -> None:
-        if "error" in message:  # the SDK trusts an error's shape
+        if "error" in message:
+            # The SDK assumes these two fields, which a hostile agent can leave out.
             error = part(message, "error")
             message = {"id": message["id"], "error": {"code": 0, "message": "", **error}}
         self._to_sdk.write(encode({"jsonrpc": "2.0", **message}))
@@ -65,9 +70,8 @@ class SdkClient:
         try:
             result = await self._agent.while_alive(self._connection.send_request(method, params))
         except RequestError as error:
-            said = self._agent.reporter.redactor.redact(f"{error} {error.data or ''}".strip())[
-                :2000
-            ]
+            redact = self._agent.reporter.redactor.redact
+            said = redact(f"{error} {error.data or ''}".strip())[:2000]
             if error.code == AUTH_REQUIRED and "auth" in said.lower():
                 remedy = sign_in_remedy(self._agent.settings)
                 raise AgentError(
@@ -88,7 +92,6 @@ class SdkClient:
 
     async def _pass_to_guard(self) -> None:
         async for message, _ in messages(lambda: self._from_sdk.read(1 << 20)):
-            if (
-                "id" in message
-            ):  # later SDKs follow an abandoned request with a notification that agents do not know
+            # Later SDKs follow an abandoned request with a notification that agents do not know.
+            if "id" in message:
                 await self._agent.guard.send(message)

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..acp.framing import objects, part
+from ..config.schema import TurnSettings
 from ..errors import AgentError, UsageError
 from ..records import Json
 from .agent_process import AgentProcess
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
 Request = Callable[[str, Json], Awaitable[Json]]
 
 _MAX_MODELS = 500
+_MAX_NAME = 200
 _SET_MODEL_ATTEMPTS = 3
+_ON, _OFF = ("true", "on"), ("false", "off")
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Model:
 class Session:
     id: str
     models: list[Model]
-    generation: int
+    generation: int  # of the agent process that opened it
 
 
 def _option(opened: Json, category: str) -> Json:
@@ -45,25 +48,35 @@ def option_id(opened: Json, category: str) -> str:
 
 
 def _models(entries: list[Json], id_key: str) -> list[Model]:
-    named = [entry for entry in entries[:_MAX_MODELS] if isinstance(entry.get(id_key), str)]
-    return [
-        Model(entry[id_key][:200], str(entry.get("name") or entry[id_key])[:200]) for entry in named
-    ]
+    """The agent writes these entries, so their number and their texts are bounded."""
+    models = []
+    for entry in entries[:_MAX_MODELS]:
+        model_id = entry.get(id_key)
+        if isinstance(model_id, str):
+            name = str(entry.get("name") or model_id)
+            models.append(Model(model_id[:_MAX_NAME], name[:_MAX_NAME]))
+    return models
 
 
 def _listed_models(opened: Json) -> list[Model]:
+    """The models of an agent that is switched by `session/set_model`."""
     return _models(objects(part(opened, "models"), "availableModels"), "modelId")
 
 
 def _option_models(opened: Json) -> list[Model]:
-    choices = objects(_option(opened, "model"), "options")
-    return _models(
-        [choice for entry in choices for choice in objects(entry, "options") or [entry]], "value"
-    )
+    """The models of an agent that is switched by a config option."""
+    choices = []
+    for entry in objects(_option(opened, "model"), "options"):
+        # An entry is either one choice or a group of them.
+        choices += objects(entry, "options") or [entry]
+    return _models(choices, "value")
 
 
 def find_model(wanted: str, models: list[Model]) -> Model | None:
-    """By full id, then by display name, then by the id without its bracketed parameters."""
+    """Match the full id, then the display name, then the id without its parameters.
+
+    "Large", "large-2" and "large-2[fast]" all find `Model("large-2[fast]", "Large")`.
+    """
     matches = (
         *(model for model in models if model.id == wanted),
         *(model for model in models if model.name.casefold() == wanted.casefold()),
@@ -78,65 +91,66 @@ async def _set_model(request: Request, session: str, model: str) -> None:
             await request("session/set_model", {"sessionId": session, "modelId": model})
             return
         except AgentError as error:
-            # Cursor answers so when two of its processes switch at once.
-            if (
-                attempt == _SET_MODEL_ATTEMPTS
-                or error.code != "agent_error"
-                or "Internal error" not in error.message
-            ):
+            # Cursor gives this error when two of its processes switch models at once.
+            may_pass = error.code == "agent_error" and "Internal error" in error.message
+            if attempt == _SET_MODEL_ATTEMPTS or not may_pass:
                 raise
             await asyncio.sleep(0.3 * attempt)
 
 
 async def _choose_model(request: Request, opened: Json, wanted: str) -> None:
-    session, listed, optional = opened["sessionId"], _listed_models(opened), _option_models(opened)
-    option = _option(opened, "model")
+    session, option = opened["sessionId"], _option(opened, "model")
     if wanted in (option.get("currentValue"), part(opened, "models").get("currentModelId")):
         return
-    if model := find_model(wanted, optional):
+    listed, by_option = _listed_models(opened), _option_models(opened)
+    if model := find_model(wanted, by_option):
         choice = {"sessionId": session, "configId": option.get("id"), "value": model.id}
         await request("session/set_config_option", choice)
-    elif (model := find_model(wanted, listed)) or not (listed or optional):
-        await _set_model(request, session, model.id if model else wanted)
+    elif model := find_model(wanted, listed):
+        await _set_model(request, session, model.id)
+    elif listed or by_option:
+        remedy = f"Choose one of: {', '.join(model.id for model in listed or by_option)}."
+        raise UsageError("unknown_model", f"The agent has no model {wanted!r}.", remedy)
     else:
-        choices = ", ".join(model.id for model in listed or optional)
-        raise UsageError(
-            "unknown_model", f"The agent has no model {wanted!r}.", f"Choose one of: {choices}."
-        )
+        await _set_model(request, session, wanted)  # an agent that lists none may know the name
 
 
-async def _set_brave(agent: AgentProcess, request: Request, opened: Json) -> None:
-    name, brave = agent.settings.turns.brave_option, agent.settings.turns.brave
-    option = next(
-        (option for option in objects(opened, "configOptions") if option.get("id") == name), {}
-    )
-    values = [choice.get("value") for choice in objects(option, "options")]
-    spellings = ("true", "on") if brave else ("false", "off")
-    selected = next((value for value in values if str(value).lower() in spellings), None)
-    value = {"type": "boolean", "value": brave} if selected is None else {"value": selected}
+async def _set_brave(agent: AgentProcess, request: Request, opened: Json, brave: bool) -> None:
+    """In Brave Mode the agent approves its own commands, so no request reaches our approvals."""
+    name = agent.settings.turns.brave_option
+    option = _option(opened, name) if name else {}
+    # Any other value counts as on. Junie's `brave-auto` lets a model do the approving.
+    is_on = bool(option) and str(option.get("currentValue")).lower() not in _OFF
+    if not (brave or is_on or agent.settings.sources.set_by_user("brave")):
+        return  # only the profile wants it off, and this agent has it off or has no such option
+
+    # Depending on the agent's version, the option is a choice of words or a boolean.
+    value: Json = {"type": "boolean", "value": brave}
+    for choice in objects(option, "options"):
+        if str(choice.get("value")).lower() in (_ON if brave else _OFF):
+            value = {"value": choice["value"]}
+            break
+    params = {"sessionId": opened["sessionId"], "configId": name, **value}
     try:
-        await request(
-            "session/set_config_option",
-            {"sessionId": opened["sessionId"], "configId": name, **value},
-        )
+        await request("session/set_config_option", params)
     except AgentError as error:
-        # Going on without Brave Mode is safe; going on with it, against the user's word, is not.
-        if error.code != "agent_error" or (
-            not brave and str(option.get("currentValue")).lower() in ("true", "on")
-        ):
+        # Going on without Brave Mode is safe. Going on with it, against the config, is not.
+        if error.code != "agent_error" or (is_on and not brave):
             raise
         agent.reporter.tell(f"`brave` could not be set. {error.message}")
 
 
 async def apply_settings(
-    agent: AgentProcess, request: Request, opened: Json, model: str | None, mode: str | None
+    agent: AgentProcess, request: Request, opened: Json, wanted: TurnSettings
 ) -> None:
-    if model:
-        await _choose_model(request, opened, model)
+    """Set the model, mode and Brave Mode of a session, given the response that `opened` it."""
+    mode = wanted.session_mode
+    if wanted.model:
+        await _choose_model(request, opened, wanted.model)
     if mode and mode != part(opened, "modes").get("currentModeId"):
         await request("session/set_mode", {"sessionId": opened["sessionId"], "modeId": mode})
-    if agent.settings.turns.brave_option and agent.settings.turns.brave is not None:
-        await _set_brave(agent, request, opened)
+    if wanted.brave_option and wanted.brave is not None:
+        await _set_brave(agent, request, opened, wanted.brave)
 
 
 async def open_session(agent: AgentProcess, client: "SdkClient", model: str | None) -> Session:
@@ -145,7 +159,7 @@ async def open_session(agent: AgentProcess, client: "SdkClient", model: str | No
         raise AgentError(
             "agent_error", "The agent opened no session.", "Check that its command speaks ACP."
         )
-    await apply_settings(agent, client.request, opened, model, agent.settings.turns.session_mode)
+    await apply_settings(agent, client.request, opened, replace(agent.settings.turns, model=model))
     return Session(
         opened["sessionId"], _listed_models(opened) or _option_models(opened), agent.generation
     )

@@ -90,7 +90,7 @@ class Turn:
         self._cancellation: asyncio.Future[float] = asyncio.get_running_loop().create_future()
 
     def cancel(self, grace: float) -> bool:
-        """Have the work asked to stop, and killed after `grace` seconds. False if it is too late."""
+        """Ask the work to stop, and kill it after `grace` seconds. False if that is too late."""
         if self.state is not State.RUNNING or self._cancellation.done():
             return False
         self._cancellation.set_result(grace)

@@ -2,8 +2,14 @@
 
 import os
 import pty
+import sys
+import tomllib
+from pathlib import Path
 
+from packaging.requirements import Requirement
 from support import puppet
+
+ROOT = Path(__file__).parents[2]
 
 
 def test_no_commands_summary_is_cut_short(rig):
@@ -38,3 +44,31 @@ def test_a_slow_start_is_mentioned_on_a_terminal(rig):
         assert terminal.readline().startswith(b"Still starting the sandbox")
         rig.write({"go": ""})
         assert owner.communicate(timeout=90)[0] == b"done\n"
+
+
+def test_native_windows_is_sent_to_wsl(rig):
+    """Windows cannot be had here, so this has its name and lacks its missing modules."""
+    program = (
+        "import sys, click, platformdirs\n"
+        "sys.platform = 'win32'\n"
+        "sys.modules.update(fcntl=None, pwd=None, resource=None, termios=None)\n"
+        "from hermes_sandboxed_acp.cli import main; main()"
+    )
+    owner = rig.start("run", "Hello", program=[sys.executable, "-c", program], text=True)
+    said = owner.communicate()[1]
+    assert owner.returncode == 3 and "Use WSL" in said and "Traceback" not in said
+
+
+def test_an_intel_mac_gets_the_last_cryptography_that_has_a_wheel_for_it():
+    def allows(version, **machine):
+        declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+        pinned = (ROOT / "constraints.txt").read_text().splitlines()
+        lines = [line for line in (*declared, *pinned) if line.startswith("cryptography")]
+        wanted = map(Requirement, lines)
+        return all(
+            version in r.specifier for r in wanted if not r.marker or r.marker.evaluate(machine)
+        )
+
+    assert allows("48.0.1", sys_platform="darwin", platform_machine="x86_64")
+    assert not allows("51.0.1", sys_platform="darwin", platform_machine="x86_64")
+    assert not allows("48.0.1", sys_platform="darwin", platform_machine="arm64")
