@@ -1,4 +1,4 @@
-"""What the plugin adds to Hermes' start, and a ten-turn conversation against Hermes' own unsandboxed ACP client."""
+"""What the plugin adds to Hermes' start, and ten turns against Hermes' unsandboxed ACP client."""
 
 import json
 import shutil
@@ -40,7 +40,9 @@ client, history = profile.create_client(**{launch!r}), []
 for turn in range(10):
     history.append({{"role": "user", "content": f"Turn {{turn}}"}})
     body = profile.build_extra_body(session_id="benchmark")
-    reply = client.chat.completions.create(model={model!r}, messages=history, extra_body=body, timeout=300.0)
+    reply = client.chat.completions.create(
+        model={model!r}, messages=history, extra_body=body, timeout=300.0
+    )
     history.append({{"role": "assistant", "content": reply.choices[0].message.content}})
     assert {expected!r} in history[-1]["content"], history
 print(time.perf_counter() - began)

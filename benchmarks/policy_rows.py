@@ -24,7 +24,8 @@ from hermes_sandboxed_acp.report.reporter import Reporter
 
 MEGABYTE = 1_000_000
 KNOWN = [f"known-value-{number:04}" for number in range(5)]
-# Each starts a match as often as it can, makes one that never ends, just misses, or is as dense in secrets as may be.
+# Each starts a match as often as it can, makes one that never ends, just misses, or is as dense in
+# secrets as may be.
 HOSTILE = [
     "a",
     "sk-",

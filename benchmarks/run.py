@@ -1,4 +1,4 @@
-"""Prints each row of docs/performance.md. Run it on a quiet machine: scripts/benchmark [GROUP...]"""
+"""Prints each row of docs/performance.md. Run it on a quiet machine, by scripts/benchmark."""
 
 import os
 import platform

@@ -17,7 +17,8 @@ AT_ONCE = 50
 INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"protocolVersion": 1}}
 TRIVIAL_AGENT = [
     *("python3", "-I", "-S", "-u", "-c"),
-    "import json, sys\nfor line in sys.stdin: print(json.dumps({'id': json.loads(line)['id'], 'result': {}}))",
+    "import json, sys\n"
+    "for line in sys.stdin: print(json.dumps({'id': json.loads(line)['id'], 'result': {}}))",
 ]
 
 

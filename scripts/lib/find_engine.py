@@ -1,4 +1,4 @@
-"""Prints the address of the engine that answers, Docker or else Podman, or else why Docker does not."""
+"""Prints the address of the Docker or Podman that answers, or else why Docker does not."""
 
 import os
 import sys

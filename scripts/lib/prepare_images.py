@@ -1,7 +1,7 @@
-"""Builds the shipped agents' images, on stand-ins for the official images where no registry can be reached.
+"""Builds the shipped agents' images, on stand-in base images where no registry can be reached.
 
-prepare_images.py CACHE missing AGENT...   pulls what the builds start from, and prints what needs a stand-in
-prepare_images.py CACHE build AGENT...     loads those from CACHE/debian.tar and CACHE/node.tar, and builds
+prepare_images.py CACHE missing AGENT...   pulls the base images, and prints what needs a stand-in
+prepare_images.py CACHE build AGENT...     loads CACHE/debian.tar and CACHE/node.tar, and builds
 """
 
 import os

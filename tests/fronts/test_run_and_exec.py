@@ -39,7 +39,8 @@ def test_the_reply_is_inert_and_a_prompt_saved_on_windows_works(rig):
 
 def test_a_background_process_cannot_plant_a_file_behind_the_report(rig):
     result = rig.turn(
-        "setsid sh -c 'i=0; while :; do i=$((i+1)); : > f$i; sleep 0.01; done' >/dev/null & sleep 0.2"
+        "setsid sh -c 'i=0; while :; do i=$((i+1)); : > f$i; sleep 0.01; done' >/dev/null &"
+        "sleep 0.2"
     )
     assert (
         {change["path"] for change in result["changes"]}
@@ -50,7 +51,9 @@ def test_a_background_process_cannot_plant_a_file_behind_the_report(rig):
 
 def test_builds_have_a_home_a_tmp_a_name_and_utf_8(rig):
     script = """
-    for d in "$HOME" /tmp; do cp /bin/true "$d/t" && "$d/t" || exit 9; cat /dev/zero > "$d/fill" 2>/dev/null; done
+    for d in "$HOME" /tmp; do
+        cp /bin/true "$d/t" && "$d/t" || exit 9; cat /dev/zero > "$d/fill" 2>/dev/null
+    done
     whoami > /dev/null && python3 -c 'import locale; print(locale.getpreferredencoding())'
     """
     rig.configure(limits={"memory": "128m"})
@@ -228,7 +231,11 @@ def test_an_agent_that_never_answers_meets_the_one_deadline(rig):
 
 
 def test_a_death_after_the_prompt_is_not_retried_and_shows_redacted_stderr(rig):
-    script = "open('prompts', 'a').write('x'); os.write(2, b'noise\\n' * 99999 + b'bad key hunter2-hunter2'); os._exit(5)"
+    script = """
+    open('prompts', 'a').write('x')
+    os.write(2, b'noise\\n' * 99999 + b'bad key hunter2-hunter2')
+    os._exit(5)
+    """
     message = failed(
         rig, play(rig, script, env={"DEPLOY_TOKEN": "hunter2-hunter2"}), 1, "agent_exited"
     )

@@ -28,7 +28,7 @@ class Images:
         return tag
 
     def build(self, *args):
-        """`acp-sandbox build`. The config must make the agent's usual tag this test's own, since a build moves it."""
+        """`acp-sandbox build`. It moves the agent's usual tag, so the config must make one up."""
         done = self._rig.cli("build", *args)
         if done.returncode == 0:
             self._tags += self.api.inspect_image(done.stdout.strip())["RepoTags"]

@@ -1,4 +1,4 @@
-"""The main job from an installed copy, outside the checkout. `scripts/test --installs` runs this for each copy."""
+"""The main job from an installed copy. `scripts/test --installs` runs this for each copy."""
 
 import os
 import subprocess
@@ -22,7 +22,8 @@ def installed(monkeypatch):
 
 def test_it_carries_every_recipe_and_the_plugin(rig):
     program = (
-        "from hermes_sandboxed_acp import state; from hermes_sandboxed_acp.agents.images import image_name\n"
+        "from hermes_sandboxed_acp import state\n"
+        "from hermes_sandboxed_acp.agents.images import image_name\n"
         "from hermes_sandboxed_acp.config.loader import load, profile_names\n"
         "print(next(state.shipped('hermes-plugin').rglob('*.py')))\n"
         "print(*(image_name(load(agent=name)) for name in profile_names()))"

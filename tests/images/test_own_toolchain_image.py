@@ -1,4 +1,4 @@
-"""A user's loop: build on their own image, install dependencies with `exec`, then let the agent work offline."""
+"""A user builds on their own image, installs with `exec`, and lets the agent work offline."""
 
 import io
 import secrets
@@ -38,14 +38,15 @@ def index(exchange):
 
 def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the_index(rig, images):
     toolchain = images.make(
-        "COPY check /opt/toolchain/check\nCOPY check /opt/toolchain/node\nENV PATH=/opt/toolchain:$PATH\n"
+        "COPY check /opt/toolchain/check\nCOPY check /opt/toolchain/node\n"
+        "ENV PATH=/opt/toolchain:$PATH\n"
         'USER 1000\nENTRYPOINT ["false"]',
         {"check": b"#!/bin/sh\nexec .venv/bin/python -m unittest\n"},
     )
     rig.write({"requirements.txt": "greeting==1.0\n", "test_app.py": TEST, "app.py": ""})
     with ScriptedModel(rig.folder) as model, Server(index) as packages:
         model.network["hosts"]["index.test"] = packages.address
-        # Without the model's CA for now, so that the build finds npm's download in the engine's cache.
+        # The model's CA is left out for now, so the build finds npm's download in the cache.
         rig.configure(build=(build := {"base": f"overridden-by-the-flag:{secrets.token_hex(4)}"}))
         built = images.build("gemini", "--base", toolchain)
         assert built.returncode == 0, built.stderr
@@ -54,7 +55,8 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
 
         rig.configure(build=build, network=model.network)
         host = f"index.test:{packages.port}"
-        pip = f".venv/bin/pip install --retries 0 --index-url http://{host}/simple --trusted-host {host}"
+        index_options = f"--index-url http://{host}/simple --trusted-host {host}"
+        pip = f".venv/bin/pip install --retries 0 {index_options}"
         install = f"python3 -m venv .venv && {pip} -r requirements.txt"
         done = rig.cli("exec", "--agent", "gemini", "--allow", host, "--", "sh", "-c", install)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -1,4 +1,4 @@
-"""The daemon that the scripts start where there is no engine. Here it runs in the tests' network namespace."""
+"""The daemon that the scripts start where there is no engine, here in the tests' namespace."""
 
 import os
 import shutil

@@ -1,4 +1,4 @@
-"""Dockerfile.junie and Dockerfile.cursor, against archives of the vendors' layout that hold a scripted agent."""
+"""Junie's and Cursor's Dockerfiles, on archives of the vendors' layout with a scripted agent."""
 
 import hashlib
 import io
@@ -152,7 +152,8 @@ def test_a_wrong_checksum_fails_the_build(rig, images, downloads, agent):
     done = images.build(agent)
     assert (done.returncode, done.stdout) == (3, "")
     assert (
-        f"Wrong checksum: the download has the SHA-256 {hashlib.sha256(ARCHIVES[agent]).hexdigest()}"
+        "Wrong checksum: the download has the SHA-256 "
+        + hashlib.sha256(ARCHIVES[agent]).hexdigest()
         in done.stderr
     )
     assert "Traceback" not in done.stderr

@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Stands in for a vendor's CLI. It answers each prompt with its arguments and a file that it finds beside itself."""
+"""Stands in for a vendor's CLI. It answers with its arguments and a file that lies beside it."""
 
 import json
 import sys
