@@ -18,7 +18,8 @@ INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {"pro
 TRIVIAL_AGENT = [
     *("python3", "-I", "-S", "-u", "-c"),
     "import json, sys\n"
-    "for line in sys.stdin: print(json.dumps({'id': json.loads(line)['id'], 'result': {}}))",
+    "result = {'protocolVersion': 1}\n"
+    "for line in sys.stdin: print(json.dumps({'id': json.loads(line)['id'], 'result': result}))",
 ]
 
 

@@ -54,4 +54,6 @@ class TurnResult:
             ],
             "changes": None if self.changes is None else [vars(change) for change in self.changes],
             "denials": [asdict(denial) for denial in self.denials],
+            # A list that `Reporter.take_denials` had to cut knows how many it left out.
+            "denials_omitted": sum(getattr(self.denials, "omitted", {}).values()),
         }

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 
@@ -11,6 +12,8 @@ import click
 from ..channel.streams import Exit, Process
 from ..channel.wire import Duplex
 from ..errors import SandboxError, TurnTimeout
+from ..policy.secrets.redaction import Redactor
+from ..policy.secrets.stream_masking import StreamMasker
 from ..report import escaping
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.command import Command
@@ -29,6 +32,8 @@ from .running import (
 )
 from .stdio import Output, read_stdin
 
+_LAST_TEXT_SECONDS = 1
+
 
 async def _copy_in(stream: Duplex) -> None:
     with contextlib.suppress(OSError):
@@ -37,23 +42,57 @@ async def _copy_in(stream: Duplex) -> None:
     stream.write_eof()
 
 
-async def _copy_out(stream: Duplex, descriptor: int) -> None:
-    """Piped stdout is data, and stays exact. A terminal or a log gets escaped text."""
-    output, text = Output(descriptor), escaping.TerminalStream()
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    exact = descriptor == 1 and not os.isatty(descriptor)
+class _ShownText:
+    """Makes the command's bytes fit for a terminal or a log: keys masked, controls escaped."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._masker = StreamMasker(redactor)
+        self._escaper = escaping.TerminalStream()
+
+    def feed(self, data: bytes) -> bytes:
+        return self._escaper.feed(self._masker.feed(self._decoder.decode(data))).encode()
+
+    def flush(self) -> bytes:
+        """What was held back, because it might have been the start of a key or a control."""
+        text = self._masker.feed(self._decoder.decode(b"", final=True)) + self._masker.flush()
+        return (self._escaper.feed(text) + self._escaper.flush()).encode()
+
+
+async def _show(stream: Duplex, output: Output, sandbox: Sandbox) -> None:
+    text = _ShownText(sandbox.reporter.redactor)
     try:
         while data := await stream.read():
-            await output.write(data if exact else text.feed(decoder.decode(data)).encode())
-        await output.write((text.feed(decoder.decode(b"", final=True)) + text.flush()).encode())
+            await sandbox.logins.sync()  # the data may hold a token that was only just refreshed
+            await output.write(text.feed(data))
+    except asyncio.CancelledError:
+        # After a time-out or a signal, a reader that is stuck must not delay the kill for long.
+        with contextlib.suppress(TimeoutError, BrokenPipeError):
+            await asyncio.wait_for(output.write(text.flush()), _LAST_TEXT_SECONDS)
+        raise
+    await output.write(text.flush())
+
+
+async def _copy_out(stream: Duplex, descriptor: int, sandbox: Sandbox) -> None:
+    output = Output(descriptor)
+    try:
+        if descriptor == 1 and not os.isatty(descriptor):
+            # Piped stdout is data, such as an archive, so it stays exact.
+            while data := await stream.read():
+                await output.write(data)
+        else:
+            await _show(stream, output, sandbox)
     except BrokenPipeError:
         stream.close()  # the command meets a closed pipe, as it would outside
 
 
-async def _attend(process: Process) -> Exit:
+async def _attend(sandbox: Sandbox, process: Process) -> Exit:
+    """Join the process to our own stdio until it exits."""
     feeding = asyncio.create_task(_copy_in(process.stdio))
     try:
-        await asyncio.gather(_copy_out(process.stdio, 1), _copy_out(process.stderr, 2))
+        await asyncio.gather(
+            _copy_out(process.stdio, 1, sandbox), _copy_out(process.stderr, 2, sandbox)
+        )
         return await process.wait()
     finally:
         feeding.cancel()
@@ -69,7 +108,7 @@ class _Execution:
         self._runner = TurnRunner(self._sandbox)
 
     async def exit_status(self, argv: Sequence[str], strict: bool) -> int:
-        command = Command(self._sandbox, argv, _attend)
+        command = Command(self._sandbox, argv, functools.partial(_attend, self._sandbox))
         try:
             await building_if_missing(self._settings, self._sandbox.start)
             status = await self._run(command)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..errors import SandboxError
 from ..records import TurnResult
 from ..report import escaping
+from ..report.denials import each_rule_first, omitted_by_kind
 from .output import say
 
 # Escaped, the fullest summary stays under GitHub's 1 MiB.
@@ -33,17 +34,21 @@ def summary(result: TurnResult, error: SandboxError | None) -> str:
         parts += "### Reply", _verbatim(result.text)
     parts.append("### Changes")
     if result.changes:
-        flagged_first = sorted(result.changes, key=lambda change: not change.host_executable)
+        # The table is cut short, so a flood of one kind of change must not fill it.
+        flagged = [change for change in result.changes if change.host_executable]
         rows = [
-            (c.path, c.change, (c.reason or "yes") if c.host_executable else "")
-            for c in flagged_first
+            (c.path, c.change, c.reason or "yes")
+            for c in each_rule_first(flagged, lambda c: c.reason)
         ]
+        rows += [(c.path, c.change, "") for c in result.changes if not c.host_executable]
         parts.append(_table(("Path", "Change", "The host may run it"), rows))
     else:
         parts.append("Unknown." if result.changes is None else "None.")
     if result.denials:
-        denied = [(denial.kind, denial.target, denial.rule) for denial in result.denials]
-        parts += "### Denied", _table(("Kind", "Target", "Rule"), denied)
+        denials = each_rule_first(result.denials, lambda denial: denial.rule)
+        denied = [(denial.kind, denial.target, denial.rule) for denial in denials]
+        omitted = sum(omitted_by_kind(result.denials).values())
+        parts += "### Denied", _table(("Kind", "Target", "Rule"), denied, omitted)
     return "\n\n".join(parts) + "\n\n"
 
 
@@ -52,15 +57,17 @@ def _cut(text: str, length: int) -> str:
 
 
 def _verbatim(text: str) -> str:
-    """In a fence longer than any inside it."""
+    """A code block whose fence is longer than any in the text, so the text cannot close it."""
     shown = escaping.terminal(_cut(text, _LONGEST_TEXT)).rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
     return f"{fence}text\n{shown}\n{fence}"
 
 
-def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    cells = [
-        [escaping.markdown(_cut(cell, _LONGEST_CELL)) for cell in row] for row in rows[:_MOST_ROWS]
-    ]
-    table = "\n".join(f"| {' | '.join(row)} |" for row in (heads, ["---"] * len(heads), *cells))
-    return table + (f"\n\nAnd {len(rows) - _MOST_ROWS:,} more." if len(rows) > _MOST_ROWS else "")
+def _table(heads: Sequence[str], rows: Sequence[Sequence[str]], omitted: int = 0) -> str:
+    """The first rows, and a count of the others. `omitted` rows were never recorded."""
+    shown = [heads, ["---"] * len(heads)]
+    for row in rows[:_MOST_ROWS]:
+        shown.append([escaping.markdown(_cut(cell, _LONGEST_CELL)) for cell in row])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in shown)
+    more = len(rows[_MOST_ROWS:]) + omitted
+    return f"{table}\n\nAnd {more:,} more." if more else table

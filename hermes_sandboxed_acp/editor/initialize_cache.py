@@ -32,7 +32,10 @@ class InitializeCache:
         return None
 
     def remember(self, response: Json) -> None:
-        """Store an answer from an empty sandbox, so no project shapes what another's is told."""
+        """Store an answer that has passed the guard.
+
+        It must be from an empty sandbox, so that no project shapes what another's editor is told.
+        """
         encoded = json.dumps(response).encode()
         if "result" in response and len(encoded) <= _MAX_BYTES:
             with contextlib.suppress(OSError):

@@ -159,7 +159,10 @@ class AgentProcess:
         self.guard = Guard(
             process.stdio,
             self.client,
-            settings=settings,
+            settings=settings.acp,
+            network=settings.network,
+            sign_in_remedy=sign_in_remedy(settings),
+            sync_logins=sandbox.logins.sync,
             channel=sandbox.channel,
             workspace=workspace,
             env=sandbox.env,

@@ -37,7 +37,7 @@ class Command:
     async def kill(self) -> None:
         await self._sandbox.halt()
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         """The output went straight to the caller, so there is nothing to add to `result`."""
 
     def outcome(self, error_code: str | None) -> Json:

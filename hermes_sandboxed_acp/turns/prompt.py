@@ -1,5 +1,6 @@
 """One ACP prompt, as the work of a turn."""
 
+import asyncio
 import contextlib
 import hashlib
 from collections.abc import Awaitable, Callable
@@ -9,6 +10,8 @@ from ..acp.turn_recorder import Turn as TurnRecorder
 from ..errors import AgentError
 from ..records import Json
 from .agent_process import AgentProcess
+
+_LAST_TEXT_SECONDS = 2
 
 
 class Prompt:
@@ -65,7 +68,11 @@ class Prompt:
     async def kill(self) -> None:
         await self._agent.kill()
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
+        # An editor that has stopped reading must not keep the changes from being collected.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_TEXT_SECONDS):
+                await self._guard.release_held_text(self._session)
         del self._guard.turns[self._session]
         self._recorder.finish()
 

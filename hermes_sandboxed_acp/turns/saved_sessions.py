@@ -15,6 +15,7 @@ from ..state import folder_key, state_folder, write_atomically
 FORMAT = "v1"  # this is the name of the folder that holds them
 MAX_RESTORED = 64 << 20
 _MAX_RESTORED_FILES = 2000
+_TOPIC = "saved sessions"  # the agent can vary these notices, so their number is bounded
 
 
 class SavedSessions:
@@ -35,7 +36,9 @@ class SavedSessions:
         try:
             await put_files(self._sandbox.channel, await asyncio.to_thread(self._read))
         except (AgentError, OSError) as error:
-            self._sandbox.reporter.tell(f"Earlier sessions could not be restored: {error}")
+            self._sandbox.reporter.tell(
+                f"Earlier sessions could not be restored: {error}", topic=_TOPIC
+            )
 
     async def save(self) -> None:
         if not (self._paths and self._sandbox.running):
@@ -45,7 +48,7 @@ class SavedSessions:
             await asyncio.to_thread(self._write, files)
         except (AgentError, OSError) as error:
             self._sandbox.reporter.tell(
-                f"This session was not saved for a later `session/load`: {error}"
+                f"This session was not saved for a later `session/load`: {error}", topic=_TOPIC
             )
 
     def _folder(self) -> Path:

@@ -69,7 +69,7 @@ class Work(Protocol):
     async def kill(self) -> None:
         """End every process in the container."""
 
-    def finish(self) -> None:
+    async def finish(self) -> None:
         """Stop recording, and complete `result`."""
 
     def outcome(self, error_code: str | None) -> Json:
@@ -165,9 +165,13 @@ class Turn:
     ) -> SandboxError | None:
         self._enter(State.REPORTING)
         self.work_ended.set()
-        work.finish()
+
+        async def finish_and_report() -> SandboxError | None:
+            await work.finish()
+            return await report(work, error)
+
         try:
-            return await run_to_completion(report(work, error))
+            return await run_to_completion(finish_and_report())
         finally:
             self._enter(State.DONE)
 

@@ -33,7 +33,7 @@ class Work:
     async def kill(self):
         self.steps.append("killed")
 
-    def finish(self):
+    async def finish(self):
         self.steps.append("finished")
 
 
