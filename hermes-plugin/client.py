@@ -1,6 +1,7 @@
 """The OpenAI-shaped client that Hermes asks for. It makes many and closes few, so one owns nothing."""
 
 import importlib
+import sys
 import threading
 import weakref
 from types import SimpleNamespace
@@ -18,6 +19,8 @@ class SandboxUnavailable(Exception):
 
 
 def backend(module):
+    if sys.platform == "win32":
+        raise SandboxUnavailable(remedies.WINDOWS)
     if not RECENT_ENOUGH:
         raise SandboxUnavailable(remedies.too_old())
     try:

@@ -9,9 +9,13 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 
+WINDOWS = (
+    "Native Windows is not supported. Use WSL: run `wsl --install`, and install Hermes, "
+    "acp-sandbox and Docker inside it."
+)
 TOO_OLD = (
     "This Hermes is too old for sandboxed providers, which need 0.21.5 or later. Update it, or use its copilot-acp "
-    "provider:\n  HERMES_COPILOT_ACP_COMMAND={command} HERMES_COPILOT_ACP_ARGS='serve --agent junie' "
+    "provider:\n  HERMES_COPILOT_ACP_COMMAND={command} HERMES_COPILOT_ACP_ARGS='serve --hermes --agent junie' "
     "hermes chat --provider copilot-acp"
 )
 

@@ -1,15 +1,21 @@
-"""One Hermes conversation with one agent: its container, its ACP session, and the tool bridge between them."""
+"""One Hermes conversation with one agent: turns chat requests into ACP prompts and back.
 
-import json
+Hermes sends the whole history with every request, while an ACP session remembers it. So a request
+that carries on from the last one sends only its new messages, and any other opens a new session.
+The agent asks for one of Hermes' tools by writing a `<tool_call>` block, which is forwarded only if
+`policy/commands/tool_calls.py` allows it.
+"""
+
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import SandboxError
 from ..policy.commands.tool_calls import Call, Forwarding, Parsed, StreamParser
-from ..policy.secrets.redaction import Redactor, has_stand_in, host_secrets
+from ..policy.secrets.prompt_shield import PromptShield, masked_call_denial
+from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Denial, Json, TurnResult
 from ..report import escaping
 from ..report.notices import turn_notice
@@ -17,15 +23,17 @@ from ..turns.conversation import Conversation
 from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
 from . import model_cache
-from .notices import Notices, fenced
+from .attachments import copy_attachments
+from .notices import PendingNotices
+from .outgoing import ReplyText, safe_text
 from .replies import Answer, Reply, cancelled
-from .secret_shield import Shield
-from .tool_history import call_row, project
-from .transcript import Contract, Seen, render, text_of
+from .tool_history import call_row, history_rows
+from .transcript import Instructions, SessionHistory, render, text_of
 
 if TYPE_CHECKING:
     from ..approvals.approver import Ask
 
+# How often an agent whose calls were all dropped is told so and prompted again, within one request.
 MAX_CORRECTIONS = 2
 
 _NO_REPLY = "(The agent ended its turn without a reply.)"
@@ -36,59 +44,36 @@ _THOUGHTS = re.compile(
 
 @dataclass(frozen=True)
 class Request:
+    """One chat request, with all that had to be looked up on Hermes' own thread."""
+
     home: Path
     policy: RunPolicy
     environ: Mapping[str, str]
     model: str | None
     messages: list[Json]
-    contract: Contract
+    instructions: Instructions
     forwarding: Forwarding
     timeout: float | None
     ask: "Ask | None"
-    for_user: bool  # False: Hermes reads the reply itself, as a title or a summary
+    # False for a side request, such as a title or a summary, whose reply only Hermes reads.
+    for_user: bool
+    # In a terminal nothing can be attached, so a mere mention of a file is not worth a copy.
+    in_terminal: bool
 
-    def fence(self) -> object:
-        """What a container was made from. A request for which this differs needs a new one."""
-        settings = self.policy.settings
-        names = (
-            *settings.environment.pass_env,
-            *(credential.env for credential in settings.environment.credentials),
-        )
+    def container_inputs(self) -> object:
+        """What a container is made from. A request for which this differs needs a new one."""
+        environment = self.policy.settings.environment
+        names = [*environment.pass_env, *(credential.env for credential in environment.credentials)]
         return self.policy, [self.environ.get(name) for name in names]
 
 
-class _Prose:
-    """The reply's text, made inert and passed on as it grows."""
-
-    def __init__(self, emit: Callable[[str], None]) -> None:
-        self._emit = emit
-        self._terminal = escaping.TerminalStream()
-        self._pieces: list[str] = []
-        self._gap = ""
-
-    def add(self, text: str) -> None:
-        if text := self._terminal.feed(text):
-            self._pieces.append(self._gap + text)
-            self._gap = ""
-            self._emit(self._pieces[-1])
-
-    def new_paragraph(self) -> None:
-        self._pieces.append(self._terminal.flush())
-        self._emit(self._pieces[-1])
-        self._terminal = escaping.TerminalStream()
-        self._gap = "\n\n" if self.text.strip() else ""
-
-    @property
-    def text(self) -> str:
-        return "".join(self._pieces)
-
-
 class HermesConversation:
+    """Lives in the pool, which lets it answer one request at a time."""
+
     def __init__(self, request: Request) -> None:
-        self.fence = request.fence()
         self.is_prompting = False
         self._settings = request.policy.settings
-        self._notices = Notices(request.home, request.policy.folder)
+        self._notices = PendingNotices(request.home, request.policy.folder)
         self._tell = self._notices.tell
         self._conversation = Conversation(
             self._settings,
@@ -98,11 +83,13 @@ class HermesConversation:
             environ=request.environ,
         )
         self._redactor = Redactor(host_secrets(request.environ))
-        self._shield = Shield(self._settings.hermes.secret_shield, self._redactor, self._tell)
+        self._shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)
         self._session: Session
-        self._terms: tuple[str | None, Contract] | None = None
-        self._seen: Seen | None = None
-        self._explanation = ""
+        # A session cannot carry on with another model or other instructions than it began with.
+        self._opened_with: tuple[str | None, Instructions] | None = None
+        self._history: SessionHistory | None = None
+        # What the agent has yet to be told about its calls that were dropped.
+        self._correction = ""
 
     async def cancel(self) -> None:
         await self._conversation.cancel()
@@ -111,97 +98,105 @@ class HermesConversation:
         try:
             await self._conversation.close()
         finally:
-            self._notices.leave_behind()
+            self._notices.hand_over()
 
     async def answer(self, request: Request, reply: Reply) -> Answer:
+        """Run the turn. If it fails, the error also says what it had changed or been refused."""
         try:
             return await self._answer(request, reply)
         except SandboxError as error:
             if reply.is_cancelled or not error.result or not error.result.notice:
                 raise
-            raise SandboxError(
-                error.code, error.message, f"{error.remedy}\n{error.result.notice}".strip()
-            ) from None
+            remedy = f"{error.remedy}\n{error.result.notice}".strip()
+            raise SandboxError(error.code, error.message, remedy) from None
 
     async def _answer(self, request: Request, reply: Reply) -> Answer:
         self._conversation.ask = request.ask
         prompt = await self._next_prompt(request)
-        prose, answer, own_calls = _Prose(reply.emit), Answer(""), []
+        text, answer = ReplyText(reply.emit), Answer("")
+        own_calls: list[Json] = []
+        thoughts = ""
         for _ in range(1 + MAX_CORRECTIONS):
-            result, parsed = await self._prompt(prompt, request, reply, prose)
+            result, parsed = await self._prompt(prompt, request, reply, text)
             own_calls += result.tool_calls
-            answer.reasoning += escaping.terminal(result.thoughts)
+            thoughts += result.thoughts
             answer.usage = result.usage
             answer.calls = self._forward(parsed, request.forwarding)
             self._tell(result.notice)
             if result.stop_reason != "end_turn":
                 self._tell(f"The agent stopped early: {result.stop_reason}.")
                 break
-            if answer.calls or not self._explanation or not request.for_user:
+            if answer.calls or not self._correction or not request.for_user:
                 break
-            prompt, self._explanation = self._explanation, ""
+            prompt, self._correction = self._correction, ""
 
+        # With calls, Hermes comes back with their results, and the user reads that later reply.
         if not answer.calls:
-            # Hermes would send the prompt again after an empty reply, and the agent would do its work twice.
-            if not _THOUGHTS.sub("", prose.text).strip():
-                prose.add(_NO_REPLY if request.for_user else "(no reply)")
-            if request.for_user:
-                self._add_notices(request, prose)
-        prose.new_paragraph()
-        answer.content = prose.text
+            await self._finish_text(request, text)
+        text.end_paragraph()
+        # The gateway can put the reasoning in front of the reply, and then reads both for paths.
+        answer.content, answer.reasoning = text.text, safe_text(thoughts)
         if request.for_user and self._settings.hermes.role == "agent":
-            answer.projected = project(str(self._settings.profile.agent), own_calls, self._clean)
+            agent = str(self._settings.profile.agent)
+            answer.history_rows = history_rows(agent, own_calls, self._clean)
             answer.iterations = len(own_calls)
         row = {"role": "assistant", "content": answer.content, "tool_calls": answer.calls}
-        self._seen = Seen(request.messages, row, answer.projected)
+        self._history = SessionHistory(request.messages, row, answer.history_rows)
         return answer
+
+    async def _finish_text(self, request: Request, text: ReplyText) -> None:
+        """Follow the agent's last words with its attachments and our notices."""
+        # After an empty reply Hermes sends the prompt again, and the agent would do its work twice.
+        if not _THOUGHTS.sub("", text.text).strip():
+            text.add(_NO_REPLY if request.for_user else "(no reply)")
+        if not request.for_user:
+            return
+        named = [file for file in text.named_files() if file.is_explicit or not request.in_terminal]
+        for copy in await copy_attachments(named, self._conversation.sandbox, request.home):
+            text.attach(copy)
+        self._tell(turn_notice([], self._conversation.reporter.take_denials()))
+        self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
+        for notice in self._notices.take():
+            text.add_notice(self._clean(notice), request.home)
 
     def _clean(self, text: str) -> str:
         return escaping.terminal(self._redactor.redact(text))
 
-    def _add_notices(self, request: Request, prose: _Prose) -> None:
-        self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
-        for notice in self._notices.take():
-            prose.new_paragraph()
-            prose.add(fenced(self._clean(notice)))
-
     async def _next_prompt(self, request: Request) -> str:
-        """Only what is new if the session can carry on; else everything, in a new session."""
-        seen, self._seen = (
-            self._seen,
-            None,
-        )  # a turn that fails leaves the session in an unknown state
-        explanation, self._explanation = self._explanation, ""
-        terms = (request.model, request.contract)
-        unseen = seen.unseen(request.messages) if seen and terms == self._terms else None
-        if unseen and await self._conversation.usable(self._session):
-            return self._compose(explanation, unseen, request)
-        prompt = self._compose(request.contract.opening, request.messages, request)
-        self._session, self._terms = await self._conversation.new_session(request.model), terms
-        model_cache.store(
-            str(self._settings.profile.agent), [model.id for model in self._session.models]
-        )
+        """Only what is new, if the session can carry on. Otherwise everything, in a new session."""
+        # A turn that fails leaves the session in an unknown state, so the history is forgotten
+        # until this one has succeeded.
+        history, self._history = self._history, None
+        correction, self._correction = self._correction, ""
+        wanted = (request.model, request.instructions)
+        if history and wanted == self._opened_with:
+            unseen = history.unseen(request.messages)
+            if unseen and await self._conversation.usable(self._session):
+                return self._compose(correction, unseen, request)
+        # The prompt is composed first, so that one which the shield blocks starts no container.
+        prompt = self._compose(request.instructions.opening, request.messages, request)
+        self._session = await self._conversation.new_session(request.model)
+        self._opened_with = wanted
+        model_ids = [model.id for model in self._session.models]
+        model_cache.store(str(self._settings.profile.agent), model_ids)
         return prompt
 
     def _compose(self, opening: str, messages: list[Json], request: Request) -> str:
         if self._settings.hermes.bare_prompt:
             return self._shield(text_of(messages[-1]))
-        parts = (
-            opening,
-            render(messages, request.messages, self._shield),
-            request.contract.reminder,
-        )
-        return "\n\n".join(filter(None, parts))
+        transcript = render(messages, request.messages, self._shield)
+        return "\n\n".join(filter(None, (opening, transcript, request.instructions.reminder)))
 
     async def _prompt(
-        self, text: str, request: Request, reply: Reply, prose: _Prose
+        self, prompt: str, request: Request, reply: Reply, text: ReplyText
     ) -> tuple[TurnResult, Parsed]:
+        """Send one prompt. The agent's words go to `text`, and its `<tool_call>` blocks do not."""
         parser = StreamParser()
 
         def stream(update: Json) -> None:
             match update:
                 case {"sessionUpdate": "agent_message_chunk", "content": {"text": str(chunk)}}:
-                    prose.add(parser.feed(chunk))
+                    text.add(parser.feed(chunk))
 
         if reply.is_cancelled:
             raise cancelled()
@@ -209,52 +204,52 @@ class HermesConversation:
         try:
             result = await self._conversation.prompt(
                 self._session,
-                text,
+                prompt,
                 on_update=stream if reply.stream else None,
                 timeout=request.timeout,
             )
         finally:
             self.is_prompting = False
         if reply.is_cancelled:
-            self._tell(
-                result.notice
-            )  # what it changed before it stopped is reported with the next reply
+            # What the agent changed before it stopped is reported with the next reply.
+            self._tell(result.notice)
             raise cancelled()
         if not reply.stream:
-            prose.add(parser.feed(result.text))
+            text.add(parser.feed(result.text))
         parsed = parser.finish()
-        prose.add(parsed.text)
-        prose.new_paragraph()
+        text.add(parsed.text)
+        text.end_paragraph()
         return result, parsed
 
     def _forward(self, parsed: Parsed, forwarding: Forwarding) -> list[Json]:
-        """The calls that Hermes may run. The others are recorded, and explained in the agent's next prompt."""
-        outcomes = [outcome for call in parsed.calls for outcome in forwarding.decide(call)]
+        """The calls that Hermes may run. The others are recorded, and explained to the agent."""
+        outcomes: list[Call | Denial] = []
+        for call in parsed.calls:
+            outcomes += forwarding.decide(call)
         if parsed.malformed:
             outcomes.append(Denial("tool", "tool_call", "malformed call"))
+
         reporter, rows = self._conversation.reporter, []
         for outcome in outcomes:
-            if isinstance(outcome, Call) and has_stand_in(
-                json.dumps(outcome.arguments, ensure_ascii=False)
-            ):
-                # The mask could end up written over the secret that it stands for.
-                outcome = Denial(
-                    "tool", outcome.name, "holds a masked secret", "See `secret_shield`."
-                )
             if isinstance(outcome, Denial):
                 reporter.deny(outcome)
+            elif denial := masked_call_denial(outcome.name, outcome.arguments):
+                reporter.deny(denial)
             else:
                 reporter.event("tool_call", kind="hermes", title=outcome.name, status="forwarded")
                 rows.append(call_row(outcome.name, outcome.arguments))
+
         denials = reporter.take_denials()
         self._tell(turn_notice([], denials))
-        if dropped := [
+        dropped = [
             f"{escaping.line(denial.target)} ({denial.rule})"
             for denial in denials
             if denial.kind == "tool"
-        ]:
-            self._explanation = (
-                f"Hermes did not run these calls: {', '.join(dropped)}. Only well-formed calls to the listed tools "
-                "are run. Go on without them, with your own tools if you have any, or say what you lack."
+        ]
+        if dropped:
+            self._correction = (
+                f"Hermes did not run these calls: {', '.join(dropped)}. Only well-formed calls to "
+                "the listed tools are run. Go on without them, with your own tools if you have "
+                "any, or say what you lack."
             )
         return rows

@@ -60,7 +60,7 @@ def _check_hermes() -> None:
             "old_hermes",
             "This Hermes is too old for sandboxed providers, which need 0.21.5 or later.",
             "Update it, or use its copilot-acp provider:\n"
-            f"  HERMES_COPILOT_ACP_COMMAND={own_program()} HERMES_COPILOT_ACP_ARGS='serve --agent junie' "
+            f"  HERMES_COPILOT_ACP_COMMAND={own_program()} HERMES_COPILOT_ACP_ARGS='serve --hermes --agent junie' "
             "hermes chat --provider copilot-acp",
         )
 

@@ -1,81 +1,93 @@
-"""Where the plugin hands over a chat request. Runs on Hermes' thread, and sorts the request by its purpose."""
+"""Where the plugin hands over a chat request. This runs on the thread that made the request.
+
+Hermes uses one provider for several purposes, and each gets only what it needs:
+
+    a turn of the user's conversation       the workspace, and a person to ask
+    a title, a summary, background review   a container of its own, with no files
+    a smart approval                        no agent at all: the answer is always ESCALATE
+"""
 
 from collections.abc import Collection
 
+from ..config.hermes import HermesSettings
+from ..errors import SandboxError
 from ..policy.commands.tool_calls import Forwarding
 from ..records import Json
 from ..turns.run_policy import prepare_folder, run_policy, side_request_policy
 from . import caller, host
 from .conversation import Request
+from .outgoing import safe_error
 from .pool import POOL
 from .replies import Answer, Reply, seconds
-from .transcript import Contract, text_of
-
-
-def is_approval_request(request: Json) -> bool:
-    """Hermes does not name the task, so this goes by the three words that any version of its prompt must offer."""
-    instructions = " ".join(
-        text_of(row) for row in request.get("messages") or () if row.get("role") == "system"
-    )
-    in_conversation = request.get("tools") or _origin(request).get("conversation")
-    return not in_conversation and all(
-        word in instructions for word in ("APPROVE", "DENY", "ESCALATE")
-    )
-
-
-def _origin(request: Json) -> Json:
-    return (request.get("extra_body") or {}).get(caller.EXTRA_BODY_KEY) or {}
+from .transcript import Instructions, text_of
 
 
 def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
+    """Start on `request`, the arguments of `chat.completions.create`. Placed plugins call this."""
+    try:
+        return _begin(agent, provider_names, request)
+    except SandboxError as error:
+        raise safe_error(error, host.home()) from None
+
+
+def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
     model = str(request.get("model") or "default")
     reply = Reply(model, stream=bool(request.get("stream")))
     if is_approval_request(request):
-        reply.settle(Answer("ESCALATE"))  # or the agent would approve its own commands
+        # Otherwise the agent would be the one to approve its own commands.
+        reply.settle(Answer("ESCALATE"))
         return reply
 
     home, environ = host.home(), host.environment()
     settings = host.settings_for(agent, environ)
-    conversation, is_review = (
-        _origin(request).get("conversation"),
-        bool(_origin(request).get("review")),
-    )
-    for_user = bool(conversation) and not is_review
+    origin = caller.origin_of(request)
+    for_user = bool(origin.conversation) and not origin.is_review
     if for_user:
         policy = run_policy(settings, "hermes", host.working_folder())
         prepare_folder(policy)
     else:
         policy = side_request_policy(settings, "hermes")
 
-    offered = (
-        []
-        if settings.hermes.bare_prompt or request.get("tool_choice") == "none"
-        else request.get("tools") or []
-    )
-    tools = [tool["function"] for tool in offered if "function" in tool]
+    tools = _offered_tools(request, settings.hermes)
     forwarding = Forwarding(
         settings.hermes.forwarded_tools,
         {tool["name"] for tool in tools},
         role=settings.hermes.role,
         inline_shell=bool(host.setting("skills", "inline_shell")),
     )
+    # The vendors' own plugins take a provider's name, given as the model, to mean "no choice".
     is_default = model.lower() in ("default", agent, f"{agent}-acp", *provider_names)
+    role = settings.hermes.role if for_user else "model"
     turn = Request(
         home=home,
         policy=policy,
         environ=environ,
         model=settings.turns.model if is_default else model,
         messages=list(request.get("messages") or ()),
-        contract=Contract.of(settings.hermes.role if for_user else "model", tools, forwarding),
+        instructions=Instructions.of(role, tools, forwarding),
         forwarding=forwarding,
         timeout=settings.turns.timeout or seconds(request.get("timeout")),
         ask=caller.asker(settings.permissions.approvals.timeout) if for_user else None,
         for_user=for_user,
+        in_terminal=origin.in_terminal,
     )
     # The background review carries its parent's id, and must not take over its parent's session.
-    POOL.submit(
-        (home, agent, policy.folder, conversation, is_review) if conversation else None,
-        turn,
-        reply,
-    )
+    key = (home, agent, policy.folder, origin.conversation, origin.is_review)
+    POOL.submit(key if origin.conversation else None, turn, reply)
     return reply
+
+
+def is_approval_request(request: Json) -> bool:
+    """Hermes does not name the task, so this goes by the three answers that its prompt offers."""
+    if request.get("tools") or caller.origin_of(request).conversation:
+        return False
+    system_rows = [row for row in request.get("messages") or () if row.get("role") == "system"]
+    system_prompt = " ".join(map(text_of, system_rows))
+    return all(word in system_prompt for word in ("APPROVE", "DENY", "ESCALATE"))
+
+
+def _offered_tools(request: Json, settings: HermesSettings) -> list[Json]:
+    """The name and parameters of each tool that Hermes offers in this request."""
+    if settings.bare_prompt or request.get("tool_choice") == "none":
+        return []
+    return [tool["function"] for tool in request.get("tools") or () if "function" in tool]

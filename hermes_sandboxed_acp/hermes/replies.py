@@ -21,7 +21,7 @@ class Answer:
     content: str
     reasoning: str = ""
     calls: list[Json] = field(default_factory=list)  # for Hermes to run
-    projected: list[Json] = field(default_factory=list)  # what the agent ran itself
+    history_rows: list[Json] = field(default_factory=list)  # what the agent ran itself
     iterations: int = 0
     usage: Json | None = None
 
@@ -138,7 +138,7 @@ class Reply:
             model=self.model,
             choices=[SimpleNamespace(index=0, finish_reason=finish_reason, **choice)],
             usage=_usage(answer.usage) if answer else None,
-            hermes_projected_messages=answer.projected if answer else [],
+            hermes_projected_messages=answer.history_rows if answer else [],
             hermes_provider_tool_iterations=answer.iterations if answer else 0,
         )
 

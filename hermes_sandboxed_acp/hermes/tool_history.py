@@ -35,7 +35,7 @@ def _as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def project(agent: str, tool_calls: Sequence[Json], clean: Callable[[str], str]) -> list[Json]:
+def history_rows(agent: str, tool_calls: Sequence[Json], clean: Callable[[str], str]) -> list[Json]:
     def excerpt(value: Any) -> str:
         # Cleaned before the final cut, which could otherwise leave half a secret that no pattern matches.
         return clean(_as_text(value)[: 4 * MAX_CHARS])[:MAX_CHARS]

@@ -76,14 +76,14 @@ def render(messages: Sequence[Json], history: Sequence[Json], shield: Callable[[
 
 
 @dataclass(frozen=True)
-class Contract:
+class Instructions:
     """What the agent is told before the first message of a session, and after the last of each prompt."""
 
     opening: str
     reminder: str
 
     @classmethod
-    def of(cls, role: str, tools: Sequence[Json], forwarding: Forwarding) -> "Contract":
+    def of(cls, role: str, tools: Sequence[Json], forwarding: Forwarding) -> "Instructions":
         shown = [_one_line(tool) for tool in tools if forwarding.shows(tool["name"])]
         if not shown:
             return cls(f"{_OPENING[role]} {_FORMAT}", "")
@@ -107,7 +107,7 @@ def _fingerprint(message: Json) -> bytes:
     return hashlib.sha256(json.dumps(content).encode()).digest()
 
 
-class Seen:
+class SessionHistory:
     """The history that an ACP session holds: a request's messages, then the rows of our reply."""
 
     def __init__(self, messages: Sequence[Json], reply: Json, projected: Sequence[Json]) -> None:

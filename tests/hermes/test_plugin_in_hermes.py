@@ -153,6 +153,19 @@ print(json.dumps([scan.verdict, [finding.severity for finding in scan.findings],
     assert not [*hermes.home.glob("plugins/*sandboxed*"), *hermes.home.rglob("sandboxed-agent")]
 
 
+def test_on_native_windows_the_plugin_says_to_use_wsl(hermes):
+    source = """
+import json, sys, providers
+client = providers.get_provider_profile("junie-acp-sandboxed").create_client()
+sys.platform = "win32"
+try:
+    client.chat.completions.create(messages=[])
+except Exception as error:
+    print(json.dumps(str(error)))
+"""
+    assert "Use WSL" in hermes.python(source)
+
+
 def test_without_hermes_the_command_says_where_to_install(rig):
     done = rig.cli("install-hermes")
     assert done.returncode == 2 and f"pip install {PLUGIN.parent}" in done.stderr

@@ -1,6 +1,7 @@
 """Whole `hermes` processes, real containers, and the scripted Junie and Cursor."""
 
 import json
+import tarfile
 from pathlib import Path
 
 import acp
@@ -223,6 +224,32 @@ def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
     assert model.key not in (rig.workspace / "env.txt").read_text()
 
 
+def test_a_plugin_that_the_first_release_placed_still_runs_a_turn(rig):
+    hermes = Hermes(rig)
+    hermes.configure("junie-acp", junie_acp={"sandbox": "docker", "context_length": 123_000})
+    with tarfile.open(Path(__file__).with_name("placed-by-0.1.0.tar.gz")) as placed:
+        for member in filter(tarfile.TarInfo.isfile, placed):
+            (hermes.home / member.name).parent.mkdir(parents=True, exist_ok=True)
+            (hermes.home / member.name).write_bytes(placed.extractfile(member).read())
+
+    done = hermes.oneshot(play([["shell", "echo made > made.txt; ls /sys/class/net"], REPORT]))
+    assert done.returncode == 0, done.output
+    assert report_in(done.stdout)["output"] == "lo\n" and (rig.workspace / "made.txt").exists()
+
+    # The plugin hides a failure of these calls into the package, so a turn alone would not show it.
+    source = """
+import json, providers
+junie, jev = map(providers.get_provider_profile, ["junie-acp", "typesafe-jev"])
+try:
+    jev.create_client().chat.completions.create(messages=[])
+except Exception as error:
+    refusal = error.code
+note = junie.build_extra_body(session_id="1")["acp_sandbox"]
+print(json.dumps([junie.get_model_context_length(""), junie.fetch_models(), note["review"], refusal]))
+"""
+    assert hermes.python(source) == [123_000, ["small", "large"], False, "not_an_approval"]
+
+
 def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(rig):
     hermes = Hermes(rig, venv("ACP_SANDBOX_TEST_HERMES_OFFICIAL"))
     hermes.configure("copilot-acp")
@@ -241,7 +268,7 @@ def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(ri
 
     env = {
         "HERMES_COPILOT_ACP_COMMAND": COMMAND,
-        "HERMES_COPILOT_ACP_ARGS": f"serve --agent junie --config {hermes.home}/config.yaml",
+        "HERMES_COPILOT_ACP_ARGS": "serve --hermes --agent junie",
     }
     prompt = play([["shell", "echo made > made.txt; ls /sys/class/net"], REPORT])
     done = hermes.command(

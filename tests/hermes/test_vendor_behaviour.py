@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.hermes import KEYS, REPORT, call, play, report_in, vendor_image
-from support.rig import IMAGE
+from support.rig import COMMAND, IMAGE
 
 from hermes_sandboxed_acp.errors import SandboxError
 
@@ -41,10 +41,9 @@ def test_a_missing_image_names_the_command_that_builds_it(provider):
     provider.configure(image=None, build={"version": "never-built"})
     with pytest.raises(SandboxError) as caught:
         provider.ask("hello")
-    assert (
-        caught.value.remedy
-        == f"Run: acp-sandbox build junie --config {provider.home / 'config.yaml'}"
-    )
+    # The doubled slash keeps Hermes' gateway from attaching the config file to the chat.
+    config = f"/{provider.home}/config.yaml"
+    assert caught.value.remedy == f"Run: {COMMAND} build --hermes junie --config {config}"
 
 
 def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
@@ -76,8 +75,33 @@ def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
         provider.ask("Hello")
 
     del provider.environ["JUNIE_API_KEY"]
-    with pytest.raises(SandboxError, match="acp-sandbox login junie"):
+    with pytest.raises(SandboxError, match=f"{COMMAND} login --hermes junie"):
         provider.ask("Hello")
+
+
+@pytest.mark.parametrize(
+    ("build", "chosen", "sent"),
+    [
+        ("recent", {}, "off"),
+        ("recent", {"brave": True}, "on"),
+        ("boolean", {}, None),
+        ("oldest", {}, None),
+    ],
+)
+def test_junie_starts_with_brave_auto_off_and_older_builds_need_no_notice(
+    provider, build, chosen, sent
+):
+    provider.configure(env={"JUNIE_BUILD": build}, **chosen)
+    content = provider.ask(play([REPORT])).choices[0].message.content
+    assert report_in(content).get("brave_mode") == sent
+    assert "acp-sandbox:" not in content
+
+
+def test_junie_ignores_the_projects_mcp_servers_and_models_unless_it_is_trusted(provider):
+    switches = ["shell", "echo $JUNIE_MCP_DEFAULT_LOCATIONS $JUNIE_MODEL_DEFAULT_LOCATIONS"]
+    assert facts_of(provider, switches)["output"] == "false false\n"
+    provider.configure(trust_project=True)
+    assert facts_of(provider, switches)["output"] == "\n"
 
 
 def test_a_refused_folder_gives_way_to_the_configured_one(provider, rig):

@@ -56,6 +56,27 @@ register_provider(Vendor(name={name!r}, aliases={aliases!r}, auth_type="external
                          process_command=sys.executable))
 """
 
+# The steps by which Hermes gets from a model's reply to what its gateway attaches or fetches.
+_EXTRACT = """
+import json, os, sys
+from agent.agent_runtime_helpers import strip_think_blocks
+from agent.redact import redact_sensitive_text
+from gateway.platforms.base import BasePlatformAdapter as Gateway
+
+def extracted(reply):
+    files, urls = [], []
+    stripped = strip_think_blocks(None, reply)
+    for text in (reply, stripped, redact_sensitive_text(stripped, force=True)):
+        tagged, text = Gateway.extract_media(text)
+        images, text = Gateway.extract_images(text)
+        files += [path for path, _ in tagged + Gateway.extract_media(text)[0]]
+        files += Gateway.extract_local_files(text)[0]
+        urls += [url for url, _ in images]
+    return sorted({*filter(os.path.isfile, files), *urls})
+
+print(json.dumps([extracted(reply) for reply in json.load(open(sys.argv[1]))]))
+"""
+
 
 def venv(variable="ACP_SANDBOX_TEST_HERMES"):
     assert variable in os.environ, (
@@ -161,6 +182,14 @@ class Hermes:
     def python(self, source, **options):
         """Runs `source` in Hermes' environment, and returns the JSON on its last line."""
         done = self.command("python", "-c", source, **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout.splitlines()[-1])
+
+    def extracted(self, replies):
+        """For each reply, the host files and the URLs that Hermes' own extractors take from it."""
+        path = self.rig.folder / "replies.json"
+        path.write_text(json.dumps(replies))
+        done = self.command("python", "-c", _EXTRACT, path)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout.splitlines()[-1])
 

@@ -29,6 +29,22 @@ CURSOR_REQUESTS = (
     "generate_image",
     "not_yet_invented",
 )
+# What Junie's builds offer for Brave Mode. A test chooses one with the variable JUNIE_BUILD.
+BRAVE_OPTIONS = {
+    "oldest": [],
+    "boolean": [
+        {"id": "brave_mode", "name": "Brave Mode", "type": "boolean", "currentValue": False}
+    ],
+    "recent": [
+        {
+            "id": "brave_mode",
+            "name": "Brave Mode",
+            "type": "select",
+            "currentValue": "brave-auto",
+            "options": [{"value": name, "name": name} for name in ("brave-auto", "on", "off")],
+        }
+    ],
+}
 
 
 class Vendor:
@@ -87,11 +103,13 @@ class Vendor:
                 "currentValue": "small",
                 "options": models,
             },
-            {"id": "brave_mode", "name": "Brave Mode", "type": "boolean", "currentValue": False},
+            *BRAVE_OPTIONS[os.environ.get("JUNIE_BUILD", "boolean")],
         ]
         return {"sessionId": session["id"], "configOptions": options}
 
     async def on_session_set_config_option(self, session, params):
+        if params["configId"] == "brave_mode" and os.environ.get("JUNIE_BUILD") == "oldest":
+            raise acp.RequestError.invalid_params()
         session["facts"][params["configId"]] = params["value"]
         return {"configOptions": []}
 

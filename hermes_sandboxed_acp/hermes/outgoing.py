@@ -1,0 +1,94 @@
+"""The one way by which text gets from a sandbox into Hermes.
+
+Hermes prints a reply in a terminal, or its gateway acts on it. So all text is escaped for a
+terminal, and then defused for the gateway. That holds for our own notices and errors too, since
+they quote the agent. In those, our commands are also rewritten for a Hermes user.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import SandboxError
+from ..policy.files.reply_paths import DefusedStream, NamedFile, ReplyDefuser
+from ..report import escaping
+from .remedies import with_hermes_commands
+
+# Hermes shows only about this much of an error.
+_SHOWN_ERROR_CHARS = 490
+
+
+def _defuser() -> ReplyDefuser:
+    # A newer gateway may attach more kinds of file. It is slow to import, and loaded if it runs.
+    gateway = sys.modules.get("gateway.platforms.base")
+    return ReplyDefuser(os.listdir("/"), getattr(gateway, "MEDIA_DELIVERY_EXTS", ()))
+
+
+def safe_text(text: str) -> str:
+    """A whole text, such as the agent's reasoning, as Hermes may have it."""
+    return _defuser().defuse(escaping.terminal(text))
+
+
+def safe_error(error: SandboxError, home: Path) -> SandboxError:
+    """`error` as Hermes may show it. The agent's last lines are cut, so that the remedy fits."""
+    cause, _, last_lines = escaping.terminal(error.message).partition("\n")
+    cause, remedy = (with_hermes_commands(text, home) for text in (cause, error.remedy))
+    room = max(80, _SHOWN_ERROR_CHARS - len(cause) - len(remedy))
+    message = f"{cause}\n{last_lines[-room:]}".rstrip()
+    return SandboxError(error.code, safe_text(message), safe_text(remedy))
+
+
+class ReplyText:
+    """The text of one reply. Each piece goes to `emit` as soon as it is known to be safe."""
+
+    def __init__(self, emit: Callable[[str], None]) -> None:
+        self._emit = emit
+        self._defuser = _defuser()
+        self._escaping = escaping.TerminalStream()
+        self._defusing = DefusedStream(self._defuser)
+        self._as_written: list[str] = []
+        self._pieces: list[str] = []
+        self._gap = ""
+
+    @property
+    def text(self) -> str:
+        """All that has been emitted. It is whole after `end_paragraph`."""
+        return "".join(self._pieces)
+
+    def add(self, text: str) -> None:
+        """Add some of the agent's words."""
+        escaped = self._escaping.feed(text)
+        self._as_written.append(escaped)
+        self._append(self._defusing.feed(escaped))
+
+    def end_paragraph(self) -> None:
+        """Release what was held back. Whatever comes next starts after an empty line."""
+        self._append(self._defusing.feed(self._escaping.flush()) + self._defusing.flush())
+        self._as_written.append("\n")
+        self._escaping = escaping.TerminalStream()
+        self._gap = "\n\n" if self.text.strip() else ""
+
+    def named_files(self) -> list[NamedFile]:
+        """The files that the text named before it was defused."""
+        return self._defuser.named_files("".join(self._as_written))
+
+    def attach(self, copy: Path) -> None:
+        """Have the gateway send a file that we wrote ourselves. Nothing else skips the defuser."""
+        self.end_paragraph()
+        self._append(f"MEDIA:{copy}")
+
+    def add_notice(self, notice: str, home: Path) -> None:
+        """Add a message of ours, in a code block, where file and host names are not Markdown."""
+        notice = with_hermes_commands(notice, home)
+        longest_run = max(map(len, re.findall("`+", notice)), default=0)
+        fence = "`" * max(3, longest_run + 1)
+        self.end_paragraph()
+        self.add(f"{fence}\nacp-sandbox: {notice}\n{fence}")
+
+    def _append(self, text: str) -> None:
+        if text:
+            self._pieces.append(self._gap + text)
+            self._gap = ""
+            self._emit(self._pieces[-1])
