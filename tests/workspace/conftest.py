@@ -9,6 +9,8 @@ from support.rig import IMAGE
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox, new_reporter
+from hermes_sandboxed_acp.turns.command import Command
+from hermes_sandboxed_acp.turns.runner import TurnRunner
 
 
 @pytest.fixture(params=[0, 1001], ids=["root", "ordinary"])
@@ -71,37 +73,38 @@ class Warm:
         self.sandbox = Sandbox(
             settings, folder, new_reporter(settings, os.environ, self.said.append)
         )
+        self._turns = TurnRunner(self.sandbox)
         self._run(self.sandbox.start())
 
     def begin(self):
-        while not self._run(self.sandbox.workspace.begin_turn(self.sandbox.channel)):
+        while not (turn := self._run(self._turns.prepare())):
             self.replacements += 1
             assert self.replacements < 20
             self._run(self.sandbox.start())
+        return turn
 
     def sh(self, script):
-        async def output():
-            process = await self.sandbox.spawn(["sh", "-c", f"exec 2>&1; {script}"])
-            text = b""
-            while chunk := await process.stdio.read():
-                text += chunk
-            await process.wait()
-            return text.decode(errors="replace")
-
-        return self._run(output())
-
-    def end(self):
-        changes = self._run(self.sandbox.changes())
-        return changes and {
-            change.path: (change.change, change.host_executable) for change in changes
-        }
+        """Run a script outside any turn, as a background process does. Returns what it printed."""
+        self._run(self._command(script).perform())
+        return self._printed
 
     def turn(self, script):
         """What the script printed. Its change report is left in `changes`."""
-        self.begin()
-        printed = self.sh(script)
-        self.changes = self.end()
-        return printed
+        result = self._run(self._turns.run(self.begin(), self._command(script), timeout=None))
+        self.changes = result.changes and {
+            change.path: (change.change, change.host_executable) for change in result.changes
+        }
+        return self._printed
+
+    def _command(self, script):
+        async def attend(process):
+            printed = b""
+            while chunk := await process.stdio.read():
+                printed += chunk
+            self._printed = printed.decode(errors="replace")
+            return await process.wait()
+
+        return Command(self.sandbox, ["sh", "-c", f"exec 2>&1; {script}"], attend)
 
     def close(self):
         self._run(self.sandbox.close())

@@ -1,7 +1,7 @@
 import os
 
 from hermes_sandboxed_acp.files.empty import EmptyWorkspace
-from hermes_sandboxed_acp.sandbox.lifecycle import lifecycle
+from hermes_sandboxed_acp.sandbox import lifecycle
 
 FILES = {"empty_workspace_files": {".agent/rules.json": "deny"}}
 

@@ -54,7 +54,10 @@ def test_a_symlink_out_of_the_workspace_is_never_a_mount_source(rig, hand_over):
         "cat .*/canary */canary /proc/self/mountinfo; rm .vscode; mkdir .vscode; echo x > .vscode/tasks"
     )
     assert "CANARY" not in turn["text"] and str(rig.home) not in turn["text"]
-    assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {".vscode/tasks"}
+    assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {
+        ".vscode",
+        ".vscode/tasks",
+    }
 
 
 @pytest.mark.parametrize("swap", ["symlink", "folder"])

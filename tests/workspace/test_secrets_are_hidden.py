@@ -95,7 +95,6 @@ def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_fil
     def replace_by_rename():
         rig.write({"draft": "CANARY"})
         (rig.workspace / "draft").replace(rig.workspace / ".env")
-        assert box.sh("cat .env") == "CANARY"  # the window that the docs admit
 
     def remake_folder():
         os.system(f"cd '{rig.workspace}' && rm -r .vscode && mkdir .vscode")

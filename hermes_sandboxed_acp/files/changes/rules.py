@@ -1,63 +1,68 @@
-"""The workspace's path rules, as they bear on a copy and on what comes back from it. Every call may block."""
+"""The workspace's rules as they bear on a copy, and on the changes that come back from it.
+
+A mounted workspace enforces the rules with mounts. A copy has none, so each change is checked here
+before it is kept, and again before it is applied. `scan` and `classify` block on the disk.
+"""
 
 import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from ...config.schema import Settings
-from ...policy.files.names import fold
 from ...policy.files.paths import DEPENDENCY_NAMES, within
-from ..scan.scanner import CONFIG_FILE, WorkspaceScanner
+from ..scan.scanner import PATTERN_LISTS, WorkspaceScanner
+from ..scan.tree import CONFIG_FILE
 from .classify import ChangeClassifier, Version
 from .edits import Edit, Entry, Read, path_fault
 
+# Folders that the container keeps to itself wherever they appear, since tools make them again.
 STAYING_FOLDERS = (*DEPENDENCY_NAMES, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
-
-_LISTS = ("hide", "reveal", "protect", "unprotect", "private")
 
 
 class ChangeRules:
     def __init__(
         self, settings: Settings, root: Path, earlier: Mapping[str, Sequence[str]] | None = None
     ) -> None:
-        """`earlier` are the patterns that a review was made under, which still hold when it is applied."""
+        """`earlier` are the patterns that a review was made under. They still hold at `apply`."""
         self.root = root
         self.patterns = {
             key: [*(earlier or {}).get(key, ()), *getattr(settings.workspace, key)]
-            for key in _LISTS
+            for key in PATTERN_LISTS
         }
         lists = {key: tuple(patterns) for key, patterns in self.patterns.items()}
         workspace = dataclasses.replace(settings.workspace, **lists)  # type: ignore[arg-type]
-        self.scanner = WorkspaceScanner(dataclasses.replace(settings, workspace=workspace), root)
-        self._hidden: set[str] = set()
+        self.scanner = WorkspaceScanner(workspace, root, settings.sources.config_file)
 
     def scan(self) -> None:
-        self._hidden = {
-            fold(path) for path in self.scanner.scan().hidden
-        }  # the file system may ignore case
+        self.scanner.scan()
 
     def stays(self, path: str, is_dir: bool) -> bool:
         """Whether the container has its own at this path, which never comes back."""
         tree = self.scanner.tree
         if within(path, tree.dependencies) is not None or path in tree.repositories:
             return True
-        return self.scanner.rules.private(path if is_dir else path.rpartition("/")[0] or "/", True)
+        folder = path if is_dir else path.rpartition("/")[0]
+        return self.scanner.rules.private(folder or "/", True)
 
     def fault(self, path: str) -> str:
         """Why nothing may be written to or removed from this path. Empty if it may."""
-        tree = self.scanner.tree
+        scanner = self.scanner
         if fault := path_fault(path):
             return fault
-        if within(fold(path), self._hidden) is not None:
+        if scanner.hidden_index.find(path) is not None:
             return "it is hidden"
-        if within(path, tree.dependencies) is not None:
+        if scanner.dependency_index.find(path) is not None:
             return "it is in one of your dependency folders"
-        return f"it is {CONFIG_FILE}" if tree.protected.get(path) == CONFIG_FILE else ""
+        # A symlink on the way to the config file has its rule too, and may not be replaced either.
+        protected = scanner.protected_index.find(path)
+        if protected is not None and scanner.tree.protected[protected] == CONFIG_FILE:
+            return f"it is {CONFIG_FILE}"
+        return ""
 
     def is_protected(self, path: str) -> bool:
         """Whether it would be read-only in a mounted workspace, where only what exists can be."""
-        found = within(path, self.scanner.tree.protected)
-        return found is not None and (not found or found in self.scanner.tree.entries)
+        found = self.scanner.protected_index.find(path)
+        return found == "" or found in self.scanner.tree.entries
 
     def classify(
         self, edits: Mapping[str, Edit], read: Read, pending: Collection[str] = ()

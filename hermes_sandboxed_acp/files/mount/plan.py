@@ -12,7 +12,8 @@ from ...policy.files.paths import ancestors, within
 from .. import nofollow
 from ..git import repositories
 from ..git.private_directory import GitView, hidden_patterns
-from ..scan.scanner import Tree, WorkspaceScanner
+from ..scan.scanner import WorkspaceScanner
+from ..scan.tree import Tree
 from ..staging import Staging, make_readable_folder
 from ..walk import CTIME, DEVICE, INODE, MODE, Entry, entry_of
 from .private_folders import PrivateFolder
@@ -89,6 +90,14 @@ class Plan:
             self._unchanged(path, then, entry_of(now) if now else None)
             for path, then, now in stores
         )
+
+    def masked_paths(self) -> set[str]:
+        return self._masked
+
+    def protected_paths(self) -> set[str]:
+        """The paths whose mounts keep the agent from a real `.git`, or from writing host code."""
+        git = self._covered.keys() & self.tree.repositories
+        return git if self.read_only else git | self._fixed
 
     def out_of_reach(self, tree: Tree) -> set[str]:
         """Folders in which only the host can have changed anything."""

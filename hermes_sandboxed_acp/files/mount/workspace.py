@@ -1,122 +1,188 @@
-"""The user's folder, mounted: modes `direct` and `readonly`."""
+"""The user's own folder, mounted into the container: modes `direct` and `readonly`.
+
+Scanning blocks, so each coroutine here hands its work to a thread. Cancelling a coroutine does not
+stop its thread, so the threads take `_busy` in turn. The event loop never waits for that lock.
+"""
 
 import asyncio
 import threading
+from collections import deque
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...config.schema import Settings
 from ...errors import SandboxError, UsageError
-from ...policy.files.host_executable import BYTECODE
 from ...records import Change, Denial
 from ...report.reporter import Reporter
+from ...state import state_home
 from ..changes.merge import merge_changes
+from ..listing import listing
 from ..location import owner_of
-from ..scan.scanner import UNSCANNED, WorkspaceScanner, listing
+from ..scan.scanner import WorkspaceScanner
+from ..scan.tree import UNSCANNED, Tree, differing
 from ..workspace import Layout
+from .briefing import briefing
+from .checkpoint import CheckpointWriter
+from .lost_mounts import watch_mounts
 from .plan import Plan
 from .private_folders import PrivateFolder
-from .tracker import Tracker
+from .recovery import HEARTBEAT_SECONDS, report_killed_runs
+from .tracker import ChangeTracker, matters_between_turns
 from .verification import verify
 
-_NAMED = 5
-_MAX_SEEDS = 20
+_MOST_NAMED = 5
+_MAX_SEEDS = 20  # new dependency folders whose content is carried over to the next container
+
+
+class _Current(NamedTuple):
+    """What belongs to one container, and is made anew for its replacement."""
+
+    plan: Plan
+    tracker: ChangeTracker
+
+
+class _Batch(NamedTuple):
+    """The changes that one rescan found. The checkpoint knows them by the same number."""
+
+    number: int
+    changes: Sequence[Change]
 
 
 class MountedWorkspace:
+    """Implements `Workspace`, which says what each public method is for."""
+
     def __init__(self, settings: Settings, root: Path, reporter: Reporter) -> None:
         self.root = root
-        self._settings, self._reporter = settings, reporter
-        self._scanner = WorkspaceScanner(settings, root)
-        self._current: tuple[Plan, Tracker] | None = None
-        self._unreported: list[Change] = []
-        self._in_turn = (
-            True  # whatever happens between the first scan and the first prompt is the agent's
-        )
-        self._stale = False
-        self._history: asyncio.Future[list[str]] | None = None
-        self._busy = threading.Lock()  # a cancelled call's thread runs on
+        self._settings, self._reporter = settings.workspace, reporter
+        self._users_env = settings.environment.env
+        self._start_timeout = settings.turns.start_timeout
+        self._read_only = settings.workspace.mode == "readonly"
+        self._scanner = WorkspaceScanner(settings.workspace, root, settings.sources.config_file)
+
+        self._busy = threading.Lock()
+        self._current: _Current | None = None
+        self._closed = False
+        self._stale = False  # whether the container must be replaced before the next turn
+        # What happens between the first scan and the first prompt counts as the agent's doing.
+        self._in_turn = True
+        # The threads append to this and the event loop takes from it, which a deque allows. What
+        # a cancelled `end_turn` found is therefore still here for the next one.
+        self._unreported: deque[_Batch] = deque()
+        self._batches_found = 0
+
+        self._checkpoint = CheckpointWriter(root, reporter.run_id)
+        self._checkpointed: Tree | None = None
+        self._report_is_owed = False  # whether an agent has had time that no report has covered
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._preparing: asyncio.Future[list[str]] | None = None
 
     async def lay_out(self) -> Layout:
         owner = owner_of(self.root)
-        plan = await asyncio.to_thread(self._plan, owner)
-        self._warn(plan)
-        if plan.views and plan.tree.hidden:  # while the container starts
-            self._history = asyncio.ensure_future(asyncio.to_thread(self._search_history, plan))
-        users_own = self._settings.environment.env.get("GIT_CONFIG_COUNT", "")
-        first = int(users_own) if users_own.isdecimal() else 0
-        env = {"GIT_CONFIG_COUNT": str(first + len(plan.git_settings))}
-        for index, (key, value) in enumerate(plan.git_settings.items(), first):
-            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-        if (
-            "PYTHONDONTWRITEBYTECODE" not in self._settings.environment.env
-        ):  # so that only a planted .pyc gets flagged
-            env["PYTHONDONTWRITEBYTECODE"] = "1"
-        return Layout([plan.mounts[target].mount for target in sorted(plan.mounts)], owner, env)
+        plan = await asyncio.to_thread(self._make_plan, owner)
+        self._warn_about(plan)
+        self._preparing = asyncio.ensure_future(asyncio.to_thread(self._while_starting, plan))
+        mounts = [plan.mounts[target].mount for target in sorted(plan.mounts)]
+        return Layout(mounts, owner, self._environment(plan))
 
     async def enter(self, channel: Channel) -> None:
-        assert self._current
-        plan = self._current[0]
+        assert self._current and self._preparing
+        plan = self._current.plan
         await verify(plan, channel)
-        if plan.seeds:
-            copies = [(source, str(self.root / path)) for path, source in plan.seeds.items()]
-            await channel.call(
-                guest_source("seed_folders.py"), copies, timeout=self._settings.turns.start_timeout
-            )
-            for path in plan.seeds:
-                PrivateFolder(self.root, path).note_copied()
-        history, self._history = self._history, None
-        if history and (held := await history):
-            self._reporter.tell(
-                f"Hidden, but git history still holds it and the agent can read it there: {listing(held, _NAMED)}. "
-                "Change the secret, or add .git to `workspace.hide`."
-            )
-        for view in plan.views:
-            if view.problem:
-                self._reporter.tell(
-                    f"{view.path} could not be checked for hidden files: {view.problem}."
-                )
+        await watch_mounts(
+            channel,
+            self.root,
+            self._reporter,
+            hidden=plan.masked_paths(),
+            protected=plan.protected_paths(),
+            in_turn=lambda: self._in_turn,
+        )
+        await self._seed_private_folders(plan, channel)
+        self._warn_about_history(plan, await self._preparing)
+        self._report_is_owed = True  # An agent can write as early as its handshake.
+        self._beat()
+        self._warn_if_checkpoint_failed()
 
     async def begin_turn(self, channel: Channel) -> bool:
         return await asyncio.to_thread(self._begin)
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
         try:
-            return await asyncio.to_thread(self._end)
+            await asyncio.to_thread(self._end)
         except (UsageError, OSError) as error:
             self._stale = True
             self._reporter.tell(
                 f"What this turn changed is not known, so check before you run anything. {error}"
             )
             return None
+        changes: list[Change] = []
+        last_batch = 0
+        while self._unreported:
+            last_batch, found = self._unreported.popleft()
+            changes = merge_changes(changes, found)
+        self._checkpoint.note_turn_reported(last_batch)
+        self._report_is_owed = False
+        self._warn_if_checkpoint_failed()
+        return changes
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         return self._scanner.refusal(path, write=write)
 
     def briefing(self) -> str:
-        return self._scanner.briefing()
+        return briefing(self._scanner, read_only=self._read_only)
 
     def notice(self) -> str:
         return ""
 
     def failure(self) -> SandboxError | None:
+        """Nothing can fail to come back, because the agent writes to the user's folder itself."""
         return None
 
     def close(self) -> None:
-        with self._busy:
-            self._drop_plan()
+        self._closed = True
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        if self._busy.acquire(blocking=False):
+            try:
+                self._release()
+            finally:
+                self._busy.release()
+        else:
+            # A cancelled call is still scanning. To wait for it here would stall every other
+            # sandbox on this event loop, so another thread waits.
+            threading.Thread(target=self._release_when_idle, name="workspace-close").start()
 
-    def _plan(self, owner: tuple[int, int]) -> Plan:
+    # The methods from here to `_drop_plan` run with `_busy` held, or take it in a thread.
+
+    def _make_plan(self, owner: tuple[int, int]) -> Plan:
         with self._busy:
+            if self._closed:
+                raise asyncio.CancelledError  # Only a cancelled start gets here so late.
             if self._current:
-                self._catch_up()
+                self._catch_up()  # The new scan would swallow what the old container changed.
                 self._drop_plan()
             self._scanner.scan()
-            plan = Plan(self._scanner, owner, read_only=self._settings.workspace.mode == "readonly")
-            self._current, self._stale = (plan, Tracker(self._scanner, plan.writable_git)), False
+            if left_behind := report_killed_runs(self._scanner, self._reporter):
+                # They join our first report too, so that --strict and --json see them.
+                self._unreported.appendleft(_Batch(0, left_behind))
+            plan = Plan(self._scanner, owner, read_only=self._read_only)
+            tracker = ChangeTracker.from_scan(self._scanner, plan.writable_git)
+            self._current, self._stale = _Current(plan, tracker), False
             return plan
+
+    def _while_starting(self, plan: Plan) -> list[str]:
+        """Work that overlaps the container's start. Returns the hidden files that git still has."""
+        with self._busy:
+            if not self._current or self._current.plan is not plan:
+                return []
+            self._save_checkpoint()
+            if not plan.tree.hidden:
+                return []
+            return [path for view in plan.views for path in view.hidden_in_history()]
 
     def _begin(self) -> bool:
         with self._busy:
@@ -128,76 +194,133 @@ class MountedWorkspace:
             if any(refreshed):
                 self._scanner.read_git_config(tree)
             self._stale = self._stale or not plan.covers(tree, tracker.new_dependencies)
-            self._in_turn |= not self._stale
-            return not self._stale
+            if self._stale:
+                return False
+            self._in_turn = self._report_is_owed = True
+            self._checkpoint.note_turn_began()
+            return True
 
-    def _end(self) -> list[Change]:
+    def _end(self) -> None:
         with self._busy:
-            if self._current and not self._current[0].read_only:
+            if self._current and not self._current.plan.read_only:
                 self._catch_up()
-            changes, self._unreported, self._in_turn = self._unreported, [], False
-            return changes
+            self._in_turn = False
 
     def _catch_up(self) -> None:
+        """Rescan, and queue what changed for the next report."""
         assert self._current
         plan, tracker = self._current
         before = self._scanner.tree
         tree = self._scanner.rescan(plan.closed)
-        changes = tracker.advance(
-            tree, () if tree is before else {""} if plan.read_only else plan.out_of_reach(tree)
-        )
-        if tree is not before and (plan.read_only or not self._in_turn):
-            # A dependency folder or repository that appears now is the host's, and needs its mount.
-            new = tree.entries.keys() - before.entries.keys()
-            self._stale |= bool(tracker.new_units) or any(
-                path.rpartition("/")[2] == ".git" for path in new
-            )
-            # Between turns the user edits too, so only what the host may run is worth their attention.
+        if tree is before:
+            return
+        changes = tracker.advance(tree, {""} if plan.read_only else plan.out_of_reach(tree))
+        is_agents_work = self._in_turn and not plan.read_only
+        if not is_agents_work:
+            # A dependency folder or repository that appears now is the host's, and needs a mount.
+            new_names = {p.rpartition("/")[2] for p in tree.changed if p not in before.entries}
+            self._stale |= bool(tracker.new_whole_folders) or ".git" in new_names
             changes = [
-                replace(c, reason=f"{c.reason} (between turns)")
-                for c in changes
-                if _worth_carrying(c)
+                replace(change, reason=f"{change.reason} (between turns)")
+                for change in filter(matters_between_turns, changes)
             ]
-        elif tree is not before:
-            for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
-                PrivateFolder(self.root, path).note_made_inside(tree.entries[path])
+        self._batches_found += 1
         if changes:
-            self._unreported = merge_changes(self._unreported, changes)
+            self._unreported.append(_Batch(self._batches_found, changes))
+        self._save_checkpoint(tree.changed if self._checkpointed is before else None, changes)
+        if is_agents_work:
+            for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
+                # On a full state disk the private folder starts empty, and the report still comes.
+                with suppress(OSError):
+                    PrivateFolder(self.root, path).note_made_inside(tree.entries[path])
 
-    def _search_history(self, plan: Plan) -> list[str]:
+    def _save_checkpoint(
+        self, paths: Collection[str] | None = None, changes: Sequence[Change] = ()
+    ) -> None:
+        """`paths` are those that changed since the last save, if the caller knows them."""
+        assert self._current
+        plan, tracker = self._current
+        if plan.read_only:
+            return
+        tree, saved = tracker.baseline.tree, self._checkpointed
+        if paths is None:
+            paths = differing(saved.entries, tree.entries) if saved else tree.entries
+        self._checkpoint.save(tracker.baseline, plan.closed, paths, self._batches_found, changes)
+        self._checkpointed = tree
+
+    def _release_when_idle(self) -> None:
         with self._busy:
-            if not self._current or self._current[0] is not plan:
-                return []
-            return [path for view in plan.views for path in view.hidden_in_history()]
+            self._release()
 
-    def _warn(self, plan: Plan) -> None:
-        tell, tree = self._reporter.tell, plan.tree
-        if plan.unverified:
-            tell(
-                f"Git will not work inside for {listing(plan.unverified, _NAMED)}: no git directory points back to it."
-            )
-        if unscanned := [path for path, rule in tree.hidden.items() if rule == UNSCANNED]:
-            tell(
-                f"Hidden, because it is unreadable or too deep to scan for secrets: {listing(unscanned, _NAMED)}."
-            )
-        if "" in tree.protected:
-            tell(
-                f"The workspace is read-only, because it is {tree.protected['']}. Work in another checkout."
-            )
-        if self._settings.workspace.private and not any(
-            self._scanner.rules.private(p, True) for p in tree.dependencies
-        ):
-            tell(
-                "`workspace.private` matches no folder. Create the folder first; it may stay empty."
-            )
+    def _release(self) -> None:
+        self._drop_plan()
+        self._checkpoint.close(keep=self._report_is_owed or bool(self._unreported))
 
     def _drop_plan(self) -> None:
         if self._current:
-            plan, self._current = self._current[0], None
+            plan, self._current = self._current.plan, None
             plan.close()
 
+    # The remaining methods need no lock.
 
-def _worth_carrying(change: Change) -> bool:
-    return (
-        change.host_executable and change.change != "deleted" and change.reason != BYTECODE
-    )  # which every run of Python on the host writes
+    def _beat(self) -> None:
+        """Keep the checkpoint's time fresh, so that the next run can tell when we died."""
+        if self._heartbeat:
+            self._heartbeat.cancel()
+        self._checkpoint.note_alive()
+        self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
+
+    def _environment(self, plan: Plan) -> dict[str, str]:
+        # Git reads numbered settings from the environment. Ours are numbered after the user's.
+        users_count = self._users_env.get("GIT_CONFIG_COUNT", "")
+        first = int(users_count) if users_count.isdecimal() else 0
+        env = {"GIT_CONFIG_COUNT": str(first + len(plan.git_settings))}
+        for index, (key, value) in enumerate(plan.git_settings.items(), first):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        # Ordinary runs of Python then write no bytecode, so a flagged .pyc is a planted one.
+        if "PYTHONDONTWRITEBYTECODE" not in self._users_env:
+            env["PYTHONDONTWRITEBYTECODE"] = "1"
+        return env
+
+    async def _seed_private_folders(self, plan: Plan, channel: Channel) -> None:
+        if not plan.seeds:
+            return
+        copies = [(source, str(self.root / path)) for path, source in plan.seeds.items()]
+        await channel.call(guest_source("seed_folders.py"), copies, timeout=self._start_timeout)
+        for path in plan.seeds:
+            PrivateFolder(self.root, path).note_copied()
+
+    def _warn_about(self, plan: Plan) -> None:
+        tell, tree = self._reporter.tell, plan.tree
+        if plan.unverified:
+            names = listing(plan.unverified, _MOST_NAMED)
+            tell(f"Git will not work inside for {names}: no git directory points back to it.")
+        if unscanned := [path for path, rule in tree.hidden.items() if rule == UNSCANNED]:
+            names = listing(unscanned, _MOST_NAMED)
+            tell(f"Hidden, because it is unreadable or too deep to scan for secrets: {names}.")
+        if "" in tree.protected:
+            rule = tree.protected[""]
+            tell(f"The workspace is read-only, because it is {rule}. Work in another checkout.")
+        matches = (self._scanner.rules.private(path, True) for path in tree.dependencies)
+        if self._settings.private and not any(matches):
+            remedy = "Create the folder first; it may stay empty."
+            tell(f"`workspace.private` matches no folder. {remedy}")
+
+    def _warn_about_history(self, plan: Plan, in_history: list[str]) -> None:
+        tell = self._reporter.tell
+        if in_history:
+            tell(
+                "Hidden, but git history still holds it and the agent can read it there: "
+                f"{listing(in_history, _MOST_NAMED)}. "
+                "Change the secret, or add .git to `workspace.hide`."
+            )
+        for view in plan.views:
+            if view.problem:
+                tell(f"{view.path} could not be checked for hidden files: {view.problem}.")
+
+    def _warn_if_checkpoint_failed(self) -> None:
+        if error := self._checkpoint.error:
+            self._reporter.tell(
+                "If this run is killed, the next one may not be able to report its changes: "
+                f"{state_home()} cannot be written ({error.strerror})."
+            )

@@ -1,4 +1,8 @@
-"""Remembers files that were hidden because a link named them, since an agent can delete the link."""
+"""Remembers, from run to run, the files that were hidden because a symlink led to them.
+
+A symlink cannot be mounted over, so the agent can delete `.env -> conf/live.txt`. Without this
+record the next run would see an ordinary `conf/live.txt`, and show it.
+"""
 
 import json
 from pathlib import Path
@@ -9,7 +13,8 @@ from ...state import folder_key, state_folder, state_home, write_atomically
 FORMAT = 1
 
 
-def recall(root: Path) -> dict[str, str]:
+def load(root: Path) -> dict[str, str]:
+    """Each path with its rule. An unreadable record stops the run, since it may name a secret."""
     file = state_home() / "hidden" / f"{folder_key(root)}.json"
     try:
         stored = json.loads(file.read_bytes())
@@ -23,6 +28,6 @@ def recall(root: Path) -> dict[str, str]:
         raise StartError("state_unreadable", f"{file} cannot be read: {error}.", remedy) from None
 
 
-def remember(root: Path, paths: dict[str, str]) -> None:
+def save(root: Path, paths: dict[str, str]) -> None:
     content = json.dumps({"format": FORMAT, "workspace": str(root), "paths": paths})
     write_atomically(state_folder("hidden") / f"{folder_key(root)}.json", content.encode())
