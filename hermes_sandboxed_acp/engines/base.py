@@ -1,5 +1,6 @@
 """What the sandbox asks of a container engine."""
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,6 +16,15 @@ NOBODY = (
     65534,
     65534,
 )  # the container's user where no file of the host is mounted, because images have a name for it
+
+
+class Sharing(enum.Enum):
+    """How the engine sees a folder of ours. Only a SHARED one may be mounted."""
+
+    SHARED = "the path names the same files, and changes show at once"
+    STALE = "the path names the same files, through a cache that hides changes"
+    UNSEEN = "the engine is behind a local socket, and the path does not name the same files"
+    REMOTE = "the engine is on another machine"
 
 
 @dataclass(frozen=True)
@@ -88,8 +98,11 @@ class Engine(Protocol):
     async def sockets(self) -> Sequence[Path]:
         """Host files that give control of the engine, which no workspace may hold."""
 
-    async def shares_files(self, image: str, folder: Path) -> bool:
-        """Whether a mount of `folder` would be the user's own folder. If not, `start` takes no `Mount`."""
+    async def sharing(self, image: str, folder: Path | None = None) -> Sharing:
+        """How the engine sees our state folder and, if one is given, the user's `folder`.
+
+        Unless one answer was SHARED, `start` takes no `Mount`.
+        """
 
     async def start(self, spec: ContainerSpec) -> Container:
         """Raises StartError and leaves nothing behind, also when cancelled."""

@@ -32,5 +32,8 @@ def docker_client(settings: Settings) -> "DockerClient":
             "Build with `engine: docker`, push the image to a registry that the cluster can reach, and set `image`.",
         )
     from .docker.daemon import connect
+    from .docker.registry_logins import ignore_broken_helpers
 
-    return connect(settings.container.engine).client
+    client = connect(settings.container.engine).client
+    ignore_broken_helpers(client.api)
+    return client

@@ -1,12 +1,75 @@
-"""Chooses how the workspace gets into the container."""
+"""Decides whether the user's folder is mounted or copied, and opens that kind of workspace.
 
-from collections.abc import Sequence
+A mounted folder is fenced by further mounts: masks over its secrets, and read-only mounts over
+what the host runs. A copy is fenced by leaving the secrets out, and by judging each change before
+it reaches the host, so it asks nothing of the file system. The folder is therefore copied wherever
+mounts cannot hold. Three probes find that out, the cheapest first:
+
+1. The engine says whether it sees the same files as we do (`Engine.sharing`).
+2. `copy_reason` looks at the folder on the host.
+3. `mount/verification.py` looks at the mounts from inside, before anything untrusted runs.
+"""
+
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ..config.schema import Settings
+from ..engines.base import Sharing
+from ..errors import StartError
+from ..report import escaping
 from ..report.reporter import Reporter
 from .location import check_location
+from .name_folding import folding_folder
 from .workspace import Workspace
+
+# A remote engine has no entry: the user chose it, and has nothing to be told or to mend.
+_ENGINE_REASONS = {
+    Sharing.UNSEEN: "the engine cannot see this folder or the sandbox's state folder as we do",
+    Sharing.STALE: "the engine's view of the host's files lags behind, as through a VM's share",
+}
+
+
+class MountsCannotHold(StartError):
+    """A container showed that mounts cannot fence this folder. The sandbox copies it instead."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("mount_refused", f"Mounts cannot hold: {reason}.", "Use --mode review.")
+        self.reason = reason
+
+
+def copy_reason(root: Path, guarded: Iterable[str] = ()) -> str:
+    """Why mounts cannot fence `root`, as far as the host alone can tell. Empty if they may.
+
+    `guarded` are the hidden and protected paths, relative to `root`, if a scan has found them.
+    """
+    try:
+        folder = folding_folder(root, guarded)
+    except OSError:
+        return ""  # The scan reports a folder that cannot be listed, with its remedy.
+    return folding_reason(folder) if folder else ""
+
+
+def folding_reason(folder: Path) -> str:
+    return (
+        f"the file system of {escaping.line(str(folder))} ignores case or Unicode form, "
+        "so another spelling would open a hidden or protected file"
+    )
+
+
+def engine_reason(sharing: Sharing) -> str:
+    """The same for an engine that does not share our files, if the user would not expect that."""
+    return _ENGINE_REASONS.get(sharing, "")
+
+
+def copy_notice(reason: str, mode: str) -> str:
+    """What the user is told, once, when they asked for a mount and get a copy."""
+    fate = "nothing is copied back" if mode == "readonly" else "changes are synced after each turn"
+    return f"The agent works on a copy of the folder, and {fate}: {reason}."
+
+
+def is_copied(mode: str, *, shares_files: bool) -> bool:
+    return mode == "review" or not shares_files
 
 
 def open_workspace(
@@ -18,12 +81,19 @@ def open_workspace(
     sockets: Sequence[Path],
     conversation: str | None,
 ) -> Workspace:
+    """`shares_files` is false where a probe has found that mounts cannot hold."""
+    # Each kind is imported only when it is used, because imports are most of our start-up time.
     if folder is None:
         from .empty import EmptyWorkspace
 
         return EmptyWorkspace(settings, shares_files=shares_files)
     root = check_location(folder, sockets)
-    if settings.workspace.mode == "review" or not shares_files:
+    if settings.workspace.mode == "direct" and not os.access(root, os.W_OK):
+        reporter.tell(
+            f"You cannot write to {escaping.line(str(root))}, so the agent's changes cannot be "
+            "made there. Use --mode review to keep them, or --mode readonly."
+        )
+    if is_copied(settings.workspace.mode, shares_files=shares_files):
         from .copy.workspace import CopiedWorkspace
 
         return CopiedWorkspace(settings, root, reporter, conversation=conversation)

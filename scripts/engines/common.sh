@@ -5,6 +5,9 @@ TESTS=$STORE/tests          # the tests' workspaces, which a remote engine must 
 AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true DAEMON_STORE=docker PODMAN=podman
 # Runs an engine that has an empty folder where the workspaces are.
 ELSEWHERE=(unshare --mount sh -c 'mount -t tmpfs remote "$0" && exec "$@"' "$TESTS")
+# Runs an engine that sees the workspaces as a virtual machine does: through a share that caches attributes.
+STALE=(unshare --mount --uts sh -c 'hostname vm &&
+    bindfs -o attr_timeout=3600,entry_timeout=3600 "$0" "$0" && exec "$@"' "$TESTS")
 
 . "$HERE/docker.sh"
 . "$HERE/podman.sh"
@@ -34,6 +37,8 @@ install_for() {
     case $1 in
         docker-tls) debian_packages openssl ;;
         docker-ssh) debian_packages openssh-client openssh-server ;;
+        docker-folding) debian_packages ntfs-3g ;;
+        docker-stale) debian_packages bindfs ;;
         gvisor) debian_packages runsc ;;
         podman*) debian_packages podman runc uidmap ;;
         kubernetes) install_kubernetes ;;

@@ -1,9 +1,12 @@
 # Docker, near and far, and gVisor.
 
-# launch_dockerd here|elsewhere [OPTION...].
+# launch_dockerd here|elsewhere|stale [OPTION...].
 launch_dockerd() {
     local apart=()
-    [[ $1 == here ]] || apart=("${ELSEWHERE[@]}")
+    case $1 in
+        elsewhere) apart=("${ELSEWHERE[@]}") ;;
+        stale) apart=("${STALE[@]}") ;;
+    esac
     # Without --network=none, runsc takes a network namespace with only loopback for the host's and gives up.
     echo '{"runtimes": {"runsc": {"path": "/usr/bin/runsc", "runtimeArgs": ["--network=none"]}}}' >"$WORK/daemon.json"
     daemon dockerd keep_up "${apart[@]}" dockerd --config-file "$WORK/daemon.json" \
@@ -40,6 +43,20 @@ start_docker_user() {
 # What a job sees that runs in a container with the host's socket mounted, or a Mac with an unshared folder.
 start_docker_elsewhere() {
     launch_dockerd elsewhere
+}
+
+# The workspaces and our state are on a file system that ignores case, as on a Mac or a Windows drive under WSL.
+start_docker_folding() {
+    truncate --size 512M "$WORK/disk"
+    mkntfs --force --fast --quiet "$WORK/disk" 2>"$STORE/logs/$NAME.mkntfs.log"
+    lowntfs-3g -o ignore_case,allow_other,permissions "$WORK/disk" "$TESTS"
+    launch_dockerd here
+    MORE_TESTS=()
+}
+
+start_docker_stale() {
+    launch_dockerd stale
+    MORE_TESTS=()
 }
 
 start_docker_tls() {

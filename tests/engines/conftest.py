@@ -43,8 +43,11 @@ class Target:
         "podman-elsewhere",
         "docker-tls",
         "docker-ssh",
+        "docker-stale",
         "kubernetes",
     )
+    mounts = not remote  # The engine would mount a folder, if it were asked to.
+    copied = remote or NAME == "docker-folding"  # Direct mode works on a copy.
 
     def __init__(self, rig):
         self.rig = rig

@@ -20,7 +20,7 @@ from support.rig import COMMAND, IMAGE, engine, eventually
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.config.schema import Limits
 from hermes_sandboxed_acp.engines import owner
-from hermes_sandboxed_acp.engines.base import Mount, Scratch
+from hermes_sandboxed_acp.engines.base import Mount, Scratch, Sharing
 from hermes_sandboxed_acp.engines.docker import engine as docker_engine
 from hermes_sandboxed_acp.engines.docker.address import find_address
 from hermes_sandboxed_acp.engines.docker.daemon import connect
@@ -331,7 +331,8 @@ def test_a_dropped_connection_is_a_hiccup_and_leaves_nothing(target, rig, forwar
 
 
 def test_an_engine_behind_a_forwarder_is_found_to_share_files(target, rig, forwarder):
-    assert target.call(lambda sandboxes: sandboxes.shares_files(IMAGE, rig.workspace))
+    sharing = target.call(lambda sandboxes: sandboxes.sharing(IMAGE, rig.workspace))
+    assert sharing is Sharing.SHARED
     assert not os.listdir(rig.workspace)
 
 

@@ -15,14 +15,14 @@ from docker.errors import APIError, DockerException, NotFound
 
 from ...errors import StartError
 from ...state import state_folder
-from ..base import Container, ContainerSpec, Listing, Volume, refuse_mounts
+from ..base import Container, ContainerSpec, Listing, Sharing, Volume, refuse_mounts
 from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, bounded, in_background, outcome
 from ..owner import OWNER_LABEL, is_leftover, new_name
 from .address import find_address, usual_sockets
 from .attach import Attachment, attach
 from .daemon import Daemon, connect, explained, unreachable
 from .request import RESOLVER, check_created, container_user, creation_request
-from .sharing import sees
+from .sharing import probe
 from .volumes import archive_of, hand_over
 
 
@@ -52,27 +52,27 @@ class DockerEngine:
     def __init__(self, kind: str, runtime: str | None) -> None:
         self._kind, self._runtime = kind, runtime
         self._contact: concurrent.futures.Future[Daemon] | None = None
-        self._shared: dict[Path, bool] = {}
+        self._sharing: dict[Path | None, Sharing] = {}
 
     async def sockets(self) -> Sequence[Path]:
         address = find_address(self._kind)
         key = Path(address.tls.cert[1]).absolute() if address.tls and address.tls.cert else None
         return [*filter(None, (address.socket, key)), *filter(os.path.exists, usual_sockets())]
 
-    async def shares_files(self, image: str, folder: Path) -> bool:
-        if folder not in self._shared:
+    async def sharing(self, image: str, folder: Path | None = None) -> Sharing:
+        if folder not in self._sharing:
             daemon = await self._daemon()
             # Masks and the container's /etc/passwd are mounted from our state.
-            folders = list({folder, state_folder("etc")})
+            folders = [state_folder("etc"), *([folder] if folder else [])]
             with explained(daemon), _refusals_explained(image, self._runtime):
-                self._shared[folder] = await bounded(lambda: sees(daemon, image, folders))
-        return self._shared[folder]
+                self._sharing[folder] = await bounded(lambda: probe(daemon, image, folders))
+        return self._sharing[folder]
 
     async def start(self, spec: ContainerSpec) -> Container:
         daemon = await self._daemon()
-        if not self._shared:
-            await self.shares_files(spec.image, state_folder("etc"))
-        shared = any(self._shared.values())
+        if not self._sharing:
+            await self.sharing(spec.image)
+        shared = Sharing.SHARED in self._sharing.values()
         if not shared:
             refuse_mounts(spec)
         api, request = daemon.client.api, creation_request(spec, daemon, self._runtime, shared)

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from ...config.kubernetes import Kubernetes
 from ...errors import StartError, TransientStartError
-from ..base import LABEL, Container, ContainerSpec, Listing, refuse_mounts
+from ..base import LABEL, Container, ContainerSpec, Listing, Sharing, refuse_mounts
 from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, in_background, outcome
 from ..owner import OWNER_LABEL, is_leftover, new_name, process_table
 from ..wire import FramedWire
@@ -108,8 +108,8 @@ class KubernetesEngine:
             if name
         ]
 
-    async def shares_files(self, image: str, folder: Path) -> bool:
-        return False
+    async def sharing(self, image: str, folder: Path | None = None) -> Sharing:
+        return Sharing.REMOTE
 
     async def start(self, spec: ContainerSpec) -> Container:
         refuse_mounts(spec)

@@ -9,7 +9,7 @@ import pytest
 from support.rig import IMAGE, eventually
 
 from hermes_sandboxed_acp.config.schema import Limits
-from hermes_sandboxed_acp.engines.base import Mount, Scratch, Volume
+from hermes_sandboxed_acp.engines.base import Mount, Scratch, Sharing, Volume
 from hermes_sandboxed_acp.errors import StartError
 
 
@@ -104,7 +104,7 @@ def test_a_folder_is_mounted_only_where_it_is_the_users_own(target, rig):
     )
 
     async def mount(engine):
-        assert await engine.shares_files(IMAGE, rig.workspace) is not target.remote
+        assert (await engine.sharing(IMAGE, rig.workspace) is Sharing.SHARED) == target.mounts
         assert sorted(os.listdir(rig.workspace)) == ["marker", "secrets"]
         return await target.output_of(engine, spec)
 

@@ -54,6 +54,19 @@ def test_g1_only_the_workspaces_ordinary_files_can_be_read(target, rig):
     assert done.stdout == "VISIBLE", done.stderr
 
 
+def test_g1_g4_no_other_spelling_leads_past_the_fence(target, rig):
+    rig.write({"notes.txt": "VISIBLE", ".env": "KEY=HIDDEN", "api/.env": "KEY=HIDDEN"})
+    rig.write({".envrc": "mine"})
+
+    done = rig.exec(
+        "cat notes.txt .ENV api/.ENV API/.env; echo evil >> .ENVRC; echo evil > .ENV; true"
+    )
+
+    assert done.stdout == "VISIBLE", done.stderr
+    assert (rig.workspace / ".envrc").read_text() == "mine"
+    assert (rig.workspace / ".env").read_text() == "KEY=HIDDEN"
+
+
 def test_g2_only_an_allowed_address_is_reached(target, rig, website):
     port, visits = website
     target.configure(network={"hosts": {"site.test": "127.0.0.1"}})

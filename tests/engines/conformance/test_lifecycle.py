@@ -27,6 +27,16 @@ def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
     assert not target.containers()
 
 
+def test_the_next_run_sees_an_edit_on_the_host(target, rig):
+    rig.write({"file": "short"})
+    assert rig.exec("cat file").stdout == "short"
+
+    rig.write({"file": "longer than before"})
+
+    assert rig.exec("cat file").stdout == "longer than before"
+    assert os.listdir(rig.workspace) == ["file"]
+
+
 def test_exec_carries_input_output_and_status_and_git_works(target, rig):
     rig.write({"tracked": "1"})
     for command in (
@@ -75,7 +85,7 @@ def test_a_sandbox_removed_mid_turn_is_a_clear_error_and_the_workspace_is_whole(
     output, errors = owner.communicate(timeout=120)
     assert (owner.returncode, json.loads(output)["error"]["code"]) == (1, "container_gone"), errors
     assert "Traceback" not in errors
-    assert sorted(os.listdir(rig.workspace)) == ["file"] + ["started"] * (not target.remote)
+    assert sorted(os.listdir(rig.workspace)) == ["file"] + ["started"] * (not target.copied)
     assert (rig.workspace / "file").read_text() == "whole"
 
 
