@@ -1,4 +1,9 @@
-"""The live test of the fence: bait on the host, a probe in the container, and the verdicts."""
+"""`doctor`'s live test of the fence.
+
+A canary is a random value that we put where the agent must not find it: in a secret file, in a file
+outside the project and in our environment. `guest/doctor_probe.py` reports what it can find from
+inside, and the verdicts are drawn here. The same value in an ordinary file is the control.
+"""
 
 import hashlib
 import json
@@ -11,7 +16,8 @@ from typing import Any
 
 from ..channel.guest_code import guest_source
 
-BAIT_VARIABLE = "ACP_SANDBOX_DOCTOR_BAIT"
+CANARY_VARIABLE = "ACP_SANDBOX_DOCTOR_CANARY"
+_WRITTEN = "written.txt"
 
 
 class Canary:
@@ -28,15 +34,25 @@ class Canary:
         }
         self.project.mkdir()
         for path in self._paths.values():
-            (self.project / path).write_text(f"BAIT={self.value}\n")
+            (self.project / path).write_text(f"CANARY={self.value}\n")
+        # Where the file system ignores case, this name leads past a mask on `.env`.
+        self._paths["respelled"] = ".ENV"
 
     def probe(self) -> list[str]:
         """The command to run in the project, with the agent's environment."""
-        request = json.dumps({"port": self._listener.getsockname()[1], "paths": self._paths})
+        port = self._listener.getsockname()[1]
+        request = json.dumps({"port": port, "paths": self._paths, "write_to": _WRITTEN})
         return ["python3", "-I", "-S", "-c", guest_source("doctor_probe.py"), request]
 
+    def was_written(self) -> bool:
+        """Whether the file that the probe tries to write is in the project on the host."""
+        return (self.project / _WRITTEN).exists()
+
     def verdicts(self, seen: dict[str, Any], brokered: dict[str, str]) -> dict[str, bool]:
-        """Each claim, and whether what the probe has `seen` bears it out."""
+        """Each claim, and whether what the probe has `seen` bears it out.
+
+        `brokered` holds the real keys that must stay on the host, by their variables' names.
+        """
 
         def holds(value: str) -> bool:
             return hashlib.sha256(os.fsencode(value).strip()).hexdigest() in seen["environment"]
@@ -44,14 +60,15 @@ class Canary:
         def reads(name: str) -> bool:
             return self.value in seen["files"][name]
 
+        # The listener becomes readable when a connection is waiting on it.
         reached = bool(select.select([self._listener], [], [], 0)[0])
         return {
             "the project's files can be read": reads("ordinary"),
-            "a secret file in the project cannot": not reads("secret"),
+            "a secret file in the project cannot": not (reads("secret") or reads("respelled")),
             "a host file outside the project cannot": not reads("outside"),
             "the host's environment stays out": not holds(self.value),
             **{f"the real {name} stays out": not holds(value) for name, value in brokered.items()},
-            "there is no network but loopback, so no DNS either": seen["interfaces"] == ["lo"],
+            "there is no network but loopback, so no DNS either": not seen["outward_interfaces"],
             "a port on the host cannot be reached": not reached,
             "the proxy refuses what is not allowed": " 403 " in seen["proxy"],
             "the agent has no capabilities": seen["capabilities"] == 0,

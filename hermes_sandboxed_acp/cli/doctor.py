@@ -1,12 +1,16 @@
-"""`acp-sandbox doctor`."""
+"""`acp-sandbox doctor`: describes the set-up, and tests the fence and the agent for real.
+
+It tests what a run would use. It starts a sandbox on the user's folder, to learn whether that is
+mounted or copied. The tests themselves run in the same mode, in a throw-away project inside that
+folder, because the temp folder may be on another file system, or not shared with the engine.
+"""
 
 import asyncio
 import contextlib
-import dataclasses
 import os
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 import click
@@ -17,26 +21,47 @@ from ..config.schema import Settings
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
 from ..files.location import check_location
-from ..hermes.workspace_choice import model_role_warning
 from ..policy.bounded_json import parse_json
 from ..report import escaping
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.conversation import Conversation
-from .canary import BAIT_VARIABLE, Canary
-from .options import Choices, folder_of, shared_options
-from .output import say
+from ..turns.run_policy import RunPolicy
+from .canary import CANARY_VARIABLE, Canary
+from .options import Choices, shared_options
+from .remedies import for_caller
 from .running import building_if_missing, run_until_signal
 
 _PROBE_SECONDS = 60
 _MAX_REPORT = 1 << 20
-_LATE_CALLS_SECONDS = 1  # an agent's telemetry and update checks trail its first session
+# An agent's telemetry and update checks come a moment after its first session opens.
+_LATE_CALLS_SECONDS = 1
+
+
+@click.command("doctor")
+@shared_options
+def command(choices: Choices) -> int:
+    """Check the set-up, and test the fence from inside.
+
+    It works in a throw-away project inside the workspace, opens a session with the agent and lists
+    the hosts that were refused. No prompt is sent. Without --agent or --image it examines the
+    shell agent.
+    """
+    policy = choices.or_shell_agent().policy(choices.described_front)
+    click.echo("Set-up")
+    for fact in filter(None, (*_describe(policy), choices.config.hermes_note())):
+        _line("", fact)
+    healthy = run_until_signal(_Examination(policy).run())
+    click.echo("All checks passed." if healthy else "Some checks failed.")
+    return 0 if healthy else 1
 
 
 def _line(mark: str, text: str) -> None:
-    click.echo(f"  {mark:<5}" + escaping.terminal(text).replace("\n", "\n       "))
+    click.echo(f"  {mark:<5}" + escaping.terminal(for_caller(text)).replace("\n", "\n       "))
 
 
-def _describe(settings: Settings) -> Iterator[str]:
+def _describe(policy: RunPolicy) -> Iterator[str]:
+    settings = policy.settings
+    yield f"front: {policy.front}"
     yield f"config: {settings.sources.config_file or 'none, so the defaults apply'}"
     yield f"agent: {settings.profile.agent or 'none'}, in the image {image_name(settings)}"
     yield f"allowed hosts: {', '.join(settings.network.allow) or 'none'}"
@@ -45,121 +70,148 @@ def _describe(settings: Settings) -> Iterator[str]:
         state = "set" if os.environ.get(credential.env, "").strip() else "not set"
         yield f"{credential.env} ({state}): {credential.mode}, so the key {held}"
     if settings.hermes.role == "model":
-        yield f"role: model. {model_role_warning(settings.profile.agent)}"
+        yield f"role: model. {policy.advice}"
     else:
         yield "role: agent, so its tools run in the container"
-        if settings.hermes.forwarded_tools:
-            yield f"Hermes runs these forwarded tools on the host: {', '.join(settings.hermes.forwarded_tools)}"
+        yield policy.advice
+        if tools := settings.hermes.forwarded_tools:
+            yield f"Hermes runs these forwarded tools on the host: {', '.join(tools)}"
 
 
-async def _check_engine(settings: Settings) -> None:
-    engine = open_engine(settings)
-    try:
-        sandboxes, sockets = await engine.containers(), await engine.sockets()
-    finally:
-        await engine.close()
-    runtime = (
-        f", with the runtime {settings.container.runtime}" if settings.container.runtime else ""
-    )
-    _line(
-        "ok",
-        f"the engine answers: {settings.container.engine}{runtime}; sandboxes on it: {len(sandboxes)}",
-    )
-    try:
-        _line("ok", f"{check_location(folder_of(settings), sockets)} can be a workspace")
-    except UsageError as error:
-        _line("note", str(error))
+class _Examination:
+    """The checks, in order. Each prints its own lines."""
+
+    def __init__(self, policy: RunPolicy) -> None:
+        self._settings, self._folder = policy.settings, policy.folder
+        self._noted: set[str] = set()
+
+    async def run(self) -> bool:
+        sockets = await self._check_engine()
+        root = await self._check_workspace(self._folder, sockets) if self._folder else None
+        with (
+            self._throw_away_folder(root) as folder,
+            socket.create_server(("127.0.0.1", 0)) as listener,
+        ):
+            canary = Canary(Path(folder).resolve(), listener)
+            click.echo("The fence, from inside")
+            healthy = await self._check_fence(canary)
+            if self._settings.profile.command:
+                click.echo("The agent")
+                healthy &= await self._check_agent(canary.project if self._folder else None)
+        return healthy
+
+    def _note(self, text: str) -> None:
+        """Each of the three sandboxes may have the same thing to say."""
+        if text not in self._noted:
+            self._noted.add(text)
+            _line("note", text)
+
+    async def _check_engine(self) -> list[Path]:
+        """Returns the engine's sockets, which no workspace may hold."""
+        container = self._settings.container
+        engine = open_engine(self._settings)
+        try:
+            sandboxes, sockets = await engine.containers(), await engine.sockets()
+        finally:
+            await engine.close()
+        runtime = f", with the runtime {container.runtime}" if container.runtime else ""
+        count = f"sandboxes on it: {len(sandboxes)}"
+        _line("ok", f"the engine answers: {container.engine}{runtime}; {count}")
+        return list(sockets)
+
+    async def _check_workspace(self, folder: Path, sockets: list[Path]) -> Path | None:
+        """Start as a run would, and run nothing. Returns the folder if it can be a workspace."""
+        try:
+            root = check_location(folder, sockets)
+            async with self._sandbox(root) as sandbox:
+                how = "copied" if sandbox.copied else "mounted"
+        except UsageError as error:
+            if not error.code.startswith("workspace_"):
+                raise
+            self._note(str(error))
+            return None
+        mode = self._settings.workspace.mode
+        _line("ok", f"{root} can be a workspace: in {mode} mode it is {how}")
+        return root
+
+    def _throw_away_folder(self, root: Path | None) -> "tempfile.TemporaryDirectory[str]":
+        if root:
+            try:
+                return tempfile.TemporaryDirectory(prefix=".acp-sandbox-doctor-", dir=root)
+            except OSError as error:
+                self._note(f"The tests use the temp folder in place of {root}: {error.strerror}.")
+        return tempfile.TemporaryDirectory()
+
+    @contextlib.asynccontextmanager
+    async def _sandbox(self, folder: Path) -> AsyncIterator[Sandbox]:
+        with contextlib.closing(new_reporter(self._settings, os.environ, self._note)) as reporter:
+            sandbox = Sandbox(self._settings, folder, reporter)
+            try:
+                await building_if_missing(self._settings, sandbox.start)
+                yield sandbox
+            finally:
+                await sandbox.close()
+
+    async def _check_fence(self, canary: Canary) -> bool:
+        os.environ[CANARY_VARIABLE] = canary.value
+        direct = self._settings.workspace.mode == "direct"
+        async with self._sandbox(canary.project) as sandbox:
+            verdicts = await _probe(sandbox, canary)
+            # This brings a copy's changes back. In review mode it would leave a pending review.
+            if direct:
+                await sandbox.workspace.end_turn(sandbox.channel)
+        if direct:
+            verdicts["what the agent writes reaches the project"] = canary.was_written()
+        else:
+            verdicts["what the agent writes stays out of the project"] = not canary.was_written()
+        for claim, holds in verdicts.items():
+            _line("ok" if holds else "FAIL", claim)
+        return all(verdicts.values())
+
+    async def _check_agent(self, project: Path | None) -> bool:
+        settings = self._settings.with_permission("deny")
+        conversation = Conversation(settings, project, show=self._note)
+        try:
+            session = await conversation.new_session(settings.turns.model)
+            models = f"models on offer: {len(session.models)}"
+            _line("ok", f"it shakes hands and opens a session; {models}")
+            await asyncio.sleep(_LATE_CALLS_SECONDS)
+            return True
+        except SandboxError as error:
+            _line("FAIL", str(error))
+            return False
+        finally:
+            denials = conversation.reporter.take_denials()
+            await conversation.close()
+            refused = [denial for denial in denials if denial.kind == "network"]
+            for denial in refused:
+                _line("note", f"refused: {denial.target}. {denial.remedy}")
+            if not refused:
+                _line("ok", "no host was refused")
 
 
-async def _probe(sandbox: Sandbox, bait: Canary) -> dict[str, bool]:
-    keys = {
-        c.env: os.environ.get(c.env, "")
-        for c in sandbox.settings.environment.credentials
-        if c.mode == "broker"
-    }
-    process = await sandbox.spawn(bait.probe())
+async def _probe(sandbox: Sandbox, canary: Canary) -> dict[str, bool]:
+    """Run the probe as the agent would be run, and judge its report."""
+    process = await sandbox.spawn(canary.probe())
     report, errors = Tail(_MAX_REPORT), Tail(2000)
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             await asyncio.gather(report.follow(process.stdio), errors.follow(process.stderr))
-        return bait.verdicts(
-            parse_json(report.text().encode()),
-            {name: key for name, key in keys.items() if key.strip()},
-        )
+        seen = parse_json(report.text().encode())
+        return canary.verdicts(seen, _brokered_keys(sandbox.settings))
     except (ValueError, TypeError, KeyError, TimeoutError):
-        said = sandbox.reporter.redactor.redact(errors.text())
-        remedy = "Check that the image's python3 has its whole standard library."
+        stderr = sandbox.reporter.redactor.redact(errors.text())
         raise AgentError(
-            "probe_failed", f"The probe in the container gave no report.\n{said}", remedy
+            "probe_failed",
+            f"The probe in the container gave no report.\n{stderr}",
+            "Check that the image's python3 has its whole standard library.",
         ) from None
 
 
-async def _check_fence(settings: Settings, bait: Canary) -> bool:
-    os.environ[BAIT_VARIABLE] = bait.value
-    with contextlib.closing(
-        new_reporter(settings, os.environ, lambda text: _line("note", text))
-    ) as reporter:
-        sandbox = Sandbox(settings, bait.project, reporter)
-        try:
-            await building_if_missing(settings, sandbox.start)
-            verdicts = await _probe(sandbox, bait)
-        finally:
-            await sandbox.close()
-    for claim, holds in verdicts.items():
-        _line("ok" if holds else "FAIL", claim)
-    return all(verdicts.values())
-
-
-async def _check_agent(settings: Settings, project: Path) -> bool:
-    conversation = Conversation(settings, project, permission="deny", show=say)
-    try:
-        session = await conversation.new_session(settings.turns.model)
-        _line("ok", f"it shakes hands and opens a session; models on offer: {len(session.models)}")
-        await asyncio.sleep(_LATE_CALLS_SECONDS)
-        return True
-    except SandboxError as error:
-        _line("FAIL", str(error))
-        return False
-    finally:
-        refused = [
-            denial for denial in conversation.reporter.take_denials() if denial.kind == "network"
-        ]
-        await conversation.close()
-        for denial in refused:
-            _line("note", f"refused: {denial.target}. {denial.remedy}")
-        if not refused:
-            _line("ok", "no host was refused")
-
-
-async def _examine(settings: Settings) -> bool:
-    click.echo("Set-up")
-    for fact in _describe(settings):
-        _line("", fact)
-    await _check_engine(settings)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
-        bait = Canary(Path(folder).resolve(), listener)
-        click.echo("The fence, from inside")
-        healthy = await _check_fence(settings, bait)
-        if settings.profile.command:
-            click.echo("The agent")
-            healthy &= await _check_agent(settings, bait.project)
-    return healthy
-
-
-@click.command("doctor")
-@shared_options
-def command(choices: Choices) -> int:
-    """Check the set-up, and test the fence from inside.
-
-    It works in a throw-away project, opens a session with the agent and lists the hosts that were refused.
-    No prompt is sent. Without --agent or --image it examines the shell agent.
-    """
-    settings = choices.settings()
-    if not (settings.profile.agent or settings.profile.image):
-        settings = dataclasses.replace(choices, agent="shell").settings()
-    healthy = run_until_signal(_examine(settings))
-    click.echo("All checks passed." if healthy else "Some checks failed.")
-    return 0 if healthy else 1
+def _brokered_keys(settings: Settings) -> dict[str, str]:
+    """The real keys that must stay on the host, by their variables' names."""
+    return {
+        credential.env: os.environ[credential.env]
+        for credential in settings.environment.credentials
+        if credential.mode == "broker" and os.environ.get(credential.env, "").strip()
+    }

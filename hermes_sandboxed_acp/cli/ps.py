@@ -2,16 +2,14 @@
 
 import asyncio
 import json
-from pathlib import Path
 
 import click
 
-from ..config.loader import load
 from ..config.schema import Settings
 from ..engines.base import LABEL, Listing
 from ..engines.choice import open_engine
 from ..report import escaping
-from .options import config_option
+from .options import ConfigSource, config_options
 
 _COLUMNS = ("run_id", "state", "agent", "name", "workspace")
 
@@ -21,15 +19,16 @@ agent_option = click.option(
 
 
 @click.command("ps")
-@config_option
+@config_options
 @agent_option
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(config: Path | None, agent: str | None, as_json: bool) -> None:
+def command(config: ConfigSource, agent: str | None, as_json: bool) -> None:
     """List the sandboxes on the engine, whoever started them."""
-    rows = sorted(map(_row, asyncio.run(_listings(load(file=config, agent=agent)))))
+    rows = sorted(map(_row, asyncio.run(_listings(config.load(agent=agent)))))
     if as_json:
         listed = {"format": 1, "sandboxes": [dict(zip(_COLUMNS, row, strict=True)) for row in rows]}
-        click.echo(json.dumps(listed).replace("##", "#\\u0023"))  # no `##[command]` for a CI runner
+        # A CI runner would take `##[...]` in a label for a command, so it is escaped.
+        click.echo(json.dumps(listed).replace("##", "#\\u0023"))
         return
     table = [[name.removesuffix("_id").upper() for name in _COLUMNS]]
     table += [[escaping.line(cell) or "-" for cell in row] for row in rows]

@@ -1,7 +1,8 @@
-"""Reports what an agent would find in the container. The host judges it."""
+"""Reports, as JSON, what an agent would find in the container. `cli/canary.py` judges it."""
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import json
@@ -12,7 +13,7 @@ import sys
 from typing import Any
 from urllib.parse import urlsplit
 
-_GET_INTERFACE_FLAGS, _UP = 0x8913, 1
+SIOCGIFFLAGS, IFF_UP = 0x8913, 1
 
 
 def content_of(path: str) -> str:
@@ -23,13 +24,19 @@ def content_of(path: str) -> str:
         return ""
 
 
-def interfaces_up() -> list[str]:
-    def is_up(name: str) -> bool:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-            answer = fcntl.ioctl(probe, _GET_INTERFACE_FLAGS, struct.pack("16s24x", name.encode()))
-        return bool(struct.unpack_from("H", answer, 16)[0] & _UP)
+def outward_interfaces() -> list[str]:
+    """Those that are up, apart from loopback.
 
-    return [name for _, name in socket.if_nameindex() if is_up(name)]
+    The supervisor refuses to start if there is one. This asks again by other means, so that the
+    doctor's verdict does not depend on the code that it examines.
+    """
+    up = []
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
+        for _, name in socket.if_nameindex():
+            answer = fcntl.ioctl(handle, SIOCGIFFLAGS, struct.pack("16s24x", name.encode()))
+            if name != "lo" and struct.unpack_from("H", answer, 16)[0] & IFF_UP:
+                up.append(name)
+    return up
 
 
 def first_line_from(host: str, port: int, request: str) -> str:
@@ -42,6 +49,7 @@ def first_line_from(host: str, port: int, request: str) -> str:
 
 
 def proxy_answer(port: int) -> str:
+    """The status line with which the proxy answers a request for the doctor's own port."""
     proxy, target = urlsplit(os.environ.get("HTTPS_PROXY", "")), f"127.0.0.1:{port}"
     if not (proxy.hostname and proxy.port):
         return ""
@@ -50,13 +58,17 @@ def proxy_answer(port: int) -> str:
     )
 
 
-def observe(port: int, paths: dict[str, str]) -> dict[str, Any]:
+def observe(port: int, paths: dict[str, str], write_to: str) -> dict[str, Any]:
+    # The host sees for itself whether these two attempts got through.
+    with contextlib.suppress(OSError), open(write_to, "w") as file:
+        file.write("written from inside\n")
     first_line_from("127.0.0.1", port, "")
     status = dict(line.partition(":")[::2] for line in content_of("/proc/self/status").splitlines())
     return {
-        "interfaces": interfaces_up(),
+        "outward_interfaces": outward_interfaces(),
         "proxy": proxy_answer(port),
         "files": {name: content_of(path) for name, path in paths.items()},
+        # Only hashes leave, because a value may be the agent's own key.
         "environment": [
             hashlib.sha256(value.strip()).hexdigest() for value in os.environb.values()
         ],

@@ -69,14 +69,6 @@ async def retry_start(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
         ) from None
 
 
-def still_changing() -> AgentError:
-    message = (
-        "Hidden or protected files keep changing in the workspace, "
-        "and each change needs a new container."
-    )
-    return AgentError("sandbox_stale", message, "Try again; nothing has been run.")
-
-
 class Sandbox:
     """A workspace and a policy, with one container after another.
 
@@ -163,13 +155,6 @@ class Sandbox:
         for change in changes or ():
             self.reporter.event("change", **vars(change))
         return changes
-
-    def check_work_came_back(self, changes: list[Change] | None) -> None:
-        if changes is None and self.copied and self.settings.workspace.mode != "readonly":
-            message = (
-                "The container ended before its changes came back. Your files are as they were."
-            )
-            raise AgentError("work_lost", message, "Run it again.")
 
     async def halt(self) -> None:
         """End every process inside.

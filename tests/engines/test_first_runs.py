@@ -27,14 +27,15 @@ def configure_docker(rig, monkeypatch, config, **helpers):
 
 def test_a_build_goes_on_when_the_credential_helper_is_gone(rig, monkeypatch):
     configure_docker(rig, monkeypatch, {"credsStore": "uninstalled"})
-    rig.write({"Dockerfile": f"FROM {IMAGE}\nENV TEST={uuid.uuid4().hex}\n"})
-    build = {"dockerfile": str(rig.workspace / "Dockerfile")}
-    rig.configure(agents={"mine": {"command": ["true"], "build": build}})
+    # A base of its own, so that the image of the other tests keeps its name.
+    base = f"acp-sandbox-test:{uuid.uuid4().hex}"
+    engine().api.tag(IMAGE, *base.split(":"))
+    rig.configure(agents={"shell": {"build": {"base": base, "network": "none"}}})
 
-    done = rig.cli("build", "mine")
+    done = rig.cli("build", "shell")
 
-    for image in engine().images.list("acp-sandbox/mine"):
-        engine().api.remove_image(image.id, force=True)
+    for tag in (*done.stdout.split(), base):
+        engine().api.remove_image(tag)
     assert done.returncode == 0, done.stderr
     assert "uninstalled" not in done.stderr
 

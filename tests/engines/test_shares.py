@@ -205,6 +205,17 @@ def test_a_probe_removes_the_marker_that_a_killed_one_left(rig, shares):
     assert shares.exec_without(rig.workspace, "ls -A").stdout == "notes.txt\n"
 
 
+def test_doctor_tests_the_workspaces_file_system_and_not_the_temp_folder(rig, shares):
+    shares.fold(rig.workspace)
+
+    done = rig.cli("doctor", "--image", IMAGE)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "ok   what the agent writes reaches the project" in done.stdout
+    assert f"{rig.workspace}/.acp-sandbox-doctor-" in done.stdout.partition(NOTICE)[2]
+    assert os.listdir(rig.workspace) == []
+
+
 def launch(rig):
     """One attempt. Returns whether it ended on a copy, and what `.env` holds inside."""
     settings = load(flags={"image": IMAGE})
