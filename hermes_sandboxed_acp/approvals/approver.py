@@ -1,4 +1,13 @@
-"""Answers an agent's permission requests, and records why."""
+"""Answers an agent's permission requests, and records why.
+
+The steps come in a fixed order, and the first that has an answer decides:
+
+    permission    deny rules    path policy, allow rules    reviewer    person    otherwise
+    deny                                                                          no
+    allow         used                                                            yes
+    ask           used                                                  asked     no
+    smart         used          used                        if set      asked     no
+"""
 
 import asyncio
 import time
@@ -24,12 +33,15 @@ if TYPE_CHECKING:
 
 __all__ = ["Approver", "Ask", "Decision", "Question"]
 
-_QUICK_TO_PARSE = 1000  # characters; longer commands are parsed off the event loop
+# A command of more characters than this is parsed in a thread, so that it cannot stall the loop.
+_QUICK_TO_PARSE = 1000
 _MAX_TARGET = 10_000
 _UNATTENDED = "Use `permission: allow`, or `permission: smart` with rules in approvals.allow."
 
 
 class Approver:
+    """Decides for one agent. `refusal` is its workspace's path policy."""
+
     def __init__(
         self,
         settings: Settings,
@@ -39,7 +51,9 @@ class Approver:
         reporter: Reporter,
         environ: Mapping[str, str],
     ) -> None:
-        self._settings = settings
+        self._rules = settings.permissions.approvals
+        self._reviewer = settings.permissions.reviewer
+        self._ca_bundle = settings.network.ca_bundle
         self._permission = permission
         self._root = str(root)
         self._refusal = refusal
@@ -49,19 +63,19 @@ class Approver:
         self._one_question = asyncio.Lock()
 
     async def decide(self, tool_call: Json, ask: Ask | None) -> Decision:
+        """`ask` puts a question to a person, if the front has one."""
         started = time.monotonic()
         request = read_request(tool_call, self._root)
         evidence: Json = {}
+        # This is what the audit log gets if the turn is cancelled before there is an answer.
         decision = Decision(False, "cancelled")
         try:
-            is_quick = len(request.command or "") <= _QUICK_TO_PARSE
-            ruled = (
-                self._by_rules(request)
-                if is_quick
-                else await asyncio.to_thread(self._by_rules, request)
-            )
+            if len(request.command or "") <= _QUICK_TO_PARSE:
+                by_rules = self._by_rules(request)
+            else:
+                by_rules = await asyncio.to_thread(self._by_rules, request)
             decision = (
-                ruled
+                by_rules
                 or await self._by_reviewer(request, evidence)
                 or await self._by_person(request, ask)
             )
@@ -88,16 +102,14 @@ class Approver:
             await jev.close()
 
     def _by_rules(self, request: Request) -> Decision | None:
+        """None leaves the request to the next step. An unknown `permission` denies."""
         if self._permission not in ("allow", "ask", "smart"):
             return Decision(False, "permission: deny", "Set `permission` to ask, smart or allow.")
-        if denied := by_deny_rules(request, self._settings.permissions.approvals.deny):
+        if denied := by_deny_rules(request, self._rules.deny):
             return denied
         if self._permission == "allow":
-            if (
-                self._settings.permissions.approvals.deny
-                and request.kind == "execute"
-                and request.command is None
-            ):
+            # Otherwise an agent could pass every deny rule by leaving its command out.
+            if self._rules.deny and request.kind == "execute" and request.command is None:
                 return Decision(
                     False,
                     "approvals.deny: the request names no command to check",
@@ -105,21 +117,19 @@ class Approver:
                 )
             return Decision(True, "permission: allow")
         if self._permission == "smart":
-            return by_smart_rules(
-                request, self._settings.permissions.approvals.allow, self._refusal
-            )
+            return by_smart_rules(request, self._rules.allow, self._refusal)
         return None
 
     async def _by_reviewer(self, request: Request, evidence: Json) -> Decision | None:
-        reviewer = self._settings.permissions.reviewer
+        """Adds the review to `evidence`, for the audit log, whatever its verdict."""
+        reviewer = self._reviewer
         if self._permission != "smart" or not reviewer.provider or request.command is None:
             return None
         if self._jev is None:
+            # The HTTP client is slow to import, and most runs have no reviewer.
             from .jev import Jev
 
-            self._jev = Jev(
-                reviewer, self._environ, self._reporter, self._settings.network.ca_bundle
-            )
+            self._jev = Jev(reviewer, self._environ, self._reporter, self._ca_bundle)
         review = await self._jev.review(request.command, reviewer.policy)
         evidence["review"] = review.as_json()
         if review.verdict.word == "ESCALATE":
@@ -129,7 +139,8 @@ class Approver:
     async def _by_person(self, request: Request, ask: Ask | None) -> Decision:
         answer = None
         if ask is not None:
-            seconds = self._settings.permissions.approvals.timeout
+            seconds = self._rules.timeout
+            # One question is shown at a time, so that a yes cannot land on another request.
             async with self._one_question:
                 question = await asyncio.to_thread(question_for, request, self._reporter.redactor)
                 try:

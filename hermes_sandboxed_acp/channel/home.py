@@ -1,4 +1,8 @@
-"""Files in the container's HOME, carried over the channel so that no host folder is mounted for them."""
+"""Copies files into and out of the container's HOME, over the channel.
+
+Logins and saved sessions travel this way, so that no host folder is mounted for them. The other
+half is `guest/home_files.py`.
+"""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -12,6 +16,10 @@ _MAX_NAME, _MAX_DEPTH = 1024, 32
 
 
 def is_below(name: str, paths: Sequence[str]) -> bool:
+    """Whether `name` is one of `paths` or lies in one, and is safe to join to a host folder.
+
+    With the path `.agent`, `.agent/auth.json` is below it, and `.agent/../.ssh/config` is not.
+    """
     plain = (
         len(name) <= _MAX_NAME
         and name.count("/") <= _MAX_DEPTH
@@ -22,6 +30,7 @@ def is_below(name: str, paths: Sequence[str]) -> bool:
 
 
 async def put_files(channel: Channel, files: Mapping[str, bytes]) -> None:
+    """Write `files`, whose names are relative to HOME, readable by the container's user only."""
     if files:
         encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
         await channel.call(guest_source("home_files.py"), {"put": encoded})
@@ -32,7 +41,9 @@ async def collect_files(
 ) -> dict[str, bytes]:
     """The regular files at or below `paths`, by their names relative to HOME."""
     source = guest_source("home_files.py")
-    answer = await channel.call(source, {"collect": list(paths)}, limit=limit * 4 // 3 + 4096)
+    encoded_limit = limit * 4 // 3 + 4096  # Base64 adds a third, and the names need room too.
+    answer = await channel.call(source, {"collect": list(paths)}, limit=encoded_limit)
+    # The agent can tamper with the script, so its answer may have any shape and any names.
     try:
         if len(answer) > MAX_FILES or not all(is_below(name, paths) for name in answer):
             raise ValueError

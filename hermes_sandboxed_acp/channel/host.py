@@ -41,7 +41,9 @@ def bootstrap_command(lease: float = 600) -> list[str]:
     size = len(supervisor_source())
     readable = f"select.select([0],[],[],{min(lease, _DAY)})[0]"
     piece = f"{readable} and os.read(0,{size}-len(s)) or os._exit(0)"
-    program = f"import os,select\ns=b''\nwhile len(s)<{size}:s+={piece}\nexec(s)"
+    # The supervisor's slower imports come first, since they can overlap the host's own start.
+    imports = "import os,select,ctypes,json,signal,socket"
+    program = f"{imports}\ns=b''\nwhile len(s)<{size}:s+={piece}\nexec(s)"
     # With -I and -S, no variable and no file of the workspace can add code to the supervisor.
     return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
 

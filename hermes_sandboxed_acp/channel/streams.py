@@ -1,4 +1,9 @@
-"""The host's end of one stream, and of one process."""
+"""The host's end of one stream, and of one process.
+
+Flow control is by credit, as in HTTP/2. A sender may have one window of bytes unacknowledged, and
+the receiver returns credit as it consumes them. So a stream that nobody reads stalls only its own
+sender, and holds at most one window of the host's memory.
+"""
 
 import asyncio
 import contextlib
@@ -14,6 +19,8 @@ Send = Callable[[Kind, int, bytes | memoryview], None]
 
 
 class Stream:
+    """A `Duplex`. The `receive` methods and `hang_up` are for the `Channel` that owns it."""
+
     def __init__(
         self,
         number: int,
@@ -24,8 +31,8 @@ class Stream:
         self.number = number
         self._send, self._drain, self._forget = send, drain, forget
         self._received = bytearray()
-        self._unacknowledged = 0
-        self._credit = WINDOW_IN
+        self._unacknowledged = 0  # We have read this much and not yet returned its credit.
+        self._credit = WINDOW_IN  # We may send this much more.
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
         self._writing = asyncio.Lock()
         self._at_end = self._sent_eof = self._broken = False
@@ -37,6 +44,7 @@ class Stream:
         data = bytes(self._received)
         self._received.clear()
         self._unacknowledged += len(data)
+        # Credit goes back in batches, so that a small message does not cost a frame of its own.
         if self._unacknowledged >= WINDOW_OUT // 4 and not self._at_end:
             self._send(Kind.CREDIT, self.number, NUMBER.pack(self._unacknowledged))
             self._unacknowledged = 0
@@ -44,6 +52,7 @@ class Stream:
 
     async def write(self, data: bytes) -> None:
         rest = memoryview(data)
+        # The lock keeps two writers' messages from interleaving while one waits for credit.
         async with self._writing:
             while rest:
                 while not self._credit and not self._broken:
@@ -75,6 +84,7 @@ class Stream:
         self._forget()
 
     def receive(self, data: bytes) -> None:
+        """The window is enforced here, because the container cannot be trusted to keep to it."""
         if self._at_end or len(self._received) + self._unacknowledged + len(data) > WINDOW_OUT:
             raise FrameError("data beyond the stream's window")
         self._received += data
@@ -93,11 +103,13 @@ class Stream:
 
 @dataclass(frozen=True)
 class Exit:
-    status: int  # as a shell gives it: 128 + N for signal N
+    status: int  # As in a shell, death by signal N gives 128 + N.
     out_of_memory: bool = False
 
 
 class Process:
+    """A process in the container. `stdio` is its stdin and its stdout."""
+
     def __init__(self, stdio: Stream, stderr: Stream, send: Send) -> None:
         self.stdio, self.stderr = stdio, stderr
         self._send = send
@@ -131,7 +143,7 @@ class Process:
 
 
 class Tail:
-    """The last bytes of one or more streams."""
+    """Keeps the last bytes of one or more streams. `cut` says that earlier ones were dropped."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -150,7 +162,7 @@ class Tail:
 
 
 async def feed(stream: Duplex, data: bytes) -> None:
-    """Give a process its whole input. One that leaves early explains itself by its exit status."""
+    """Give a process its whole input. If it exits early, its exit status says why."""
     with contextlib.suppress(ConnectionError):
         await stream.write(data)
     stream.write_eof()

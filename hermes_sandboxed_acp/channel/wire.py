@@ -1,4 +1,8 @@
-"""The byte pipes that the rest of the code is written against."""
+"""Two interfaces: the bytes that an engine gives the channel, and those that a stream gives out.
+
+Engines implement `Wire`. The proxy and the ACP guard are written against `Duplex`, so their tests
+can put a socket in the place of a container.
+"""
 
 from typing import Protocol
 
@@ -19,7 +23,7 @@ class Wire(Protocol):
 
 
 class Duplex(Protocol):
-    """One flow-controlled stream of the channel: a TCP connection from inside, or a process's stdio."""
+    """One flow-controlled stream: a TCP connection from inside, or the stdio of a process."""
 
     async def read(self) -> bytes:
         """The next bytes, empty at the end."""

@@ -1,4 +1,8 @@
-"""Copies files into and out of the container's HOME."""
+"""Copies files into and out of the container's HOME, for `channel/home.py`.
+
+It reads `{"put": {NAME: BASE64}, "collect": [PATH]}`, in which either key may be missing, and
+prints `{NAME: BASE64}` for the regular files at or below each PATH.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,7 @@ from collections.abc import Iterator
 
 
 def regular_files(path: str) -> Iterator[str]:
+    """Symlinks are not followed, and what is missing or unreadable is left out."""
     try:
         status = os.lstat(path)
         names = os.listdir(path) if stat.S_ISDIR(status.st_mode) else []
@@ -26,6 +31,7 @@ def collect(paths: list[str]) -> dict[str, str]:
     found = {}
     for top in paths:
         for path in regular_files(top):
+            # The agent may have put a symlink or a FIFO there since we looked.
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
                 found[path] = base64.b64encode(file.read()).decode()
     return found
@@ -35,6 +41,7 @@ def put(files: dict[str, str]) -> None:
     os.umask(0o077)
     for path, content in files.items():
         os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
+        # The file is replaced in one step, because the agent may be reading it.
         draft = os.path.join(os.path.dirname(path), f".draft-{os.getpid()}")
         with open(draft, "wb") as file:
             file.write(base64.b64decode(content))

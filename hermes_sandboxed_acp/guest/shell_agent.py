@@ -1,4 +1,9 @@
-"""A small, real ACP agent that runs each prompt as a shell script and replies with its output."""
+"""A small, real ACP agent that runs each prompt as a shell script and replies with its output.
+
+It is the profile `shell`, which lets a user try the sandbox without a model or a key. The main
+thread reads messages, and each prompt has a thread of its own, so that a cancellation or the answer
+to a permission request can arrive while a script runs.
+"""
 
 from __future__ import annotations
 
@@ -21,8 +26,11 @@ OPTIONS = [
     {"optionId": "skip", "name": "Do not run it", "kind": "reject_once"},
 ]
 
+INVALID_PARAMS, METHOD_NOT_FOUND = -32602, -32601
+
 writing = threading.Lock()
 numbers = itertools.count(1)
+# Each request of ours has a queue here, in which its thread waits for the response.
 answers: dict[int, queue.Queue[dict[str, Any]]] = {}
 sessions: dict[str, Session] = {}
 
@@ -56,6 +64,7 @@ class Session:
         return bool(answer.get().get("result", {}).get("outcome", {}).get("optionId") == "run")
 
     def run(self, script: str) -> int:
+        # The script goes in a file, because an argument can hold only 128 KiB.
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", errors="replace", suffix=".sh"
         ) as file:
@@ -70,9 +79,8 @@ class Session:
                 start_new_session=True,
             ) as shell:
                 self.relay(shell)
-                while shell.poll() is None and not self.cancelled.wait(
-                    0.005
-                ):  # it may have closed its output early
+                # The script may have closed its output and still be running.
+                while shell.poll() is None and not self.cancelled.wait(0.005):
                     pass
                 if self.cancelled.is_set():
                     with contextlib.suppress(ProcessLookupError):
@@ -80,10 +88,12 @@ class Session:
             return shell.returncode
 
     def relay(self, shell: subprocess.Popen[bytes]) -> None:
+        """Send the output as it comes, until the shell has exited or the turn is cancelled."""
         assert shell.stdout
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         while not self.cancelled.is_set():
-            exited = shell.poll() is not None  # a background job may keep the pipe open
+            # A background job may keep the pipe open, so its end is not waited for.
+            exited = shell.poll() is not None
             if select.select([shell.stdout], [], [], 0 if exited else 0.05)[0]:
                 data = os.read(shell.stdout.fileno(), 1 << 16)
                 self.say(decoder.decode(data, final=not data))
@@ -138,13 +148,10 @@ def handle(message: dict[str, Any]) -> None:
         threading.Thread(target=session.prompt, args=(message,), daemon=True).start()
     elif method == "session/cancel" and session:
         session.cancelled.set()
+    elif method == "session/prompt" and "id" in message:
+        send(id=message["id"], error={"code": INVALID_PARAMS, "message": "No such session"})
     elif "id" in message:
-        unknown = (
-            (-32602, "No such session")
-            if method == "session/prompt"
-            else (-32601, "Method not found")
-        )
-        send(id=message["id"], error={"code": unknown[0], "message": unknown[1]})
+        send(id=message["id"], error={"code": METHOD_NOT_FOUND, "message": "Method not found"})
 
 
 if __name__ == "__main__":

@@ -43,7 +43,9 @@ def start(rig, prompt, **streams):
 
 
 def rules(process):
-    return [denial["rule"] for denial in json.loads(process.communicate(timeout=120)[0])["denials"]]
+    result = json.loads(process.communicate(timeout=120)[0])
+    assert process.returncode == 0, result
+    return [denial["rule"] for denial in result["denials"]]
 
 
 @pytest.mark.parametrize(
@@ -92,12 +94,15 @@ def test_smart_decides_by_rules_and_then_by_jev(rig, jev, script, denied, review
         permission="smart", approvals={"allow": "touch *", "deny": ["rm"]}, reviewer=reviewer
     )
     result = rig.turn(script, env=jev.env)
+    assert result["status"] == 0, result
     assert [denial["rule"] for denial in result["denials"]] == denied
     assert [request["state"] for request in jev.requests] == reviewed * [
         {"command": script, "operator_policy": "No reboots."}
     ]
     ran = rig.workspace / "ran"
-    assert not ran.exists() if denied else KEY not in ran.read_text()
+    assert ran.exists() == (not denied)
+    if script.startswith("env"):
+        assert "HOME=" in ran.read_text() and KEY not in ran.read_text()
 
 
 def test_a_mistaken_rule_or_address_names_its_key(rig):

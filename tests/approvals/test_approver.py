@@ -71,10 +71,8 @@ def touch(kind, *paths):
         ({"rawInput": {"command": ["./bash", "-c", "id"]}}, "./bash -c id"),
         ({"rawInput": {"command": "git", "args": ["commit", "a b"]}}, "git commit 'a b'"),
         ({"rawInput": {"command": "id", "cmd": "reboot"}}, "id\nreboot"),
-        (
-            {"kind": "execute", "title": "Terminal", "rawInput": {}},
-            None,
-        ),  # Claude, before its input arrives
+        # Claude sends this before its input has arrived.
+        ({"kind": "execute", "title": "Terminal", "rawInput": {}}, None),
         ({"kind": "execute", "title": "Run the tests"}, None),
         ({"kind": "execute", "title": "git status", "rawInput": {"command": {"a": 1}}}, None),
         ({"kind": "fetch", "title": "git status"}, None),
@@ -118,7 +116,7 @@ def test_ask_follows_the_person_and_otherwise_denies_and_says_so(answer, rule):
     )
 
 
-def test_the_person_sees_the_command_or_diff_as_inert_text():
+def test_the_person_sees_the_command_or_diff_as_escaped_text():
     desk, same = Desk("ask"), "same\n" * 9000
     edit = {
         "type": "diff",
@@ -197,5 +195,6 @@ def test_smart_judges_reads_and_edits_by_path_policy():
 
 
 def test_the_parser_and_the_http_client_are_not_loaded_until_needed():
-    program = "import sys, hermes_sandboxed_acp.approvals.approver; print({'httpx', 'tree_sitter'} & set(sys.modules))"
+    program = "import sys, hermes_sandboxed_acp.approvals.approver\n"
+    program += "print({'httpx', 'tree_sitter'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -34,55 +34,43 @@ def test_a_line_of_allowed_commands_is_allowed(line):
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            "",
-            "git",
-            "git status -v",
-            "git statusx",
-            "./git status",
-            "pytest tests/a.py -p x",
-            "git status &",
-        ),
-        *(
-            "git status; x",
-            "git status\nx",
-            "git status\rx",
-            "git status | x",
-            "git status || x",
-            "(git status)",
-        ),
-        *(
-            "git diff $(x)",
-            "git diff `x`",
-            'git diff "$(x)"',
-            "git diff <(x)",
-            "git diff $A",
-            "git diff ${A:=b}",
-        ),
-        *(
-            "git diff >f",
-            "git diff 2>&1",
-            "<f git diff",
-            "git diff <<A\nb\nA",
-            "git diff <<<a",
-            "A=b git status",
-        ),
-        *(
-            "git diff *",
-            "git diff {a,b}",
-            "git diff ~",
-            "git diff $'\\n'",
-            "git diff \\\nx",
-            "git diff # a",
-        ),
-        *(
-            "git diff 'a",
-            "git status &&",
-            "git status\0",
-            "git\xa0status",
-            "git status() { x; }",
-            "sh -c 'git status'",
-        ),
+        "",
+        "git",
+        "git status -v",
+        "git statusx",
+        "./git status",
+        "pytest tests/a.py -p x",
+        "git status &",
+        "git status; x",
+        "git status\nx",
+        "git status\rx",
+        "git status | x",
+        "git status || x",
+        "(git status)",
+        "git diff $(x)",
+        "git diff `x`",
+        'git diff "$(x)"',
+        "git diff <(x)",
+        "git diff $A",
+        "git diff ${A:=b}",
+        "git diff >f",
+        "git diff 2>&1",
+        "<f git diff",
+        "git diff <<A\nb\nA",
+        "git diff <<<a",
+        "A=b git status",
+        "git diff *",
+        "git diff {a,b}",
+        "git diff ~",
+        "git diff $'\\n'",
+        "git diff \\\nx",
+        "git diff # a",
+        "git diff 'a",
+        "git status &&",
+        "git status\0",
+        "git\xa0status",
+        "git status() { x; }",
+        "sh -c 'git status'",
     ],
 )
 def test_anything_more_is_not(line):
@@ -173,12 +161,14 @@ def test_bash_runs_exactly_the_commands_that_we_read_in_a_plain_line(tmp_path):
         if {command[0] for command in words} <= {"a", "b"}
     }
     assert len(plain) > 500
-    recorder = r"""PATH=; say() { printf '%s\1' "$@"; printf '\2'; }; a() { say a "$@"; }; b() { say b "$@"; }
+    recorder = r"""PATH=; say() { printf '%s\1' "$@"; printf '\2'; }
+        a() { say a "$@"; }; b() { say b "$@"; }
         while IFS= read -rd '' line; do eval "$line"; printf '\3'; done"""
     ran = subprocess.run(
         ["bash", "-c", recorder],
         input="\0".join([*plain, ""]).encode(),
         capture_output=True,
+        check=True,
         cwd=tmp_path,
     )
     for (line, words), seen in zip(
@@ -192,27 +182,21 @@ def test_bash_runs_exactly_the_commands_that_we_read_in_a_plain_line(tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        *(
-            "git push",
-            "git push origin main",
-            "/usr/bin/git -C . push",
-            "g'i't \"push\"",
-            "\\git push",
-            "A=b git push",
-        ),
-        *(
-            "ls && git push >log",
-            "git >log push",
-            "echo $(git push)",
-            "if a; then git push; fi",
-            "git push; echo 'a",
-        ),
-        *(
-            "sudo -u a git push",
-            "bash -lc 'cd a; git push'",
-            "eval git push",
-            "env sh -c \"sh -c 'git push'\"",
-        ),
+        "git push",
+        "git push origin main",
+        "/usr/bin/git -C . push",
+        "g'i't \"push\"",
+        "\\git push",
+        "A=b git push",
+        "ls && git push >log",
+        "git >log push",
+        "echo $(git push)",
+        "if a; then git push; fi",
+        "git push; echo 'a",
+        "sudo -u a git push",
+        "bash -lc 'cd a; git push'",
+        "eval git push",
+        "env sh -c \"sh -c 'git push'\"",
     ],
 )
 def test_a_deny_rule_finds_its_command_anywhere(line):

@@ -1,4 +1,4 @@
-"""How each fault is named, and what a hostile agent's floods and a full disk cost. The engine is real."""
+"""How each fault is named, and what floods and a full disk cost. The engine is real."""
 
 import asyncio
 import json
@@ -74,11 +74,13 @@ def test_a_supervisor_killed_in_the_handshake_is_replaced(rig):
 def test_the_agent_cannot_stop_kill_or_read_the_supervisor(rig):
     script = """
     import signal
-    for number in (signal.SIGSTOP, signal.SIGKILL, signal.SIGINT, signal.SIGTERM): os.kill(1, number)
+    for number in (signal.SIGSTOP, signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+        os.kill(1, number)
     def opens(path):
         try: return bool(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
         except OSError: return False
-    report([opens(f"/proc/{pid}/{name}") for pid in (1, os.getpid()) for name in ("fd/0", "mem", "environ")])
+    names = ("fd/0", "mem", "environ")
+    report([opens(f"/proc/{pid}/{name}") for pid in (1, os.getpid()) for name in names])
     """
     assert reported(play(rig, script)) == [False] * 3 + [True] * 3
 

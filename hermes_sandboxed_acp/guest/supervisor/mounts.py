@@ -15,6 +15,7 @@ from __future__ import annotations
 import os
 import re
 import select
+import time
 
 from .isolation import libc
 from .loop import PRIORITY, READ, outbox, unwatch, watch, watched
@@ -24,6 +25,7 @@ from .protocol import NUMBER, Kind
 MOUNT_TABLE = "/proc/self/mountinfo"
 IN_MOVED_FROM = 0x40
 POLLING_SECONDS = 0.05
+RECHECK_SECONDS = 1
 
 
 def mount_points() -> set[bytes]:
@@ -35,12 +37,16 @@ def mount_points() -> set[bytes]:
 
 
 class MountWatch:
+    """Compares the mount table with the paths that the host asked us to watch."""
+
     def __init__(self) -> None:
         self.paths: list[bytes] = []
         self.hidden_count = 0  # The hidden paths come first in `paths`, and then the protected.
         self.events = select.poll()
         self.inotify = -1
         self.polling = False  # When this is set, no event can be relied on to announce a loss.
+        self.next_recheck = 0.0
+        self.rechecks = 0
         self.tripped = False
         self.unreported = b""  # This is the payload of MOUNT_LOST, until it has been sent.
 
@@ -74,14 +80,26 @@ class MountWatch:
                 raise OSError("no inotify watch")
 
     def check(self) -> None:
-        """Stop the container if a mount has gone. If nothing happened, this is one system call."""
+        """Stop the container if a mount has gone. Most calls cost one `poll` and no more."""
         if self.tripped or not self.paths:
             return
         events = dict(self.events.poll(0))
         if self.inotify in events:
             os.read(self.inotify, 1 << 16)
-        if events or self.polling:
+        # The table is also read now and then unprompted, in case a kernel stays silent.
+        due = time.monotonic() >= self.next_recheck
+        if due:
+            self.prepare_recheck()
+        if events or due or self.polling:
             self.compare()
+
+    def prepare_recheck(self) -> None:
+        """gVisor drops a mount only when its path is next looked up, so we try to be the first."""
+        self.rechecks += 1
+        if self.polling:
+            os.path.lexists(self.paths[self.rechecks % len(self.paths)])
+        pause = POLLING_SECONDS if self.polling else RECHECK_SECONDS
+        self.next_recheck = time.monotonic() + pause
 
     def compare(self) -> None:
         mounted, lost = mount_points(), []

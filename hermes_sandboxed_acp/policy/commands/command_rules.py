@@ -1,4 +1,14 @@
-"""The operator's allow and deny rules. Allow rules are read narrowly, deny rules widely."""
+"""Matches the user's `approvals.allow` and `approvals.deny` rules against a parsed shell line.
+
+Allow rules are read narrowly and deny rules widely, so that a mistake in either direction asks or
+refuses. For the rule `git push`:
+
+    line                                as an allow rule    as a deny rule
+    git push                            matches             matches
+    git push origin                     does not            matches
+    sudo /usr/bin/git -C . push         does not            matches
+    git push; ls                        does not            matches
+"""
 
 import shlex
 from collections.abc import Sequence
@@ -7,23 +17,10 @@ from functools import cache
 
 from .shell_lines import ShellLine, Words
 
-# Programs that run their arguments.
+# These programs run their arguments, so a deny rule looks for its program among those.
 _WRAPPERS = frozenset(
-    {
-        "sudo",
-        "doas",
-        "env",
-        "command",
-        "builtin",
-        "exec",
-        "time",
-        "nice",
-        "nohup",
-        "setsid",
-        "stdbuf",
-        "timeout",
-    }
-    | {"xargs", "find", "watch", "busybox"}
+    {"sudo", "doas", "env", "command", "builtin", "exec", "time", "nice", "nohup", "setsid"}
+    | {"stdbuf", "timeout", "xargs", "find", "watch", "busybox"}
 )
 
 
@@ -33,6 +30,7 @@ def rule_words(rule: str) -> Words:
     lexer = shlex.shlex(rule, posix=True, punctuation_chars=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     words = tuple(lexer)
+    # The two splits differ if an operator touches a word, as in `ls;rm`.
     if (
         not words
         or "\n" in rule
@@ -40,7 +38,8 @@ def rule_words(rule: str) -> Words:
         or any(_is_operator(word) for word in words)
     ):
         raise ValueError(
-            f"a rule is one command, such as `git diff *`, without ; | & < > or brackets, not {rule!r}"
+            "a rule is one command, such as `git diff *`, without ; | & < > or brackets, "
+            f"not {rule!r}"
         )
     return words
 
@@ -53,9 +52,8 @@ def allowing_rules(rules: Sequence[str], line: ShellLine) -> list[str]:
     """The rules that between them allow every command of the line; none if they do not."""
     used = []
     for words in line.plain or ():
-        rule = next(
-            (rule for rule in _about(rules, words[0]) if _allows(rule_words(rule), words)), None
-        )
+        candidates = _rules_for_program(rules, words[0])
+        rule = next((rule for rule in candidates if _allows(rule_words(rule), words)), None)
         if rule is None:
             return []
         used.append(rule)
@@ -63,14 +61,16 @@ def allowing_rules(rules: Sequence[str], line: ShellLine) -> list[str]:
 
 
 def denying_rule(rules: Sequence[str], line: ShellLine) -> str | None:
-    candidates = (
-        (rule, words) for words in line.commands if words for rule in _about(rules, words[0])
-    )
-    return next((rule for rule, words in candidates if _denies(rule_words(rule), words)), None)
+    """The first rule that matches any command of the line, however deeply it is nested."""
+    for words in filter(None, line.commands):
+        for rule in _rules_for_program(rules, words[0]):
+            if _denies(rule_words(rule), words):
+                return rule
+    return None
 
 
-def _about(rules: Sequence[str], program: str) -> Sequence[str]:
-    """A first sieve: the rules that could match a command of this program."""
+def _rules_for_program(rules: Sequence[str], program: str) -> Sequence[str]:
+    """The rules that could match a command of this program. This only saves time."""
     name = program.rpartition("/")[2]
     if name in _WRAPPERS:
         return rules
@@ -79,6 +79,7 @@ def _about(rules: Sequence[str], program: str) -> Sequence[str]:
 
 @cache
 def _literal_program(rule: str) -> str | None:
+    """The rule's program, or None if that is a pattern."""
     program = rule_words(rule)[0]
     return None if any(sign in program for sign in "*?[") else program
 
@@ -92,13 +93,17 @@ def _allows(patterns: Words, words: Words) -> bool:
 
 
 def _denies(patterns: Words, words: Words) -> bool:
-    """The program, in any folder or behind a wrapper, with the rule's arguments among its own, in order."""
+    """Whether the command runs the rule's program with the rule's arguments among its own.
+
+    The program may be in any folder or behind a wrapper, and the arguments must come in order.
+    """
     program, *wanted = patterns
     if wanted[-1:] == ["*"]:
         wanted.pop()
     is_wrapped = bool(words) and words[0].rpartition("/")[2] in _WRAPPERS
     for position, word in enumerate(words if is_wrapped else words[:1]):
         if fnmatchcase(word, program) or fnmatchcase(word.rpartition("/")[2], program):
+            # Each search goes on where the last one stopped, which enforces the order.
             arguments = iter(words[position + 1 :])
             return all(
                 any(fnmatchcase(argument, pattern) for argument in arguments) for pattern in wanted

@@ -1,4 +1,8 @@
-"""Reads an ACP permission request, and decides what rules alone can decide."""
+"""Reads an ACP permission request, and decides what rules alone can decide.
+
+ACP does not say where a request holds its command or its paths, and each agent has its own habit.
+`read_request` looks in all the known places, so that the rules work on one plain `Request`.
+"""
 
 import posixpath
 import re
@@ -11,7 +15,8 @@ from ...records import Denial, Json
 from .command_rules import allowing_rules, denying_rule
 from .shell_lines import SHELLS, is_too_large, parse
 
-Refusal = Callable[..., Denial | None]  # (path, *, write)
+# This is the workspace's path policy, called as `refusal(path, write=...)`.
+Refusal = Callable[..., Denial | None]
 
 MAX_PATHS = 1000
 
@@ -41,13 +46,14 @@ class Decision:
 class Request:
     kind: str
     title: str
-    command: str | None
-    paths: tuple[str, ...]  # absolute and normalised
+    command: str | None  # None means that it is unknown, and so no rule can allow it.
+    paths: tuple[str, ...]  # These are absolute and normalised.
     diffs: tuple[Json, ...]
     raw_input: Any
 
     @property
     def target(self) -> str:
+        """What the audit log and a denial call this request."""
         return (
             self.command or self.title or ", ".join(self.paths) or f"a request of kind {self.kind}"
         )
@@ -55,11 +61,9 @@ class Request:
 
 def read_request(tool_call: Json, root: str) -> Request:
     """The agent wrote `tool_call`, so any field may be missing or of any type."""
-    kind, title, raw_input = (
-        _text(tool_call.get("kind")) or "other",
-        _text(tool_call.get("title")),
-        tool_call.get("rawInput"),
-    )
+    kind = _text(tool_call.get("kind")) or "other"
+    title = _text(tool_call.get("title"))
+    raw_input = tool_call.get("rawInput")
     arguments = raw_input if isinstance(raw_input, dict) else {}
     diffs = [block for block in _objects(tool_call.get("content")) if block.get("type") == "diff"]
     named = [item.get("path") for item in _objects(tool_call.get("locations")) + diffs]
@@ -96,7 +100,11 @@ def _is_words(value: Any) -> bool:
 
 
 def _command_in(arguments: Json) -> str | None:
-    """Where several keys hold a command, all count: we cannot know which the agent runs."""
+    """The command as a shell line: None if no key holds one, and empty if one is unreadable.
+
+    `{"command": ["bash", "-lc", "ls -l"]}` and `{"cmd": "ls", "args": ["-l"]}` both give `ls -l`.
+    Where several keys hold a command, all count, since we cannot know which the agent runs.
+    """
     lines = []
     for value in (arguments[key] for key in _COMMAND_KEYS if arguments.get(key)):
         if _is_words(value):
@@ -110,32 +118,29 @@ def _command_in(arguments: Json) -> str | None:
 
 
 def _is_system_shell(program: str) -> bool:
+    """A program such as `./bash` is the agent's own, and may do anything with its script."""
     folder, _, name = program.rpartition("/")
     return name in SHELLS and folder in ("", "/bin", "/usr/bin")
 
 
 def _command_in_title(title: str) -> str | None:
-    """Gemini's title is the command. A title such as `Terminal` or `Run the tests`, or one cut short, is not."""
+    """Gemini's title is the command. Prose such as `Run the tests`, or a cut title, is not."""
     if quoted := re.fullmatch(r"`([^`]+)`", title):
         title = quoted[1]
-    return (
-        None
-        if re.match(r"[A-Z][a-z]+(?:[ :]|$)", title) or title.endswith(("…", " ..."))
-        else title
-    )
+    is_prose = re.match(r"[A-Z][a-z]+(?:[ :]|$)", title)
+    is_cut_short = title.endswith(("…", " ..."))
+    return None if is_prose or is_cut_short else title
 
 
 def by_deny_rules(request: Request, deny: Sequence[str]) -> Decision | None:
+    """A denial, or None if no deny rule stands against the request."""
     if not deny or request.command is None:
         return None
     if is_too_large(request.command):
         return Decision(False, "approvals.deny: the command is too large to check")
-    rule = denying_rule(deny, parse(request.command))
-    return (
-        Decision(False, f"approvals.deny: {rule}", "Change approvals.deny if it should run.")
-        if rule
-        else None
-    )
+    if rule := denying_rule(deny, parse(request.command)):
+        return Decision(False, f"approvals.deny: {rule}", "Change approvals.deny if it should run.")
+    return None
 
 
 def by_smart_rules(request: Request, allow: Sequence[str], refusal: Refusal) -> Decision | None:
@@ -144,12 +149,10 @@ def by_smart_rules(request: Request, allow: Sequence[str], refusal: Refusal) -> 
         for path in request.paths:
             if denial := refusal(path, write=request.kind in _WRITES):
                 return Decision(False, denial.rule, denial.remedy)
+        # A delete or a move is never allowed by its paths alone.
         if request.paths and request.command is None and request.kind in (*_READS, "edit"):
             return Decision(True, "path policy")
-    if (
-        allow
-        and request.command is not None
-        and (rules := allowing_rules(allow, parse(request.command)))
-    ):
-        return Decision(True, f"approvals.allow: {', '.join(rules)}")
-    return None
+    if not allow or request.command is None:
+        return None
+    rules = allowing_rules(allow, parse(request.command))
+    return Decision(True, f"approvals.allow: {', '.join(rules)}") if rules else None

@@ -1,4 +1,13 @@
-"""Finds the Hermes tool calls in an agent's text, and decides which may leave the container."""
+"""Finds the Hermes tool calls in an agent's text, and decides which may leave the container.
+
+ACP has no way for an agent to call its client's tools, so the agent is told to write them into
+its reply:
+
+    <tool_call>{"name": "memory", "arguments": {"action": "add"}}</tool_call>
+
+Hermes runs such a call on the host, outside the sandbox. `parse` and `StreamParser` find the
+blocks, and `Forwarding` is the allowlist that each call then has to pass.
+"""
 
 import json
 import re
@@ -16,9 +25,12 @@ DEFAULT_TOOLS = ("memory", "todo_list", "skill_manage", "skill_view", "skills_li
 # Hermes offers its less used tools only through these three.
 WRAPPER, DESCRIBE, SEARCH = "tool_call", "tool_describe", "tool_search"
 
+# Models often put a Markdown fence inside the tags. Every repeat is bounded, so that a reply made
+# of blanks cannot make a search slow.
 _LEAD_IN = r"\s{0,64}(?:```(?:json)?\s{0,64})?"
 _BLOCK_START = re.compile(rf"{OPEN}{_LEAD_IN}(?=\{{)")
 _BLOCK_END = re.compile(rf"\s{{0,64}}(?:```\s{{0,64}})?{CLOSE}")
+# This matches the end of a text that has opened a tag and may still go on with `{`.
 _UNDECIDED = re.compile(rf"{OPEN}\s{{0,64}}(?:`{{1,2}}|```(?:j|js|jso|json)?\s{{0,64}})?\Z")
 _LONGEST_UNDECIDED = len(OPEN) + 64 + len("```json") + 64
 
@@ -27,7 +39,7 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-# Not strict, because models put real line breaks in strings.
+# The decoder is not strict, because models put real line breaks in strings.
 _DECODER = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
 
 
@@ -39,12 +51,15 @@ class Call:
 
 @dataclass
 class Parsed:
+    """A reply's prose, its calls, and the number of blocks that could not be read."""
+
     text: str = ""
     calls: list[Call] = field(default_factory=list)
     malformed: int = 0
 
 
 def _decoded(value: Any) -> Any:
+    """Models give arguments as an object or, in OpenAI's manner, as a string of JSON."""
     return _DECODER.decode(value.strip() or "{}") if isinstance(value, str) else value
 
 
@@ -54,7 +69,8 @@ def _as_call(block: Any) -> Call:
         block = block["function"]
     if not isinstance(block, dict) or not isinstance(block.get("name"), str):
         raise ValueError("a call needs a name")
-    if not isinstance(arguments := _decoded(block.get("arguments") or {}), dict):
+    arguments = _decoded(block.get("arguments") or {})
+    if not isinstance(arguments, dict):
         raise ValueError("the arguments are not an object")
     return Call(block["name"], arguments)
 
@@ -68,7 +84,11 @@ def _undecided_from(text: str) -> int:
 
 
 def parse(text: str) -> Parsed:
-    """Splits a reply into its prose and its calls. A block is the tag followed by `{`; any other mention is prose."""
+    """Splits a reply into its prose and its calls.
+
+    A block is the tag followed by `{`, and any other mention of the tag is prose. The JSON decoder
+    finds the block's end, so a closing tag inside a string does not end it.
+    """
     parsed, prose, position = Parsed(), [], 0
     while start := _BLOCK_START.search(text, position):
         prose.append(text[position : start.start()])
@@ -89,7 +109,9 @@ def parse(text: str) -> Parsed:
             close = text.find(CLOSE, position)
             position = len(text) if close < 0 else close + len(CLOSE)
     rest = text[position:]
-    if len(rest) - (cut := _undecided_from(rest)) >= len("<tool_"):
+    # A reply that was cut off in an opening tag has lost a call. A mere `<t` is likelier prose.
+    cut = _undecided_from(rest)
+    if len(rest) - cut >= len("<tool_"):
         parsed.malformed += 1
         rest = rest[:cut]
     parsed.text = "".join([*prose, rest])
@@ -123,36 +145,39 @@ class StreamParser:
 class Forwarding:
     """The tools that the agent may have Hermes run on the host.
 
-    Hermes runs whatever it is handed, and guesses at a name that it does not know. So a call comes out of here
-    rebuilt, and only under a name that Hermes offered.
+    Hermes runs whatever it is handed, and guesses at a name that it does not know. So a call comes
+    out of here rebuilt, and only under a name that Hermes offered.
+
+    `setting` is `forwarded_tools`: names, `all` or `none`. If it is empty, an agent in the role
+    `model` gets every tool, and any other gets `DEFAULT_TOOLS`.
     """
 
     def __init__(
         self, setting: Iterable[str], offered: Collection[str], *, role: str, inline_shell: bool
     ) -> None:
         self._offered = offered
-        names = [
-            self._current_name(name.strip())
-            for item in setting
-            for name in item.split(",")
-            if name.strip()
-        ]
+        listed = [name.strip() for name in ",".join(setting).split(",")]
+        names = [self._current_name(name) for name in listed if name]
         words = {name.lower() for name in names}
         nothing = bool(words & {"none", "off", "false"})
         self.everything = not nothing and ("all" in words if names else role == "model")
-        self._names = (
-            () if nothing or self.everything else names or [*map(self._current_name, DEFAULT_TOOLS)]
-        )
+        self._names: list[str] = []
+        if not (nothing or self.everything):
+            self._names = names or [self._current_name(name) for name in DEFAULT_TOOLS]
         self._inline_shell = inline_shell
 
     def _current_name(self, name: str) -> str:
+        """Hermes has renamed one tool, and either name means the one that this version offers."""
         if name in ("todo", "todo_list"):
             return "todo" if "todo" in self._offered else "todo_list"
         return name
 
     def _refusal(self, name: str) -> Denial | None:
         if name == "skill_manage" and self._inline_shell:
-            remedy = "A skill can run commands on the host while Hermes' `skills.inline_shell` is on; turn that off."
+            remedy = (
+                "A skill can run commands on the host while Hermes' `skills.inline_shell` is on; "
+                "turn that off."
+            )
             return Denial("tool", name, "skills.inline_shell", remedy)
         if not self.everything and name not in self._names:
             return Denial(
@@ -177,7 +202,10 @@ class Forwarding:
         return not self._refusal(name) or (name == DESCRIBE and bool(self.deferred))
 
     def decide(self, call: Call) -> list[Call | Denial]:
-        """One outcome for each tool that `call` would run."""
+        """One outcome for each tool that `call` would run.
+
+        A call of the wrapper is taken apart, because it could carry any tool past the allowlist.
+        """
         if call.name != WRAPPER:
             return [self._decide_one(call)]
         try:
@@ -193,12 +221,14 @@ class Forwarding:
         name = self._current_name(call.name)
         if name == WRAPPER:
             return Denial("tool", name, "malformed call")
+        # The agent needs the schemas of the deferred tools that it may call, and gets no others.
         if name == DESCRIBE and self._refusal(name) and self.deferred and name in self._offered:
             return Call(name, {"names": self.deferred})
         if refusal := self._refusal(name):
             return refusal
         if name in self._offered:
             return Call(name, call.arguments)
-        if WRAPPER in self._offered and name == name.strip():  # Hermes trims a wrapped name
+        # Hermes trims a wrapped name, so " skill_manage" would run a tool that was not judged.
+        if WRAPPER in self._offered and name == name.strip():
             return Call(WRAPPER, {"calls": [{"name": name, "arguments": call.arguments}]})
         return Denial("tool", name, "not offered by Hermes")
