@@ -1,9 +1,10 @@
-"""The owner, the supervisor and the agent are each killed and frozen in every phase, and the disk is filled.
+"""The owner, the supervisor and the agent are killed and frozen in every phase.
 
-The engine is real; its own turn is in tests/engines/outages.
+The disk is filled in every phase too. The engine is real; its own outages are in
+tests/engines/outages. The owner's clock is sped up while it waits for a frozen process
+(support/fast_clock.py). test_kills_and_floods.py freezes a supervisor on the real clock.
 """
 
-import os
 import shutil
 import signal
 import subprocess
@@ -13,7 +14,8 @@ from support import puppet
 from support.faults import PHASES, SIGNALS, Fault, pid_of
 from support.rig import eventually
 
-# `run` ends the agent before its last report, and it alone removes the container before it answers.
+# `run` ends the agent before its last report, and only `run` removes the container before it
+# answers.
 UNDER_SERVE = [(phase, "serve") for phase in PHASES[:-1]]
 UNDER_RUN = [(phase, "run") for phase in PHASES]
 
@@ -40,7 +42,7 @@ def test_the_owner(rig, phase, front, how):
 def test_the_supervisor(rig, phase, front, how):
     fault = Fault(rig, phase, front)
 
-    os.kill(pid_of(rig, "import os"), how)
+    fault.strike("supervisor", pid_of(rig, "import os"), how)
     fault.release()
 
     fault.await_answer()
@@ -53,7 +55,7 @@ def test_the_agent(rig, phase, front, how):
     """A frozen agent looks like one that thinks, so only a time-out ends its turn."""
     fault = Fault(rig, phase, front, timeout=12, start_timeout=12)
 
-    os.kill(pid_of(rig, "puppet.py"), how)
+    fault.strike("agent", pid_of(rig, "puppet.py"), how)
     fault.release()
 
     fault.await_answer()

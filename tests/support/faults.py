@@ -1,14 +1,15 @@
-"""Kills or freezes one process in one phase of a sandbox's life, and checks all that must hold afterwards."""
+"""Kills or freezes one process in one phase of a sandbox, and checks what must hold after."""
 
 import contextlib
 import json
+import os
 import signal
 import sys
 from types import SimpleNamespace
 
 import pytest
 
-from . import puppet
+from . import fast_clock, puppet
 from .rig import SUPPORT, engine, eventually
 
 PHASES = ("creation", "set-up", "copy-in", "handshake", "turn", "copy-back", "report", "removal")
@@ -21,7 +22,7 @@ import time
 open("held", "a").close()
 while not os.path.exists("released"): time.sleep(0.02)
 """
-# Saved as an editor would, so that a half-written file can only be our doing.
+# The files are saved by rename, so that a half-written file can only be our doing.
 _WORK = f"""
 open("prompts", "a").write("x")
 for name in {_NAMES}:
@@ -38,7 +39,7 @@ def pid_of(rig, word):
 
 
 class Fault:
-    """One turn under `serve`, or under `run`, whose last report and removal are part of its turn."""
+    """One turn under `serve` or `run`, held in `phase` until `release` is called."""
 
     def __init__(self, rig, phase, front, **keys):
         self.rig, self.phase, self._front = rig, phase, front
@@ -71,11 +72,16 @@ class Fault:
                 self._awaited = self._editor.begin_prompt(self._editor.open(), self._script)
         eventually((self._marks / "held").exists, 90)
 
+    def strike(self, role, pid, how):
+        """Signal the agent, the supervisor or the daemon. A wait for a frozen one is sped up."""
+        fast_clock.name_the_victim(self.rig.home, role, pid)
+        os.kill(pid, how)
+
     def release(self):
         (self._marks / "released").touch()
 
     def await_answer(self):
-        """A success, or an error that names a remedy. No answer at all fails by the test's time-out."""
+        """Expect a success, or an error with a remedy. Silence fails by the test's time-out."""
         if self._front == "run":
             self._error = json.loads(self.owner.communicate()[0]).get("error")
             assert (self.owner.returncode != 0) == bool(self._error)
@@ -90,8 +96,7 @@ class Fault:
         rig, answered = self.rig, self.owner.poll() != -signal.SIGKILL
         if self._in_review:
             assert self._files() == {"old"}
-            rig.cli("apply")
-            assert self._files() in ({"old"}, {"new"})
+            self._apply_the_review_if_any()
         assert self._files() <= {"old", "new"}
         if answered and not self._error and (self._front == "run" or self.phase not in PHASES[:4]):
             assert self._files() == {"new"}, "work that was reported as done is lost"
@@ -114,6 +119,14 @@ class Fault:
             assert puppet.play(rig, "say('next')")["text"] == "next"
         eventually(lambda: not rig.containers())
         assert "Traceback" not in (rig.folder / "stderr").read_text()
+
+    def _apply_the_review_if_any(self):
+        applied = self.rig.cli("apply")
+        if applied.returncode == 0:
+            assert self._files() == {"new"}
+        else:
+            assert (applied.returncode, self._files()) == (2, {"old"}), applied.stderr
+            assert "No review is pending" in applied.stderr
 
     def _files(self):
         return {

@@ -1,6 +1,7 @@
-"""Run as a program: `held.py PHASE FOLDER ARGS...` is `acp-sandbox ARGS...`, which waits once in that phase.
+"""A program: `held.py PHASE FOLDER ARGS...` is `acp-sandbox ARGS...`, but waits once in PHASE.
 
 It makes FOLDER/held and goes on when FOLDER/released exists, so that a fault lands exactly there.
+It runs on the clock of `fast_clock.py`.
 """
 
 import asyncio
@@ -10,6 +11,8 @@ import sys
 import time
 from pathlib import Path
 
+import fast_clock
+
 from hermes_sandboxed_acp import cli
 from hermes_sandboxed_acp.channel.host import Channel
 from hermes_sandboxed_acp.engines.docker import engine
@@ -17,7 +20,8 @@ from hermes_sandboxed_acp.files.copy.collector import ChangeCollector
 from hermes_sandboxed_acp.files.copy.content_store import ContentStore
 from hermes_sandboxed_acp.files.mount.workspace import MountedWorkspace
 
-# The call before which it waits, and which of them. The copies wait with one file over and more to come.
+# Each phase names the function before which it waits, and at which of its calls. The two copies
+# wait at the second, when one file has crossed and more are to come.
 PLACES = {
     "creation": (engine, "attach", 1),
     "set-up": (Channel, "open", 1),
@@ -36,21 +40,22 @@ def hold(owner, name, which, folder):
         while not (folder / "released").exists():
             time.sleep(0.02)
 
-    def blocking(*args):
+    def blocking(*args, **options):
         if next(calls) == which:
             wait()
-        return original(*args)
+        return original(*args, **options)
 
-    async def awaited(*args):
+    async def awaited(*args, **options):
         if next(calls) == which:
             await asyncio.to_thread(wait)
-        return await original(*args)
+        return await original(*args, **options)
 
     setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else blocking)
 
 
 if __name__ == "__main__":
     phase, folder = sys.argv.pop(1), Path(sys.argv.pop(1))
+    fast_clock.install(Path.home())
     if phase in PLACES:
         hold(*PLACES[phase], folder)
     cli.main()

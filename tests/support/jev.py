@@ -1,4 +1,4 @@
-"""A local stand-in for Jev, which cannot be reached from tests. It speaks the wire format; its answers are scripted."""
+"""A local stand-in for Jev, which tests cannot reach: its wire format, with scripted answers."""
 
 import json
 import threading

@@ -1,4 +1,4 @@
-"""Runs a GitHub workflow's steps on this machine. Stands in for the runner, and for checkout and artifacts."""
+"""Runs a GitHub workflow's steps here, in place of the runner, checkout and artifacts."""
 
 import re
 import shutil
@@ -15,7 +15,10 @@ OURS = "OWNER/hermes-sandboxed-acp"
 
 
 class Runner:
-    """`context` holds the values of expressions by dotted name. `inputs` are added to each use of our actions."""
+    """`context` holds the values of expressions, by dotted name.
+
+    `inputs` are added to each use of our actions.
+    """
 
     def __init__(self, folder, origin, env, context, inputs):
         self._folder, self._origin, self._env, self.context, self._inputs = (
