@@ -27,7 +27,7 @@ from ..approvals.approver import Approver, Ask
 from ..channel.host import Channel
 from ..channel.wire import Duplex
 from ..config.network import Network
-from ..config.schema import AcpSettings, Settings
+from ..config.schema import AcpSettings
 from ..errors import AgentError, SandboxError
 from ..files.workspace import Workspace
 from ..policy.secrets.stream_masking import mask_json
@@ -103,20 +103,16 @@ class Guard:
         agent: Duplex,
         front: ClientCallbacks,
         *,
-        settings: AcpSettings | Settings,
-        network: Network | None = None,
-        sign_in_remedy: str = "",
-        sync_logins: Callable[[], Awaitable[None]] | None = None,
+        settings: AcpSettings,
+        network: Network,
+        sign_in_remedy: str,
+        sync_logins: Callable[[], Awaitable[None]],
         channel: Channel,
         workspace: Workspace,
         env: Mapping[str, str],
         approver: Approver,
         reporter: Reporter,
     ) -> None:
-        if isinstance(settings, Settings):
-            network, sign_in_remedy = settings.network, notices.sign_in_remedy(settings)
-            settings = settings.acp
-        assert network
         self._agent = agent
         self._client = front
         self._settings = settings
@@ -296,7 +292,7 @@ class Guard:
         data = await self._agent.read()
         # The agent may print a token straight after it has refreshed it. Whatever it stored before
         # it wrote this data is known to the redactor before we look at the data.
-        if data and self._sync_logins:
+        if data:
             await self._sync_logins()
         return data
 
@@ -320,8 +316,9 @@ class Guard:
             response, dropped = known_protocol.restrict_initialize_response(response)
             self._has_wrong_version = had_result and "result" not in response
             self._report_capabilities(dropped, "agent")
-        elif request.method in ("session/prompt", "session/load"):
-            # The response ends a reply or a replayed history, so all of that goes first.
+        elif request.method == "session/load" and request.session not in self.turns:
+            # The response ends the replayed history, so all of that goes first. A turn's text is
+            # released by the turn runner, because some agents go on after their response.
             await self.release_held_text(request.session)
         # An early draft of elicitation put its URLs in an error, where they would go unjudged.
         part(part(response, "error"), "data").pop("elicitations", None)

@@ -131,7 +131,9 @@ def restrict_initialize_response(response: Json) -> tuple[Json, list[str]]:
     if "result" not in response:
         return response, []
     result = part(response, "result")
-    version = result.get("protocolVersion")
+    # A minimal agent may name no version at all, and the client is then told that it is 1.
+    version = result.setdefault("protocolVersion", PROTOCOL_VERSION)
+    response["result"] = result
     # In Python, `True == 1`.
     if version != PROTOCOL_VERSION or isinstance(version, bool):
         return failure(response, wrong_version()), []

@@ -8,7 +8,6 @@ import shutil
 import signal
 import termios
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
@@ -17,7 +16,6 @@ from ..channel.guest_code import guest_source
 from ..channel.home import collect_files
 from ..channel.streams import Process
 from ..channel.wire import Duplex
-from ..config.loader import load
 from ..config.login import Login
 from ..config.schema import Settings
 from ..errors import AgentError, TurnTimeout, UsageError
@@ -25,7 +23,7 @@ from ..network.login_callback import CallbackRelay
 from ..network.sign_in_parsing import CallbackFinder, PlainScreen
 from ..network.streams import stop
 from ..sandbox.lifecycle import Sandbox, new_reporter
-from .options import config_option
+from .options import ConfigSource, config_options
 from .output import say
 from .running import building_if_missing, run_until_signal
 from .stdio import Output, read_stdin
@@ -35,7 +33,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 @click.command()
 @click.argument("agent")
-@config_option
+@config_options
 @click.option("--image", help="Use this image in place of the profile's.")
 @click.option(
     "--allow",
@@ -49,14 +47,14 @@ _INTERRUPTED = 128 + signal.SIGINT
 @click.option("--forget", is_flag=True, help="Delete the stored login.")
 def command(
     agent: str,
-    config: Path | None,
+    config: ConfigSource,
     image: str | None,
     allow: tuple[str, ...],
     timeout: float,
     forget: bool,
 ) -> None:
     """Sign in to AGENT with a subscription, inside a container."""
-    settings = load(file=config, agent=agent, flags={"image": image, "network.allow": list(allow)})
+    settings = config.load(agent=agent, flags={"image": image, "network.allow": list(allow)})
     store = LoginStore(agent)
     if forget:
         return say(

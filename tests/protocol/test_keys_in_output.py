@@ -9,6 +9,7 @@ from support.puppet import Editor, play
 
 KEY = "live" + secrets.token_hex(16)
 ENV = {"AGENT_CREDENTIAL": KEY}
+CREDENTIALS = [{"env": "AGENT_CREDENTIAL", "mode": "direct"}]
 PRINT_IT = """
 key = os.environ["AGENT_CREDENTIAL"]
 def update(kind, **fields):
@@ -24,7 +25,7 @@ say(" and " + key[:6])
 
 @pytest.fixture(autouse=True)
 def agent_with_a_direct_key(rig):
-    puppet.install(rig, credentials=[{"env": "AGENT_CREDENTIAL", "mode": "direct"}])
+    puppet.install(rig, credentials=CREDENTIALS)
 
 
 def test_run_masks_the_reply_as_text_and_as_json(rig):
@@ -52,6 +53,15 @@ def test_serve_masks_replies_thoughts_tool_calls_questions_and_errors(rig):
     assert {"session/request_permission", "_vendor/log"} < {m.get("method") for m in client.seen}
     assert KEY[9:18] not in json.dumps(client.seen)
     assert (rig.workspace / "kept").read_text() == KEY, "the agent did hold the real key"
+
+
+def test_a_key_that_straddles_the_response_is_masked_and_trailing_text_is_whole(rig):
+    puppet.install(rig, credentials=CREDENTIALS, trailing_text=1.5)
+    script = """
+    key = os.environ["AGENT_CREDENTIAL"]
+    say(key[:20]); threading.Timer(0.1, say, [key[20:] + " is live"]).start()
+    """
+    assert play(rig, script, env=ENV)["text"] == "[REDACTED] is live"
 
 
 @pytest.mark.parametrize("ending", ["os._exit(1)", "threading.Event().wait()"])

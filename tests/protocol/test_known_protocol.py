@@ -126,6 +126,11 @@ def test_only_the_number_1_is_version_1(version):
     assert "result" not in known_protocol.restrict_initialize_response(response)[0]
 
 
+def test_an_agent_that_names_no_version_is_held_to_version_1():
+    response, _ = known_protocol.restrict_initialize_response({"id": 0, "result": {}})
+    assert response == {"id": 0, "result": {"protocolVersion": 1}}
+
+
 def test_every_method_that_real_editors_use_still_passes():
     names = "new load list resume fork close prompt cancel set_mode set_model set_config_option"
     assert all(known_protocol.may_reach_agent(f"session/{name}") for name in names.split())

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import shutil
+from pathlib import Path
 
 from support import puppet
 from support.puppet import Editor
@@ -91,7 +93,7 @@ def test_smart_asks_the_client_only_what_no_rule_decides(rig):
     assert asked == ["echo unknown"]
 
 
-def test_the_briefing_comes_once_and_a_planted_file_gets_an_inert_notice(rig):
+def test_the_briefing_comes_once_and_a_planted_file_gets_an_escaped_notice(rig):
     client = editor(rig)
     session = client.open()
     assert [client.prompt(session, "report(len(blocks))") for _ in range(2)] == [["2"], ["1"]]
@@ -246,21 +248,21 @@ def test_sessions_run_at_once_and_one_can_be_cancelled(rig):
 
 
 def test_a_session_saved_in_format_1_loads(rig):
-    def key(name):
-        return hashlib.sha256(str(name).encode()).hexdigest()[:16]
-
-    folder = rig.state / "sessions/v1" / key("puppet") / key(rig.workspace)
-    folder.mkdir(parents=True)
-    (folder / key(".puppet/sessions/old")).write_bytes(b".puppet/sessions/old\0its history")
+    """The released `serve` wrote the fixture. Only the folder that names the workspace differs."""
+    shutil.copytree(Path(__file__).with_name("sessions-format-1"), rig.state / "sessions")
+    (saved,) = rig.state.glob("sessions/v1/*/WORKSPACE")
+    saved.rename(saved.with_name(hashlib.sha256(bytes(rig.workspace)).hexdigest()[:16]))
     client = editor(rig)
     client.initialize()
-    assert (
-        client.call("session/load", sessionId="old", cwd=str(rig.workspace), mcpServers=[])[
-            "result"
-        ]
-        == {}
+    loaded = client.call(
+        "session/load", sessionId="74e69d19", cwd=str(rig.workspace), mcpServers=[]
     )
-    assert client.chunks() == ["replay: its history"]
+    assert loaded["result"] == {}
+    assert client.chunks() == [
+        "replay: open(SESSIONS + '/state.bin', 'wb').write(bytes(range(256)))\n"
+    ]
+    script = "report(list(open(SESSIONS + '/state.bin', 'rb').read()))"
+    assert json.loads(client.prompt("74e69d19", script)[0]) == list(range(256))
 
 
 def test_session_files_outlive_a_restart_and_settings_do_not(rig):

@@ -8,6 +8,7 @@ import pcre2
 import pytest
 
 from hermes_sandboxed_acp.policy.secrets import redaction, secret_shapes
+from hermes_sandboxed_acp.policy.secrets.key_formats import KEY_FORMATS
 from hermes_sandboxed_acp.policy.secrets.redaction import (
     Redactor,
     has_stand_in,
@@ -21,6 +22,7 @@ def generated(length, alphabet=string.ascii_letters + string.digits, seed=0):
     return "".join(random.Random(f"{length} {seed}").choices(alphabet, k=length))
 
 
+HEX = "0123456789abcdef"
 KEYS = [
     "sk-" + generated(48),
     "sk-ant-api03-" + generated(93),
@@ -37,6 +39,20 @@ KEYS = [
     "sk_live_" + generated(24),
     "npm_" + generated(36),
     "hf_" + generated(34),
+    "glrt-" + generated(20),
+    "dop_v1_" + generated(64, HEX),
+    "dp.st.dev." + generated(43),
+    "hvs." + generated(90),
+    f"SG.{generated(22)}.{generated(43)}",
+    "xapp-1-" + generated(60),
+    "AGE-SECRET-KEY-1" + generated(58, string.ascii_uppercase + string.digits),
+    "tskey-auth-" + generated(44),
+    "dapi" + generated(32, HEX),
+    "GOCSPX-" + generated(28),
+    "whsec_" + generated(32),
+    "dckr_pat_" + generated(27),
+    "shpat_" + generated(32, HEX),
+    "lsv2_pt_" + generated(43),
     f"eyJ{generated(20)}.eyJ{generated(40)}.{generated(43)}",
 ]
 VALUE = generated(32)
@@ -73,11 +89,40 @@ def test_a_vendors_key_is_found_wherever_it_stands(key):
         ("authorization: Basic {}", "dXNlcjpwYXNz"),
         ("postgres://app:{}@db.example:5432/app", "s3cr:et@x"),
         ("redis://:{}@db.example", "swordfish"),
+        ("<password>{}</password>", VALUE),
+        ('<add key="ApiToken" value="{}"/>', VALUE),
+        ('api_key: str = "{}"', VALUE),
+        ("MAILER_KEY={}", VALUE),
+        ("secret_key_base:        {}", generated(64, HEX)),
+        ('{{"auth": "{}"}}', VALUE),
+        ('DB_PASS="{}"', "hunter2!"),
+        ("https://files.example/a?sv=1&sig={}&x", generated(43) + "%3D"),
+        ("https://chat.example/api/webhooks/123456789012345678/{}", generated(68)),
+        ("bot 123456789{}", ":AA" + generated(33)),
         ("//packages.example/:_authToken={}", VALUE),
     ],
 )
 def test_only_the_value_of_a_field_header_or_uri_goes(place, secret):
     assert Redactor().redact(place.format(secret)) == place.format("[REDACTED]")
+
+
+def test_every_prefix_is_found_in_short_and_in_long_text():
+    """A long text is searched only behind a gate, which must open for each prefix by itself."""
+    bodies = [generated(130), generated(64, HEX), generated(48, HEX), generated(40, HEX)]
+    bodies += [generated(32, HEX), "A1" * 8, "1A" * 30, f"{'A1' * 12}.{'A1' * 32}"]
+    starts = ("", "pt_", "AgE", "s.", "ct.", "eyJ", "live_", "b-", "pw_")
+    for key_format in KEY_FORMATS:
+        for prefix in key_format.prefixes.split():
+            keys = (prefix + start + body for start in starts for body in bodies)
+            key = next((key for key in keys if key_format.kind in Redactor().find(key)), None)
+            assert key, prefix
+            assert key_format.kind in Redactor().find(key + " " * 20_000), prefix
+
+
+def test_an_exact_value_is_found_in_a_very_long_text():
+    redactor = Redactor(["sésame (ouvre-toi)", "never-in-the-text"])
+    assert redactor.redact("é" * 600_000 + "sésame (ouvre-toi)") == "é" * 600_000 + "[REDACTED]"
+    assert not redactor.holds_known("é" * 600_000 + "sèsame (ouvre-toi)")
 
 
 def test_few_generated_values_are_taken_for_names():
@@ -120,6 +165,8 @@ def test_a_private_key_that_is_cut_short_takes_no_prose_with_it():
         "postgres://user:password@host https://host.example:8443/a@b postgres://u:${PW}@h",
         f'if line.startswith("{BEGIN}"):\n    end = "{END}"',
         "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",
+        f"CACHE_KEY={VALUE} PUBLIC_KEY={VALUE} {{'key': '{VALUE}'}} bypass='{VALUE}'",
+        "napi_create_external_arraybuffer_with_finalizer sbp_read_the_whole_block_from_the_device",
         "cache_key = 'a94a8fe5ccb19ba61c4c0873d391e987982fbbd3'",
     ],
 )

@@ -15,7 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain, compress, repeat
 from urllib.parse import quote
 
-from .secret_shapes import shaped_secrets
+from .secret_shapes import shaped_secrets, values_in
 
 REDACTED = "[REDACTED]"
 # A shorter value would turn up in ordinary text.
@@ -58,13 +58,13 @@ class Redactor:
 
     def redact_known(self, text: str) -> str:
         """Replace only the known values. This is cheap for a text that holds none."""
-        if not self._holds_known(text):
+        if not self.holds_known(text):
             return text
         return _replaced(text, self._edges(text, shapes=False))
 
     def known_spans(self, text: str) -> list[tuple[int, int]]:
         """The start and end of each known value in the text, in order and without overlaps."""
-        if not self._holds_known(text):
+        if not self.holds_known(text):
             return []
         edges = self._edges(text, shapes=False)
         return list(zip(edges[1:-1:2], edges[2::2], strict=True))
@@ -105,8 +105,9 @@ class Redactor:
         """The kinds of secret in the text. An exact value is of the kind `known`."""
         return sorted({kind for kind, _ in self._secrets(text, 1)})
 
-    def _holds_known(self, text: str) -> bool:
-        return any(map(text.__contains__, self.known))
+    def holds_known(self, text: str) -> bool:
+        """Whether the text holds a known value. This is much cheaper than `find`."""
+        return bool(values_in(text, self.known))
 
     def _secrets(
         self, text: str, most: int, *, shapes: bool = True
@@ -114,12 +115,11 @@ class Redactor:
         """For each shape and known value in the text, its kind and up to `most` pairs of edges."""
         if shapes:
             yield from shaped_secrets(text, most)
-        for value in self.known:
-            if value in text:
-                # The running sum of gap, value, gap, value... gives each start and end.
-                gaps = map(len, text.split(value, most)[:-1])
-                lengths = chain.from_iterable(zip(gaps, repeat(len(value))))
-                yield "known", list(accumulate(lengths))
+        for value in values_in(text, self.known):
+            # The running sum of gap, value, gap, value... gives each start and end.
+            gaps = map(len, text.split(value, most)[:-1])
+            lengths = chain.from_iterable(zip(gaps, repeat(len(value))))
+            yield "known", list(accumulate(lengths))
 
     def _edges(self, text: str, *, shapes: bool = True) -> list[int]:
         """The edges of all secrets, between a leading 0 and the length of the text.
