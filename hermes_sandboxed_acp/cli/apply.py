@@ -6,76 +6,98 @@ from typing import BinaryIO
 
 import click
 
-from ..config.loader import load, profile_names
 from ..config.schema import Settings
-from ..errors import UsageError
+from ..errors import SandboxError, UsageError
 from ..files.changes import review_store
-from ..files.changes.apply import apply_review
-from ..files.changes.edits import Edit, digest_of
+from ..files.changes.apply import Applied, apply_review
+from ..files.changes.edits import digest_of
 from ..files.changes.patches import MAX_PATCH_BYTES, read_patch
-from ..files.changes.refusal import Refusal
+from ..files.changes.refusal import Refusal, held_back_advice
 from ..files.changes.rules import ChangeRules
 from ..files.location import check_location
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..report import escaping
 from ..report.reporter import new_run_id
-from .options import config_option
+from .options import ConfigSource, config_options
 from .output import say
 from .reviews import chosen_folder, run_argument, workspace_option
 
 
-def _credentials(settings: Settings, config: Path | None) -> Redactor:
-    """Those of every agent, because a patch does not say whose it is."""
-    everyone = [settings, *(load(file=config, agent=name) for name in profile_names(file=config))]
+def _credentials(settings: Settings, config: ConfigSource) -> Redactor:
+    """Knows the credentials of every agent, because a patch does not say whose it is."""
+    everyone = [settings, *(config.load(agent=name) for name in config.profile_names())]
     names = {credential.env for one in everyone for credential in one.environment.credentials}
     return Redactor([*host_secrets(os.environ), *(os.environ.get(name, "") for name in names)])
 
 
 def _apply_stored(
-    found: review_store.Review, settings: Settings, redactor: Redactor, allow: bool, skip: bool
-) -> dict[str, Edit]:
+    found: review_store.Review,
+    settings: Settings,
+    redactor: Redactor,
+    *,
+    allow_executable: bool,
+    skip_refused: bool,
+    allow_loss: bool,
+) -> Applied:
     if not found.root.is_dir():
         remedy = "Take `acp-sandbox diff RUN` to where it is now, and give that to `apply --patch`."
         raise UsageError(
             "workspace_gone", f"The review is of {found.root}, which is no longer there.", remedy
         )
     with review_store.locked(found.root):
+        # It was found without the lock, and its conversation may have added to it since.
         review = review_store.load(found.root, found.key)
-        if not skip:
-            Refusal.check(
-                review.refused,
-                "These changes were not kept. To apply the others, add --skip-refused.",
-            )
-        project = ChangeRules(settings, review.root, review.patterns)
-        return apply_review(project, review, redactor, allow_executable=allow)
+        if not (skip_refused or allow_loss):
+            remedy = "These changes cannot be applied. To apply the others, add --skip-refused."
+            Refusal.check(review.refused, remedy)
+        rules = ChangeRules(settings, review.root, review.patterns)
+        return apply_review(
+            rules, review, redactor, allow_executable=allow_executable, allow_loss=allow_loss
+        )
 
 
 def _apply_patch(
-    file: BinaryIO, root: Path, settings: Settings, redactor: Redactor, allow: bool
-) -> dict[str, Edit]:
-    """By way of a pending review, so that the same command finishes the job if this one is killed."""
+    file: BinaryIO, root: Path, settings: Settings, redactor: Redactor, *, allow_executable: bool
+) -> Applied:
+    """The patch becomes a pending review, so the same command can finish a killed attempt."""
     patch = file.read(MAX_PATCH_BYTES + 1)
     if len(patch) > MAX_PATCH_BYTES:
         raise Refusal({"the patch": f"it is larger than {MAX_PATCH_BYTES >> 20} MiB"})
     if not patch.strip():
-        return {}
-    project = ChangeRules(settings, root)
+        return Applied({}, {})
+    rules = ChangeRules(settings, root)
     with review_store.locked(root):
         review = review_store.load(root, review_store.key_of(f"patch {digest_of(patch)}"))
         if review.edits:
-            return apply_review(project, review, redactor, allow_executable=allow)
-        project.scan()
-        review.edits, contents = read_patch(root, patch, project.fault)
+            return apply_review(rules, review, redactor, allow_executable=allow_executable)
+        rules.scan()
+        review.edits, contents = read_patch(root, patch, rules.fault)
         review.runs = [new_run_id()]
         return apply_review(
-            project, review, redactor, allow_executable=allow, read=contents.__getitem__
+            rules,
+            review,
+            redactor,
+            allow_executable=allow_executable,
+            unstored=lambda digest: [contents[digest]],
         )
+
+
+def _say_what_was_written(folder: Path, applied: Applied) -> None:
+    lines = [
+        f"  {edit.change:8} {escaping.line(path)}"
+        for path, edit in sorted(applied.written.items())
+        if edit.change
+    ]
+    if lines:
+        say("\n".join([f"Applied to {escaping.line(str(folder))}:", *lines]))
+    elif not applied.held:
+        say("No file needed changing.")
 
 
 @click.command("apply")
 @run_argument
 @workspace_option
-@config_option
+@config_options
 @click.option(
     "--patch",
     type=click.File("rb"),
@@ -92,38 +114,42 @@ def _apply_patch(
     is_flag=True,
     help="Apply the rest of a review of which some changes were refused.",
 )
+@click.option(
+    "--allow-loss",
+    is_flag=True,
+    help="As --skip-refused, and also delete and overwrite what may be your last copy.",
+)
 def command(
     run: str | None,
     workspace: Path | None,
-    config: Path | None,
+    config: ConfigSource,
     patch: BinaryIO | None,
     allow_executable: bool,
     skip_refused: bool,
+    allow_loss: bool,
 ) -> None:
     """Write a pending review into the project.
 
-    It is written whole or not at all; if it is interrupted, run it again. RUN defaults to this folder's latest.
+    One fault stops all of it. If it is interrupted, run it again. RUN defaults to this folder's
+    latest.
     """
     if run and patch:
         raise click.UsageError("Give either RUN or --patch.")
-    settings = load(file=config)
+    settings = config.load()
     folder, redactor = chosen_folder(settings, workspace), _credentials(settings, config)
     if patch:
         folder = check_location(folder)
-        written = _apply_patch(patch, folder, settings, redactor, allow_executable)
-    else:
-        review = review_store.find(run, folder)
-        folder, written = (
-            review.root,
-            _apply_stored(review, settings, redactor, allow_executable, skip_refused),
-        )
-    lines = [
-        f"  {edit.change:8} {escaping.line(path)}"
-        for path, edit in sorted(written.items())
-        if edit.change
-    ]
-    say(
-        "\n".join([f"Applied to {escaping.line(str(folder))}:", *lines])
-        if lines
-        else "No file needed changing."
+        applied = _apply_patch(patch, folder, settings, redactor, allow_executable=allow_executable)
+        return _say_what_was_written(folder, applied)
+    review = review_store.find(run, folder)
+    applied = _apply_stored(
+        review,
+        settings,
+        redactor,
+        allow_executable=allow_executable,
+        skip_refused=skip_refused,
+        allow_loss=allow_loss,
     )
+    _say_what_was_written(review.root, applied)
+    if applied.held:
+        raise SandboxError("changes_held_back", held_back_advice(review.name, applied.held))

@@ -4,10 +4,9 @@ from pathlib import Path
 
 import click
 
-from ..config.loader import load
 from ..files.changes import review_store
 from ..files.changes.atomic_write import remove_drafts
-from .options import config_option
+from .options import ConfigSource, config_options
 from .output import say
 from .reviews import chosen_folder, run_argument, workspace_option
 
@@ -15,13 +14,13 @@ from .reviews import chosen_folder, run_argument, workspace_option
 @click.command("discard")
 @run_argument
 @workspace_option
-@config_option
-def command(run: str | None, workspace: Path | None, config: Path | None) -> None:
+@config_options
+def command(run: str | None, workspace: Path | None, config: ConfigSource) -> None:
     """Drop a pending review.
 
     RUN defaults to this folder's latest. If its conversation goes on, the agent's copy is reset too.
     """
-    review = review_store.find(run, chosen_folder(load(file=config), workspace))
+    review = review_store.find(run, chosen_folder(config.load(), workspace))
     with review_store.locked(review.root):
         remove_drafts(review.root, review.edits)
         review.remove()

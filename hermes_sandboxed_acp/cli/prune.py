@@ -7,17 +7,17 @@ from pathlib import Path
 
 import click
 
-from ..config.loader import load
 from ..config.schema import Settings
 from ..engines.base import Listing
 from ..engines.choice import open_engine
 from ..engines.owner import is_from_this_machine
 from ..errors import SandboxError, StartError
+from ..files.changes import review_store
 from ..files.staging import Staging
 from ..report import escaping
 from ..report.audit_log import prune_logs
 from ..state import state_home
-from .options import config_option
+from .options import ConfigSource, config_options
 from .output import say
 from .ps import agent_option
 
@@ -26,7 +26,7 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 
 
 @click.command("prune")
-@config_option
+@config_options
 @agent_option
 @click.option(
     "--all",
@@ -35,9 +35,9 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
     help="Also our images, private folders, saved sessions and logins.",
 )
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
-def command(config: Path | None, agent: str | None, everything: bool, reviews: bool) -> None:
+def command(config: ConfigSource, agent: str | None, everything: bool, reviews: bool) -> None:
     """Remove orphaned sandboxes and old audit logs."""
-    settings = load(file=config, agent=agent)
+    settings = config.load(agent=agent)
     unreachable = None
     try:
         running = asyncio.run(_sweep(settings))
@@ -50,15 +50,18 @@ def command(config: Path | None, agent: str | None, everything: bool, reviews: b
         raise SandboxError(
             "sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders."
         )
-    for name in (*(_REPLACEABLE if everything else ()), *(["reviews"] if reviews else ())):
-        if (folder := state_home() / name).exists():
+    folders = [state_home() / name for name in _REPLACEABLE] if everything else []
+    if reviews:
+        folders += review_store.stores()
+    for folder in folders:
+        if folder.exists():
             _remove_tree(folder)
             _removed(str(folder))
     if unreachable:
         raise unreachable
     if everything and settings.container.engine != "kubernetes":
         _remove_images(settings.container.engine)
-    if everything and any((state_home() / "reviews").glob("*/*")):
+    if everything and any(any(store.glob("*/*")) for store in review_store.stores()):
         say("Pending reviews were kept; --reviews removes them.")
 
 

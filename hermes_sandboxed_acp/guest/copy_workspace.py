@@ -1,18 +1,35 @@
-"""The container's side of a copied workspace: `put`, `list` or `get`, in the folder that the second argument names."""
+"""The container's side of a copied workspace. The host's side is files/copy/transfer.py.
+
+It is run as `copy_workspace.py ACTION FOLDER`, reads its request from stdin and answers on stdout:
+
+    put     writes and removes files
+    list    gives every path a stamp, which changes when the path does
+    hash    gives files' digests, so that a moved file need not be sent
+    search  finds files of given sizes in the folders that never come back
+    get     sends files' contents
+
+The agent owns the image and can replace this program, so the host trusts none of its answers.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
-import shutil
 import stat
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
 CHUNK = 1 << 20
-SETTLE_NS = 20_000_000  # two writes within a tick of the clock get the same times
+
+# Two writes within one tick of the kernel's clock get the same times. A stamp that is this fresh
+# ends in "?", which makes the host look at the file again.
+SETTLE_NS = 20_000_000
+
+FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 source, sink = sys.stdin.buffer, sys.stdout.buffer
 
@@ -22,14 +39,65 @@ def say(value: Any) -> None:
 
 
 def stamp(status: os.stat_result) -> str:
+    """The text "MODE SIZE INODE.MTIME.CTIME". All folders have the same stamp."""
     if stat.S_ISDIR(status.st_mode):
         return f"{stat.S_IFDIR} 0 "
-    return f"{status.st_mode} {status.st_size} {status.st_ino}.{status.st_mtime_ns}.{status.st_ctime_ns}"
+    times = f"{status.st_mtime_ns}.{status.st_ctime_ns}"
+    return f"{status.st_mode} {status.st_size} {status.st_ino}.{times}"
+
+
+def enter(name: str, parent: int | None = None) -> int:
+    """Opens a folder, even if the agent took away our right to."""
+    if not os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=parent):
+        os.chmod(name, 0o755, dir_fd=parent)
+    return os.open(name, FOLDER_FLAGS, dir_fd=parent)
+
+
+def descend(top: str) -> Iterator[tuple[int, str, os.stat_result]]:
+    """Yields (open parent, name, status) for all below `top`, a folder after its children.
+
+    It works at any depth, where `os.walk` and `shutil.rmtree` run out of stack or of path length.
+    One folder is open at a time, and the way back up is "..".
+    """
+    here = enter(top)
+    try:
+        unvisited = [os.listdir(here)]
+        entered: list[tuple[str, os.stat_result]] = []
+        while unvisited[-1] or entered:
+            if not unvisited[-1]:
+                unvisited.pop()
+                here = switch(here, os.open("..", FOLDER_FLAGS, dir_fd=here))
+                yield (here, *entered.pop())
+                continue
+            name = unvisited[-1].pop()
+            try:
+                status = os.lstat(name, dir_fd=here)
+                if stat.S_ISDIR(status.st_mode):
+                    here = switch(here, enter(name, here))
+                    entered.append((name, status))
+                    unvisited.append(os.listdir(here))
+                    continue
+            except FileNotFoundError:
+                continue
+            yield here, name, status
+    finally:
+        os.close(here)
+
+
+def switch(old: int, new: int) -> int:
+    os.close(old)
+    return new
+
+
+def is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def remove(path: str) -> None:
-    if os.path.isdir(path) and not os.path.islink(path):
-        shutil.rmtree(path)
+    if is_folder(path):
+        for parent, name, status in descend(path):
+            (os.rmdir if stat.S_ISDIR(status.st_mode) else os.unlink)(name, dir_fd=parent)
+        os.rmdir(path)
     else:
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             os.unlink(path)
@@ -37,7 +105,7 @@ def remove(path: str) -> None:
 
 def write(path: str, kind: str, mode: int, size: int) -> None:
     if kind == "folder":
-        if os.path.islink(path) or not os.path.isdir(path):
+        if not is_folder(path):
             remove(path)
             os.makedirs(path)
         return
@@ -53,7 +121,7 @@ def write(path: str, kind: str, mode: int, size: int) -> None:
 
 
 def put() -> None:
-    """Reads lines of [path, kind, mode, size], each with its content after it. Prints the new stamps."""
+    """Reads lines of [path, kind, mode, size], each followed by its content. Prints the stamps."""
     stamps = {}
     for line in source:
         path, kind, mode, size = json.loads(line)
@@ -66,66 +134,123 @@ def put() -> None:
             write(path, kind, mode, size)
             if ".git" not in path.split("/"):
                 stamps[path] = stamp(os.lstat(path))
-    time.sleep(SETTLE_NS / 1e9)
+    time.sleep(SETTLE_NS / 1e9)  # From now on, any write changes the stamps that we print.
     say(stamps)
 
 
 def listing() -> None:
-    """Prints every path's stamp, or null if there are too many. A folder that stays here has an empty stamp."""
+    """Prints our clock, and then every path's stamp, or null if there are too many paths.
+
+    A folder that stays here has an empty stamp. One that is nested too deeply is not listed
+    further, and its stamp has as its size the number of files below it.
+    """
     request = json.load(source)
     stamps: dict[str, str] = {}
-    folders, fresh = [""], time.time_ns() - SETTLE_NS
+    now = time.time_ns()
+
+    def note(path: str, name: str, status: os.stat_result) -> bool:
+        """Stamps the path, and says whether to list what is in it."""
+        if not stat.S_ISDIR(status.st_mode):
+            unsettled = "?" if status.st_ctime_ns > now - SETTLE_NS else ""
+            stamps[path] = "" if path == ".git" else stamp(status) + unsettled
+        elif path == ".git" or name in request["staying"] or is_environment(path):
+            stamps[path] = ""
+        elif path.count("/") >= request["depth"] or len(path) > request["length"]:
+            files = sum(not stat.S_ISDIR(found.st_mode) for _, _, found in descend(path))
+            stamps[path] = f"{stat.S_IFDIR} {files} "
+        else:
+            stamps[path] = stamp(status)
+            # This only saves work. The host refuses `.git` in every spelling.
+            return name.lower() != ".git"
+        return False
+
+    folders = [""]
     while folders and len(stamps) <= request["most"]:
         folder = folders.pop()
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             if not os.access(folder or ".", os.R_OK | os.X_OK):
                 os.chmod(folder or ".", 0o755)
             for item in list(os.scandir(folder or ".")):
-                path = folder + item.name
                 with contextlib.suppress(FileNotFoundError):
-                    status = item.stat(follow_symlinks=False)
-                    is_folder = stat.S_ISDIR(status.st_mode)
-                    if path == ".git" or (
-                        is_folder and stays_here(path, item.name, request["names"])
-                    ):
-                        stamps[path] = ""
-                        continue
-                    stamps[path] = stamp(status) + (
-                        "?" if status.st_ctime_ns > fresh and not is_folder else ""
-                    )
-                    if is_folder and item.name.lower() != ".git":
-                        folders.append(path + "/")
+                    if note(folder + item.name, item.name, item.stat(follow_symlinks=False)):
+                        folders.append(f"{folder}{item.name}/")
+    say(now)
     say(stamps if len(stamps) <= request["most"] else None)
 
 
-def stays_here(path: str, name: str, names: list[str]) -> bool:
-    def has_any(*signs: str) -> bool:
-        return any(os.path.lexists(f"{path}/{sign}") for sign in signs)
+def is_environment(path: str) -> bool:
+    """Whether the folder is a virtual environment or a conda one."""
 
-    return name in names or (has_any("pyvenv.cfg", "conda-meta") and has_any("bin", "lib"))
+    def has_any(*names: str) -> bool:
+        return any(os.path.lexists(f"{path}/{name}") for name in names)
+
+    return has_any("pyvenv.cfg", "conda-meta") and has_any("bin", "lib")
 
 
-def content_of(path: str, size: int) -> bytes:
-    if os.path.islink(path):
-        return os.readlink(os.fsencode(path))
-    if not os.access(path, os.R_OK):
-        os.chmod(path, os.stat(path).st_mode | stat.S_IRUSR)
-    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-        return file.read(size)
+def chunks_of(path: str, limit: int, parent: int | None = None) -> Iterator[bytes]:
+    """At most `limit` bytes of a file's content, or of a symlink's target."""
+    mode = os.lstat(path, dir_fd=parent).st_mode
+    if stat.S_ISLNK(mode):
+        yield os.readlink(os.fsencode(path), dir_fd=parent)[:limit]
+        return
+    if not os.access(path, os.R_OK, dir_fd=parent):
+        os.chmod(path, mode | stat.S_IRUSR, dir_fd=parent)
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK, dir_fd=parent), "rb") as file:
+        while chunk := file.read(min(CHUNK, limit)):
+            limit -= len(chunk)
+            yield chunk
+
+
+def digest_of(path: str, size: int, parent: int | None = None) -> str:
+    """The SHA-256, or nothing if the file has gone."""
+    hashed = hashlib.sha256()
+    try:
+        for chunk in chunks_of(path, size, parent):
+            hashed.update(chunk)
+    except OSError:
+        return ""
+    return hashed.hexdigest()
+
+
+def hashes() -> None:
+    """Reads {path: size}, and prints {path: digest}."""
+    say({path: digest_of(path, size) for path, size in json.load(source).items()})
+
+
+def search() -> None:
+    """Prints {"DIGEST STAMP": folder} for files that have one of the sizes and changed lately."""
+    request = json.load(source)
+    sizes = set(request["sizes"])
+    found: dict[str, str] = {}
+    for folder in filter(is_folder, request["folders"]):
+        with contextlib.suppress(OSError):  # A build may be rewriting the folder.
+            for parent, name, status in descend(folder):
+                if stat.S_ISREG(status.st_mode) and status.st_size in sizes:
+                    # Renaming a folder leaves the times of its files alone, so an old file may
+                    # have been moved here too. The host knows those by their inodes.
+                    is_new = status.st_ctime_ns >= request["since"] - SETTLE_NS
+                    digest = digest_of(name, status.st_size, parent) if is_new else ""
+                    if len(found) < request["most"]:
+                        found[f"{digest} {stamp(status)}"] = folder
+    say(found)
 
 
 def get() -> None:
-    """Reads {path: size}. Prints for each a line with its length, -1 if it has gone, and then at most `size` bytes."""
+    """Reads {path: size}, and sends at most that much of each file.
+
+    Each chunk follows a line with its length. The line 0 ends a file, and -1 says that it has gone.
+    """
     for path, size in json.load(source).items():
         try:
-            content = content_of(path, size)[:size]
+            for chunk in filter(None, chunks_of(path, size)):
+                say(len(chunk))
+                sink.write(chunk)
         except OSError:
             say(-1)
         else:
-            say(len(content))
-            sink.write(content)
+            say(0)
 
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
-    {"put": put, "list": listing, "get": get}[sys.argv[1]]()
+    {"put": put, "list": listing, "hash": hashes, "search": search, "get": get}[sys.argv[1]]()

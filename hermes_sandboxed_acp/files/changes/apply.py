@@ -1,174 +1,99 @@
-"""The one way by which changes reach the user's folder: all of them, checked, or none."""
+"""The one way by which a review reaches the user's folder.
 
-import os
-import stat
+Every check runs before the first write, and a single fault refuses the whole. The checks run here
+even if the collector made them already, because a review may come from a patch, and the user's
+folder and config may have changed since.
+"""
+
+import contextlib
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
-from ..nofollow import open_folder
-from ..walk import entry_of
-from .atomic_write import nearest_folder, remove_drafts, write_edits
-from .edits import (
-    FOLDER,
-    HOLDS_CREDENTIAL,
-    Edit,
-    Read,
-    content_of,
-    has_content,
-    parents,
-    path_fault,
-)
-from .host_files import entry_at, names_in, status_of
-from .refusal import CHANGED_SINCE, Refusal
+from .atomic_write import write_edits
+from .credentials import adds_credential
+from .edits import HOLDS_CREDENTIAL, Chunks, Edit, path_fault, reader
+from .last_copy import held_back
+from .plan import Plan
+from .refusal import Refusal
 from .review_store import Review
 from .rules import ChangeRules
 
 
-def adds_credential(redactor: Redactor, path: str, before: bytes, after: bytes) -> bool:
-    """One that the user's own file held already is not the agent's doing."""
-
-    def holds(content: bytes) -> bool:
-        return "known" in redactor.find(os.fsdecode(content))
-
-    if holds(os.fsencode(path)):
-        return True
-    if not holds(after):
-        return False
-    old_lines = set(before.split(b"\n"))
-    return not holds(before) or holds(
-        b"\n".join(line for line in after.split(b"\n") if line not in old_lines)
-    )
+class Applied(NamedTuple):
+    written: dict[str, Edit]
+    held: dict[str, Edit]  # These would have taken a last copy, and are still pending.
 
 
 def apply_review(
-    project: ChangeRules,
+    rules: ChangeRules,
     review: Review,
     redactor: Redactor,
     *,
     allow_executable: bool,
-    read: Read | None = None,
-) -> dict[str, Edit]:
-    """Returns what was written. The caller holds the workspace's lock, and gives `read` for a review not yet stored."""
-    contents = read or review.read
-    project.scan()
-    # What a killed apply wrote may count as hidden by now. The check for conflicts still guards the user's files.
-    fault = path_fault if review.begun else project.fault
-    Refusal.check({path: fault(path) for path in review.edits})
-    plan = _Plan(project, review.edits, contents, redactor, allow_executable=allow_executable)
+    allow_loss: bool = False,
+    keep_refusals: bool = False,
+    unstored: Chunks | None = None,
+) -> Applied:
+    """Writes the review, and removes it unless a part of it has to wait.
 
-    def begin() -> None:
+    The caller holds the workspace's lock. `unstored` gives the contents of a review that is not on
+    disk yet. With `keep_refusals`, the record of what was refused outlasts a complete `apply`.
+    """
+    chunks = unstored or review.chunks
+    waiting = set() if allow_loss else held_back(review, reader(chunks))
+    held = {path: edit for path, edit in review.edits.items() if path in waiting}
+    edits = {path: edit for path, edit in review.edits.items() if path not in waiting}
+
+    rules.scan()
+    # A file that a killed `apply` wrote may count as hidden by now, and must not block the second
+    # attempt. The plan's check for conflicts still guards the user's own hidden files.
+    fault = path_fault if review.begun else rules.fault
+    Refusal.check({path: fault(path) for path in edits})
+    plan = Plan(rules.root, edits)
+    _refuse_credentials(plan.edits, chunks, redactor)
+    if not allow_executable:
+        _refuse_host_executables(plan.edits, chunks, rules)
+
+    def before_first_rename() -> None:
         plan.confirm()
         review.begun = True
         try:
-            review.save(contents)
+            review.save(chunks)
         except OSError:
-            if (
-                read
-            ):  # a stored review can do without the mark, and applying it is what frees a full disk
+            # A stored review can do without the mark, and applying it is what frees a full disk.
+            if unstored:
                 raise
 
     try:
-        write_edits(project.root, plan.edits, contents, begin)
+        if edits:
+            write_edits(rules.root, plan.edits, chunks, before_first_rename)
     except OSError as error:
-        message = f"Applying to {project.root} stopped: {error.strerror}. Every file is whole, and nothing is lost."
+        message = (
+            f"Applying to {rules.root} stopped: {error.strerror}. "
+            "Every file is whole, and nothing is lost."
+        )
         raise SandboxError("apply_failed", message, "Mend that, then apply again.") from None
-    review.remove()
-    return plan.edits
+
+    review.edits, review.begun = held, False
+    if not (held or keep_refusals):
+        review.forget_refusals(review.refused)
+    # If this fails, the whole review stays pending, and applying it again changes nothing.
+    with contextlib.suppress(OSError):
+        review.save(chunks)
+    return Applied(plan.edits, held)
 
 
-class _Plan:
-    """What is left to do of these edits. Raises Refusal, having written nothing, if any of them may not be made."""
+def _refuse_credentials(edits: Mapping[str, Edit], chunks: Chunks, redactor: Redactor) -> None:
+    leaking = [path for path in edits if adds_credential(redactor, path, edits[path], chunks)]
+    Refusal.check({redactor.redact(path): HOLDS_CREDENTIAL for path in leaking})
 
-    def __init__(
-        self,
-        project: ChangeRules,
-        edits: Mapping[str, Edit],
-        read: Read,
-        redactor: Redactor,
-        *,
-        allow_executable: bool,
-    ) -> None:
-        self._root = project.root
-        remove_drafts(self._root, edits)
-        self._seen = self._signatures(edits)
-        self._listings: dict[str, set[str]] = {}
-        self.edits: dict[str, Edit] = {}
-        faults = {path: self._take(path, edit) for path, edit in edits.items()}
-        Refusal.check(
-            {
-                path: faults.get(path) or self._obstacle(path, edits)
-                for path in {*faults, *self.edits}
-            }
-        )
-        flagged = {}
-        for path, edit in self.edits.items():
-            before, after = content_of(edit.before, read), content_of(edit.after, read)
-            if edit.after and adds_credential(redactor, path, before, after):
-                faults[redactor.redact(path)] = HOLDS_CREDENTIAL
-            flagged[path] = edit.host_executable or project.host_executable(
-                path, edit, read, self.edits
-            )
-        Refusal.check(faults)
-        if not allow_executable:
-            remedy = "Your machine may run these without asking. Read them in the diff, then add --allow-executable."
-            Refusal.check(flagged, remedy)
 
-    def _take(self, path: str, edit: Edit) -> str:
-        """Keep the edit unless it is made already, as by an apply that was killed. Returns any conflict."""
-        present = entry_at(self._root, path)
-        parent, _, name = path.rpartition("/")
-        if present and name not in self._names_in(parent):
-            return "this file system takes its name for that of another file"
-        if present == edit.after:
-            return ""
-        changes_sort = edit.before and edit.after and FOLDER in (edit.before, edit.after)
-        if present != edit.before and not (present is None and changes_sort):
-            return CHANGED_SINCE
-        self.edits[path] = Edit(present, edit.after, edit.host_executable)
-        return ""
-
-    def _obstacle(self, path: str, edits: Mapping[str, Edit]) -> str:
-        if not (edit := self.edits.get(path)):
-            return ""
-        if edit.before == FOLDER and has_content(edit.after) and not self._will_be_empty(path):
-            return "the folder in its place holds files that the agent never saw"
-        for parent in parents(path) if edit.after else ():
-            if planned := self.edits.get(parent) or edits.get(parent):
-                if planned.after != FOLDER:
-                    return f"it lies behind {parent}, which would not be a folder"
-            elif not (status := status_of(self._root, parent)):
-                self.edits[parent] = Edit(None, FOLDER)
-            elif not stat.S_ISDIR(status.st_mode):
-                return f"it lies behind {parent}, which is a symlink or a file"
-        with open_folder(self._root / nearest_folder(self._root, path)) as folder:
-            return (
-                "" if os.access(".", os.W_OK, dir_fd=folder) else "you may not write to its folder"
-            )
-
-    def _will_be_empty(self, folder: str) -> bool:
-        children = {
-            f"{folder}/{name}": self.edits.get(f"{folder}/{name}")
-            for name in self._names_in(folder)
-        }
-        return all(
-            edit and not edit.after and (edit.before != FOLDER or self._will_be_empty(path))
-            for path, edit in children.items()
-        )
-
-    def _names_in(self, folder: str) -> set[str]:
-        if folder not in self._listings:
-            self._listings[folder] = set(names_in(self._root, folder))
-        return self._listings[folder]
-
-    def _signatures(self, paths: Mapping[str, object]) -> dict[str, tuple[int, ...] | None]:
-        statuses = {path: status_of(self._root, path) for path in paths}
-        return {
-            path: entry_of(status) if status and not stat.S_ISDIR(status.st_mode) else None
-            for path, status in statuses.items()
-        }
-
-    def confirm(self) -> None:
-        """Drafting takes time, in which an editor may have saved."""
-        now = self._signatures(self._seen)
-        Refusal.check({path: CHANGED_SINCE for path in now if now[path] != self._seen[path]})
+def _refuse_host_executables(edits: Mapping[str, Edit], chunks: Chunks, rules: ChangeRules) -> None:
+    reasons = rules.classify(edits, reader(chunks))
+    Refusal.check(
+        {path: edit.host_executable or reasons[path] for path, edit in edits.items()},
+        "Your machine may run these without asking. "
+        "Read them in the diff, then add --allow-executable.",
+    )

@@ -1,33 +1,44 @@
-"""What a review is made of, and the bounds on it."""
+"""The types that a review is made of, its limits, and the paths that no change may have."""
 
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from ...policy.files.names import fold
+
+# A file within this limit may be held in memory whole. Larger ones are only ever streamed.
 MAX_FILE_BYTES = 64 << 20
 MAX_REVIEW_BYTES = 512 << 20
 MAX_EDITS = 20_000
 MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
+CHUNK = 1 << 20
+
+# `apply` writes each new file under such a name first, and then renames it into place.
 DRAFT_PREFIX = ".acp-sandbox-draft-"
 
 TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MiB"
 HOLDS_CREDENTIAL = "it holds a credential"
+NOT_A_NAME = "it is not a file name"
+NOT_A_PLAIN_PATH = "it is not a plain path inside the workspace"
 
-# What macOS leaves out of a name, and the other spellings that Windows file systems have for `.git`.
-_IGNORED_BY_HFS = re.compile("[\u200c-\u200f\u202a-\u202e\u206a-\u206f\ufeff]")
-_GIT_NAME = re.compile(r"(?i)(?:^|[/\\])(?:\.git|git~1)[. ]*(?:\Z|[/\\:])")
+# This is matched against the folded path. Windows also ends a name at `\` or `:`.
+_GIT_NAME = re.compile(r"(?:^|[/\\])(?:\.git|git~1)[. ]*(?:\Z|[/\\:])")
 
-Read = Callable[[str], bytes]  # a digest's content
+# Contents are named by their SHA-256. These give the content of a digest, whole or in pieces.
+Read = Callable[[str], bytes]
+Chunks = Callable[[str], Iterable[bytes]]
 
 
 class Entry(NamedTuple):
+    """What one path holds. The content of a symlink is its target, and a folder has none."""
+
     kind: Literal["file", "link", "folder"]
-    mode: int = 0  # a file's permission bits
-    digest: str = ""  # of a file's content or a link's target
+    mode: int = 0  # Only a file has permission bits here.
+    digest: str = ""
     size: int = 0
 
 
@@ -36,13 +47,15 @@ FOLDER = Entry("folder")
 
 @dataclass(frozen=True)
 class Edit:
+    """One path's change. A side is None where the path does not exist."""
+
     before: Entry | None
     after: Entry | None
-    host_executable: str = ""  # why the host may run it
+    host_executable: str = ""  # This says why the host may run it, and is empty otherwise.
 
     @property
     def change(self) -> Literal["created", "modified", "deleted"] | None:
-        """As the change report has it, which does not list folders."""
+        """The word for it in a change report, or None if only a folder came or went."""
         if has_content(self.before):
             return "modified" if has_content(self.after) else "deleted"
         return "created" if has_content(self.after) else None
@@ -56,12 +69,19 @@ def content_of(entry: Entry | None, read: Read) -> bytes:
     return read(entry.digest) if entry and has_content(entry) else b""
 
 
+def reader(chunks: Chunks) -> Read:
+    return lambda digest: b"".join(chunks(digest))
+
+
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
 def file_entry(mode: int, digest: str, size: int) -> Entry:
-    """Without setuid, setgid and sticky bits, and readable by its owner so that it can be checked again."""
+    """Drops the setuid, setgid and sticky bits.
+
+    The owner may always read the file, because a second `apply` has to compare it.
+    """
     return Entry("file", mode & 0o777 | 0o400, digest, size)
 
 
@@ -70,24 +90,25 @@ def link_entry(target: bytes) -> Entry:
 
 
 def parents(path: str) -> Iterator[str]:
-    """Nearest first, without the workspace itself."""
+    """The folders above a path, nearest first: "a/b/c" gives "a/b" and "a"."""
     while path := path.rpartition("/")[0]:
         yield path
 
 
 def path_fault(path: str) -> str:
-    """Why no change may have this path, whatever the policy. Empty if one may."""
+    """Why no change may have this path, whatever the policy. It is empty if one may."""
     try:
         encoded = os.fsencode(path)
     except UnicodeError:
-        return "it is not a file name"
+        return NOT_A_NAME
     names = encoded.split(b"/")
     if b"\0" in encoded or os.fsdecode(encoded) != path or {b"", b".", b".."}.intersection(names):
-        return "it is not a plain path inside the workspace"
+        return NOT_A_PLAIN_PATH
     if len(encoded) > MAX_PATH_BYTES or max(map(len, names)) > MAX_NAME_BYTES:
         return "its name is too long"
-    if _GIT_NAME.search(_IGNORED_BY_HFS.sub("", path)):
+    folded = fold(path)
+    if _GIT_NAME.search(folded):
         return "it is part of .git"
-    if DRAFT_PREFIX in path.lower():
+    if DRAFT_PREFIX in folded:
         return "its name is reserved for our drafts"
     return ""

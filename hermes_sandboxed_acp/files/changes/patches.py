@@ -4,15 +4,13 @@ import contextlib
 import hashlib
 import os
 import re
-import resource
 import stat
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ...errors import SandboxError, UsageError
-from ..git.launcher import git_program
+from ..git.launcher import GitFailed, GitMissing, IsolatedGit
 from .edits import (
     FOLDER,
     MAX_EDITS,
@@ -37,47 +35,16 @@ _GIT_SECONDS = 120
 _LINK, _PLAIN, _EXECUTABLE = 0o120000, 0o100644, 0o100755
 
 
-class _GitFailed(SandboxError):
-    def __init__(self, said: str) -> None:
-        super().__init__("git_failed", f"git failed: {said}")
-        self.said = said
-
-
 class _Scratch:
-    def __init__(self, program: str, folder: str) -> None:
-        self._program, self._folder = program, folder
-        self._env = {
-            "HOME": folder,
-            "GIT_DIR": folder,
-            "GIT_CONFIG_NOSYSTEM": "1",
-            "GIT_ATTR_NOSYSTEM": "1",
-            "LC_ALL": "C",
-        }
+    """An empty bare repository. Files exist only in its index, so git touches none of the user's."""
+
+    def __init__(self, git: IsolatedGit) -> None:
+        self._git = git
 
     def git(self, *args: str, given: bytes = b"") -> bytes:
-        command = [
-            self._program,
-            "-c",
-            "core.ignoreCase=false",
-            "-c",
-            "core.precomposeUnicode=false",
-            *args,
-        ]
-        try:
-            done = subprocess.run(
-                command,
-                input=given,
-                capture_output=True,
-                cwd=self._folder,
-                env=self._env,
-                timeout=_GIT_SECONDS,
-                preexec_fn=_bound_memory,
-            )
-        except subprocess.TimeoutExpired:
-            raise _GitFailed(f"it took more than {_GIT_SECONDS} s") from None
-        if done.returncode:
-            raise _GitFailed(done.stderr[-2000:].decode(errors="replace").strip())
-        return done.stdout
+        # On a Mac, git would otherwise take two spellings of a name for one file.
+        exact_names = ("-c", "core.ignoreCase=false", "-c", "core.precomposeUnicode=false")
+        return self._git.run(*exact_names, *args, given=given)
 
     def commit(self, branch: str, entries: Mapping[str, Entry | None], read: Read) -> None:
         stream = [f"commit refs/heads/{branch}\ncommitter a <a> 0 +0000\ndata 0\n".encode()]
@@ -123,17 +90,15 @@ class _Scratch:
         return found
 
 
-def _bound_memory() -> None:
-    with contextlib.suppress(ValueError, OSError):  # macOS has no such limit
-        resource.setrlimit(resource.RLIMIT_DATA, (_GIT_MEMORY, _GIT_MEMORY))
-
-
 @contextlib.contextmanager
 def _scratch(root: Path) -> Iterator[_Scratch]:
-    if not (program := git_program(root)):
-        raise UsageError("no_git", "Patches need git, which is not on PATH.", "Install git.")
     with tempfile.TemporaryDirectory(prefix="acp-sandbox-patch-") as folder:
-        scratch = _Scratch(program, folder)
+        try:
+            git = IsolatedGit(root, Path(folder), seconds=_GIT_SECONDS, memory=_GIT_MEMORY)
+        except GitMissing:
+            message = "Patches need git, which is not on PATH."
+            raise UsageError("no_git", message, "Install git.") from None
+        scratch = _Scratch(git)
         scratch.git("init", "--quiet", "--bare", "--template=")
         yield scratch
 
@@ -143,20 +108,44 @@ def _git_mode(entry: Entry) -> int:
 
 
 def make_patch(root: Path, edits: Mapping[str, Edit], read: Read) -> bytes:
+    """The edits in the form that `git diff --binary` prints."""
+    before = {path: edit.before for path, edit in edits.items()}
+    after = {path: edit.after for path, edit in edits.items()}
+    # A patch shows no content for a pure rename or a new mode, and such a file may be of any size.
+    # So git is given a short placeholder on both sides, which also tells it the pairs.
+    placeholders = {}
+    for number, (source, target) in enumerate(_unchanged_contents(edits)):
+        name = f"placeholder {number}"
+        placeholders[name] = os.urandom(16).hex().encode()
+        for side, path in ((before, source), (after, target)):
+            if entry := side[path]:
+                side[path] = entry._replace(digest=name)
+
+    def content(digest: str) -> bytes:
+        return placeholders.get(digest) or read(digest)
+
     with _scratch(root) as scratch:
-        scratch.commit("before", {path: edit.before for path, edit in edits.items()}, read)
-        scratch.commit("after", {path: edit.after for path, edit in edits.items()}, read)
-        options = (
-            "--patch",
-            "--binary",
-            "--full-index",
-            "--find-renames",
-            "--no-ext-diff",
-            "--no-textconv",
-        )
-        return scratch.git(
-            "-c", "core.quotePath=false", "diff-tree", "-r", *options, "before", "after"
-        )
+        scratch.commit("before", before, content)
+        scratch.commit("after", after, content)
+        form = ("--patch", "--binary", "--full-index", "--find-renames")
+        no_programs = ("--no-ext-diff", "--no-textconv")
+        command = ("diff-tree", "-r", *form, *no_programs, "before", "after")
+        return scratch.git("-c", "core.quotePath=false", *command)
+
+
+def _unchanged_contents(edits: Mapping[str, Edit]) -> Iterator[tuple[str, str]]:
+    """The old and the new path of each file that was only renamed, or only given another mode."""
+    deleted: dict[str, list[str]] = {}
+    for path, edit in sorted(edits.items(), reverse=True):
+        if edit.before and edit.before.kind == "file" and edit.change == "deleted":
+            deleted.setdefault(edit.before.digest, []).append(path)
+    for path, edit in sorted(edits.items()):
+        if not (edit.after and edit.after.kind == "file"):
+            continue
+        if edit.before and edit.before._replace(mode=edit.after.mode) == edit.after:
+            yield path, path
+        elif edit.change == "created" and deleted.get(edit.after.digest):
+            yield deleted[edit.after.digest].pop(), path
 
 
 def read_patch(
@@ -177,7 +166,7 @@ def read_patch(
         old = scratch.index()
         try:
             scratch.git("apply", "--cached", "--whitespace=nowarn", given=patch)
-        except _GitFailed as error:
+        except GitFailed as error:
             message = (
                 f"Nothing was applied: the patch does not fit the files in {root}.\n{error.said}"
             )
@@ -209,7 +198,7 @@ def _paths_in(scratch: _Scratch, patch: bytes) -> set[str]:
             scratch.git("apply", "--numstat", "-z", *way, given=patch)
             for way in ((), ("--reverse",))
         )
-    except _GitFailed as error:
+    except GitFailed as error:
         remedy = "Give it what `acp-sandbox diff` or `git diff --binary` printed, byte for byte."
         raise UsageError(
             "bad_patch", f"That is not a patch that git reads: {error.said}", remedy

@@ -1,21 +1,33 @@
-"""Pending reviews on disk: `reviews/WORKSPACE/CONVERSATION/review.json`, and contents by digest beside it."""
+"""Pending reviews on disk.
+
+A review is the folder `reviews/WORKSPACE/CONVERSATION/` in our state. It holds the index
+`review.json`, and each content in a file named by its digest. docs/review.md has the format.
+"""
 
 import contextlib
 import fcntl
+import functools
+import hashlib
 import json
 import os
 import re
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...errors import SandboxError, UsageError
 from ...state import folder_key, state_folder, state_home, write_atomically
-from .edits import Edit, Entry, Read, digest_of
+from .edits import CHUNK, Chunks, Edit, Entry, digest_of
+from .spare_storage import existing_spare_homes, is_disk_full, new_spare_homes
 
 FORMAT = 1
+
+# An unfinished collection is stored as a refusal, so every check for missing content covers it.
+UNCOLLECTED = "(the rest of the turn)"
+CUT_SHORT = "it was cut short before all of its changes were collected"
+
 _INDEX = "review.json"
 
 
@@ -25,58 +37,119 @@ class Review:
     key: str
     runs: list[str] = field(default_factory=list)
     edits: dict[str, Edit] = field(default_factory=dict)
-    refused: dict[str, str] = field(
-        default_factory=dict
-    )  # changes that stayed in the container, and why
-    patterns: dict[str, list[str]] = field(
-        default_factory=dict
-    )  # the `workspace` lists that its runs had
+    # These changes did not come back from the container. Each path has its reason.
+    refused: dict[str, str] = field(default_factory=dict)
+    # These refused paths held no new content: they are deletions and empty folders.
+    refused_without_content: set[str] = field(default_factory=set)
+    # This is what could be kept of the refused content. It is never applied.
+    rescued: dict[str, Entry] = field(default_factory=dict)
+    # These were deleted while content was missing. They stay held back even if the agent later
+    # removes the refused file, because that does not bring their bytes back.
+    doubted_deletions: set[str] = field(default_factory=set)
+    # The `workspace` lists of its runs still hold when it is applied under another config.
+    patterns: dict[str, list[str]] = field(default_factory=dict)
     updated: float = 0
-    begun: bool = False  # an apply passed its checks and may have written a part
+    # An `apply` passed its checks, and may have written a part.
+    begun: bool = False
+    # A run in direct mode made it, so the user does not expect it to be waiting.
+    direct: bool = False
+    # This is the state folder, unless its disk was full.
+    home: Path = field(default_factory=state_home)
 
     @property
     def folder(self) -> Path:
-        return state_home() / "reviews" / folder_key(self.root) / self.key
+        return self._folder_in(self.home)
 
     @property
     def name(self) -> str:
         return self.runs[-1]
 
-    def read(self, digest: str) -> bytes:
-        with contextlib.suppress(FileNotFoundError):
-            if re.fullmatch("[0-9a-f]{64}", digest):
-                content = (self.folder / digest).read_bytes()
-                if digest_of(content) == digest:
-                    return content
-        raise _damaged(self.folder, "a file of it is missing or altered")
+    @property
+    def lacks_content(self) -> bool:
+        """Whether the agent made something that the edits do not have."""
+        return bool(self.refused.keys() - self.refused_without_content)
 
-    def save(self, read: Read) -> None:
-        """Contents first and the index last, so that a crash or a full disk leaves the previous review whole."""
+    @property
+    def incomplete(self) -> bool:
+        return UNCOLLECTED in self.refused
+
+    def chunks(self, digest: str) -> Iterator[bytes]:
+        """Raises after the last chunk if the content is not what its name says."""
+        hashed = hashlib.sha256()
+        if re.fullmatch("[0-9a-f]{64}", digest):
+            with contextlib.suppress(FileNotFoundError), (self.folder / digest).open("rb") as file:
+                for chunk in iter(functools.partial(file.read, CHUNK), b""):
+                    hashed.update(chunk)
+                    yield chunk
+        if hashed.hexdigest() != digest:
+            raise _damaged(self.folder, "a file of it is missing or altered")
+
+    def read(self, digest: str) -> bytes:
+        return b"".join(self.chunks(digest))
+
+    def forget_refusals(self, paths: Iterable[str]) -> None:
+        for path in list(paths):
+            self.refused.pop(path, None)
+            self.refused_without_content.discard(path)
+        if not self.lacks_content:
+            self.rescued = {}
+
+    def save(self, chunks: Chunks) -> None:
+        """Stores the review, or removes it if it is empty. `chunks` gives the contents.
+
+        If the disk is full, the whole review moves to the first spare place that has room.
+        """
         if not (self.edits or self.refused):
             return self.remove()
-        folder = state_folder("reviews", folder_key(self.root), self.key)
-        needed = {
-            side.digest
-            for edit in self.edits.values()
-            for side in (edit.before, edit.after)
-            if side
-        } - {""}
-        present = set(os.listdir(folder))
         self.updated = time.time()
         try:
+            self._write(self.folder, chunks)
+        except OSError as error:
+            if not (is_disk_full(error) and self._move_to_spare_home(chunks)):
+                raise
+
+    def remove(self) -> None:
+        # A kill during a move to a spare place leaves the review in two.
+        for home in _homes():
+            _remove(self._folder_in(home))
+
+    def _folder_in(self, home: Path) -> Path:
+        return home / "reviews" / folder_key(self.root) / self.key
+
+    def _move_to_spare_home(self, chunks: Chunks) -> bool:
+        for home in new_spare_homes():
+            if home == self.home:
+                continue
+            try:
+                self._write(self._folder_in(home), chunks)
+            except OSError:
+                _remove(self._folder_in(home))
+                continue
+            _remove(self.folder)
+            self.home = home
+            return True
+        return False
+
+    def _write(self, folder: Path, chunks: Chunks) -> None:
+        """The index is written last, so a crash or a full disk leaves the previous review whole."""
+        for level in (folder.parent.parent, folder.parent, folder):
+            level.mkdir(mode=0o700, exist_ok=True)
+        sides = [side for edit in self.edits.values() for side in (edit.before, edit.after)]
+        needed = {entry.digest for entry in (*sides, *self.rescued.values()) if entry} - {""}
+        present = set(os.listdir(folder))
+        draft = folder / ".draft"
+        try:
             for digest in needed - present:
-                write_atomically(folder / digest, read(digest))
-            write_atomically(folder / _INDEX, json.dumps(self._as_json(), indent=1).encode())
+                with open(draft, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
+                    file.writelines(chunks(digest))
+                draft.replace(folder / digest)
+            write_atomically(folder / _INDEX, json.dumps(self._as_json()).encode())
         except OSError:
-            for name in needed - present:
+            for name in (*(needed - present), draft.name):
                 (folder / name).unlink(missing_ok=True)
             raise
         for name in present - needed - {_INDEX}:
-            (folder / name).unlink()
-
-    def remove(self) -> None:
-        (self.folder / _INDEX).unlink(missing_ok=True)
-        shutil.rmtree(self.folder, ignore_errors=True)
+            (folder / name).unlink(missing_ok=True)
 
     def _as_json(self) -> dict[str, object]:
         edits = {
@@ -87,16 +160,18 @@ class Review:
             }
             for path, edit in sorted(self.edits.items())
         }
-        about = {
+        return {
             "format": FORMAT,
             "workspace": str(self.root),
             "runs": self.runs,
             "updated": self.updated,
-        }
-        return about | {
             "begun": self.begun,
+            "direct": self.direct,
             "patterns": self.patterns,
             "refused": self.refused,
+            "refused_without_content": sorted(self.refused_without_content),
+            "rescued": {path: entry._asdict() for path, entry in self.rescued.items()},
+            "doubted_deletions": sorted(self.doubted_deletions & self.edits.keys()),
             "edits": edits,
         }
 
@@ -107,7 +182,7 @@ def key_of(conversation: str) -> str:
 
 @contextlib.contextmanager
 def locked(root: Path) -> Iterator[None]:
-    """Held while a review of this workspace is read or changed. The kernel frees it when its holder dies."""
+    """Hold this while you read or change a review of the workspace. It dies with its holder."""
     descriptor = os.open(state_folder("reviews", folder_key(root)), os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -118,18 +193,17 @@ def locked(root: Path) -> Iterator[None]:
 
 def load(root: Path, key: str) -> Review:
     """The stored review, or an empty one."""
-    empty = Review(root, key)
-    return _read(empty.folder) or empty
+    found = _matching(f"{folder_key(root)}/{key}")
+    return found[0] if found else Review(root, key)
 
 
 def pending(root: Path | None = None) -> list[Review]:
-    """Of one workspace or of all, oldest first."""
-    folders = (state_home() / "reviews").glob(f"{folder_key(root) if root else '*'}/*")
-    return sorted(filter(None, map(_read, folders)), key=lambda review: review.updated)
+    """The reviews of one workspace or of all, oldest first."""
+    return _matching(f"{folder_key(root) if root else '*'}/*")
 
 
 def find(run: str | None, folder: Path) -> Review:
-    """The review that a run took part in, or the latest of `folder` or of the nearest folder above it."""
+    """The review that a run took part in, or else the latest of `folder` or of one above it."""
     if run is None:
         for root in (folder, *folder.parents):
             if found := pending(root):
@@ -151,35 +225,90 @@ def find(run: str | None, folder: Path) -> Review:
     raise UsageError("no_review", f"No review is pending for the run {run!r}.", remedy)
 
 
+def left_behind(root: Path) -> list[str]:
+    """A sentence for each review that waits although the user did not ask for one.
+
+    A run that was killed could not say so itself, so the next run in the workspace does.
+    """
+    try:
+        reviews = pending(root)
+    except (SandboxError, OSError):
+        return []  # A damaged review must not stop a run. `diff` and `apply` name it.
+    sentences = []
+    for review in reviews:
+        if review.incomplete:
+            fate = "was cut short while its changes were collected, and a part of them is kept"
+        elif review.direct and review.edits:
+            fate = "left changes that are not in your folder"
+        else:
+            continue
+        sentences.append(f"Run {review.name} {fate}. See `acp-sandbox diff {review.name}`.")
+    return sentences
+
+
+def stores() -> list[Path]:
+    """Every folder that may hold reviews."""
+    return [home / "reviews" for home in _homes()]
+
+
+def _homes() -> list[Path]:
+    return [state_home(), *existing_spare_homes()]
+
+
+def _matching(pattern: str) -> list[Review]:
+    """Oldest first. If a review is in two places, the newer one counts."""
+    folders = [folder for store in stores() for folder in store.glob(pattern)]
+    reviews = sorted(filter(None, map(_read, folders)), key=lambda review: review.updated)
+    return list({(review.root, review.key): review for review in reviews}.values())
+
+
+def _remove(folder: Path) -> None:
+    """The index goes first, so that a kill never leaves an index without its contents."""
+    (folder / _INDEX).unlink(missing_ok=True)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 def _read(folder: Path) -> Review | None:
     try:
         stored = json.loads((folder / _INDEX).read_bytes())
         if stored["format"] != FORMAT:
-            message = f"The review in {folder} has format {stored['format']}, and this version reads {FORMAT}."
+            message = (
+                f"The review in {folder} has format {stored['format']}, "
+                f"and this version reads {FORMAT}."
+            )
             raise SandboxError("review_format", message, "Upgrade hermes-sandboxed-acp.")
         edits = {
-            path: Edit(_entry(edit["before"]), _entry(edit["after"]), edit["host_executable"])
+            path: Edit(_side(edit["before"]), _side(edit["after"]), edit["host_executable"])
             for path, edit in stored["edits"].items()
         }
-        root, runs, updated = Path(stored["workspace"]), stored["runs"], stored["updated"]
+        # The keys read with `get` are optional. Without them every refusal counts as content.
         return Review(
-            root,
-            folder.name,
-            runs,
-            edits,
-            stored["refused"],
-            stored["patterns"],
-            updated,
-            stored["begun"],
+            root=Path(stored["workspace"]),
+            key=folder.name,
+            runs=stored["runs"],
+            edits=edits,
+            refused=stored["refused"],
+            refused_without_content=set(stored.get("refused_without_content", ())),
+            rescued={path: _entry(entry) for path, entry in stored.get("rescued", {}).items()},
+            doubted_deletions=set(stored.get("doubted_deletions", ())),
+            patterns=stored["patterns"],
+            updated=stored["updated"],
+            begun=stored["begun"],
+            direct=stored.get("direct", False),
+            home=folder.parents[2],
         )
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, repr(error)) from None
 
 
-def _entry(stored: dict[str, object] | None) -> Entry | None:
-    return Entry._make(stored[name] for name in Entry._fields) if stored else None
+def _entry(stored: dict[str, object]) -> Entry:
+    return Entry._make(stored[name] for name in Entry._fields)
+
+
+def _side(stored: dict[str, object] | None) -> Entry | None:
+    return _entry(stored) if stored else None
 
 
 def _damaged(folder: Path, cause: str) -> SandboxError:

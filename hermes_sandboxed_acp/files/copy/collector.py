@@ -1,165 +1,251 @@
-"""Finds what changed in the container's copy, and decides what of it may come back."""
+"""Finds what changed in the container's copy, and decides what of it may come back.
+
+Each change ends up in exactly one of two places: among the edits or among the refusals. A change
+that was dropped in silence could be the other half of a deletion.
+"""
 
 import asyncio
 import stat
-from collections.abc import Mapping
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import NamedTuple
 
 from ...channel.host import Channel
+from ...policy.files.paths import within
 from ...policy.secrets.redaction import Redactor
-from ..changes.apply import adds_credential
+from ..changes.credentials import adds_credential
 from ..changes.edits import (
     FOLDER,
     HOLDS_CREDENTIAL,
-    MAX_EDITS,
-    MAX_FILE_BYTES,
     MAX_PATH_BYTES,
-    MAX_REVIEW_BYTES,
     TOO_LARGE,
     Edit,
     Entry,
-    content_of,
+    digest_of,
     file_entry,
-    link_entry,
     parents,
+    path_fault,
 )
 from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from . import transfer
 from .content_store import ContentStore
+from .limits import TOO_MUCH, Budget, is_too_large
+from .transfer import Status
 
-TOO_MUCH = f"a review holds at most {MAX_EDITS:,} paths and {MAX_REVIEW_BYTES >> 20} MiB"
-_MOST_REFUSALS = 200
-_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)  # sockets and pipes are of no use outside
+TOO_DEEP = "it is nested too deeply"
+VANISHED = "it went away while it was being read"
+MOVED_OUT_OF_REACH = "files were moved into it, and it stays in the container"
+
+_CHECKPOINT_SECONDS = 0.5
+_KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)  # Sockets and pipes are of no use outside.
+
+
+class Refused(NamedTuple):
+    reason: str
+    stamp: str  # It changes when the refused content does, and is empty for a deletion.
+    has_content: bool
+
+
+class CopyState(NamedTuple):
+    """The container's copy as far as we have accepted it."""
+
+    tree: dict[str, Entry]
+    stamps: dict[str, str]
+    clock: int  # This is the container's time at the previous look.
 
 
 class ChangeCollector:
-    """One look at a copy that held `tree`, with these `stamps`. A refused path keeps its stamp, to be seen again."""
+    """One look at the copy. A refused path keeps its old stamp, so the next look sees it again.
+
+    `checkpoint` is given the edits so far, now and then while contents arrive.
+    """
 
     def __init__(
         self,
-        project: ChangeRules,
+        rules: ChangeRules,
         contents: ContentStore,
         redactor: Redactor,
-        tree: Mapping[str, Entry],
-        stamps: Mapping[str, str],
+        known: CopyState,
+        checkpoint: Callable[[Mapping[str, Edit]], None],
+        *,
+        keep_protected: bool,
     ) -> None:
-        self._project, self._contents, self._redactor, self._tree = (
-            project,
-            contents,
-            redactor,
-            tree,
-        )
+        self._rules, self._contents, self._redactor = rules, contents, redactor
+        self._known = known._replace(tree=dict(known.tree))  # A checkpoint changes the original.
+        self._checkpoint, self._keep_protected = checkpoint, keep_protected
+        self._next_checkpoint = 0.0
         self._listed: dict[str, str] = {}
-        self._keep_protected = False
-        self.stamps = dict(stamps)
+        self._changed: dict[str, Status] = {}
+        self._deleted: set[str] = set()
+        self._staying: set[str] = set()
+        self._unfetched = 0
+
+        self.stamps, self.clock = dict(known.stamps), known.clock
         self.edits: dict[str, Edit] = {}
-        self.refused: dict[
-            str, tuple[str, str]
-        ] = {}  # the reason, and the stamp that it was given for
+        self.refused: dict[str, Refused] = {}
+        self.refused_files: dict[str, Status] = {}  # This includes the files of a refused group.
 
-    async def gather(
-        self, channel: Channel, pending: Mapping[str, Edit], *, keep_protected: bool
-    ) -> None:
-        self._keep_protected = keep_protected
-        self._listed = await transfer.listing(channel, self._project.root, STAYING_FOLDERS)
-        if wanted := await asyncio.to_thread(self._sort_out, pending):
-            await transfer.get(
-                channel,
-                self._project.root,
-                wanted,
-                lambda *got: asyncio.to_thread(self._take, *got),
-            )
+    async def collect(self, channel: Channel, pending: Mapping[str, Edit]) -> None:
+        root = self._rules.root
+        self.clock, self._listed = await transfer.listing(channel, root, STAYING_FOLDERS)
+        await asyncio.to_thread(self._compare)
+        if not (self._changed or self._deleted):
+            return
 
-    def _sort_out(self, pending: Mapping[str, Edit]) -> dict[str, int]:
-        """Settles what needs no content, and returns the sizes of the rest."""
-        listed = self._listed
-        for path in self._tree.keys() - listed.keys():
-            if not any(listed.get(parent) == "" for parent in parents(path)) and self._permitted(
-                path, 0
-            ):
-                self._note(path, None)
-        sizes = {}
-        for path, stamp in listed.items():
-            if not stamp or (stamp == self.stamps.get(path) and not stamp.endswith("?")):
-                continue
-            mode, size = transfer.mode_and_size(stamp)
-            if len(path) > MAX_PATH_BYTES:
-                self._refuse(path[:MAX_PATH_BYTES], "its name is too long")
-            elif stat.S_IFMT(mode) in _KINDS and not self._project.stays(path, stat.S_ISDIR(mode)):
-                sizes[path] = size
+        budget = await asyncio.to_thread(
+            Budget, self._known.tree, pending, self._changed, self._deleted
+        )
+        if sizes := budget.possible_moves():
+            claimed = await transfer.digests(channel, root, sizes)
+            digests = {
+                path: claimed[path] for path in sizes if claimed.get(path, "") in self._contents
+            }
+            await asyncio.to_thread(budget.find_moves, digests)
+        arriving = {*budget.moves.values(), *(e.after.digest for e in pending.values() if e.after)}
+
+        if wanted := await asyncio.to_thread(self._admit, budget, arriving):
+            self._unfetched = len(wanted)
+            await transfer.get(channel, root, wanted, self._receive)
+        # Deletions come last, so no checkpoint has one whose other half is still to be fetched.
+        await asyncio.to_thread(self._take_deletions, arriving)
+        await self._find_moves_out_of_reach(channel)
+
+    def _compare(self) -> None:
+        """Sorts the listing into what is changed, what is deleted and what stays inside."""
+        for path, stamp in self._listed.items():
+            if not stamp:
+                self._staying.add(path)
+            elif stamp != self.stamps.get(path) or stamp.endswith("?"):
+                status = Status.of(stamp)
+                if len(path) <= MAX_PATH_BYTES and self._rules.stays(path, status.is_folder):
+                    self._staying.add(path)
+                elif stat.S_IFMT(status.mode) in _KINDS:
+                    self._sort_change(path, status)
+        # What lies in a folder that was not entered is unknown, and not deleted.
+        self._deleted = {
+            path
+            for path in self._known.tree.keys() - self._listed.keys()
+            if not any(self._listed.get(parent) == "" for parent in parents(path))
+        }
+
+    def _sort_change(self, path: str, status: Status) -> None:
+        if fault := path_fault(path):
+            self._refuse(path, fault)
+        elif status.is_folder and transfer.is_too_deep(path):
+            self._refuse(path, TOO_DEEP)
+        else:
+            self._changed[path] = status
+
+    def _admit(self, budget: Budget, arriving: set[str]) -> dict[str, int]:
+        """Settles all that needs no transfer, and returns the sizes of the files to fetch."""
+        left_out = set()
+        for group, paths in budget.over_the_limit().items():
+            self._refuse(group, TOO_MUCH, paths)
+            left_out.update(paths)
         wanted = {}
-        for path in self._within_bounds(sizes, pending):
-            if not self._permitted(path, sizes[path]):
+        for path, status in self._changed.items():
+            if path in left_out or not self._permitted(path, arriving):
                 continue
-            if stat.S_ISDIR(transfer.mode_and_size(listed[path])[0]):
-                self._note(path, FOLDER)
+            if status.is_folder:
+                self._accept(path, FOLDER)
+            elif path in budget.moves:
+                self._accept_content(path, budget.moves[path], status.size)
+            elif is_too_large(status.size):
+                self._refuse(path, TOO_LARGE)
             else:
-                wanted[path] = sizes[path]
+                wanted[path] = status.size
         return wanted
 
-    def _within_bounds(self, sizes: Mapping[str, int], pending: Mapping[str, Edit]) -> list[str]:
-        """The lightest first and a new folder as one, so that a build's output does not crowd out the edits."""
-        groups: dict[str, list[str]] = {}
-        for path in sizes:
-            new_parents = [parent for parent in parents(path) if parent not in self._tree]
-            groups.setdefault(new_parents[-1] if new_parents else path, []).append(path)
-        weights = {
-            group: (len(paths), sum(sizes[path] for path in paths if sizes[path] <= MAX_FILE_BYTES))
-            for group, paths in groups.items()
-        }
-        kept = [
-            edit.after.size for path, edit in pending.items() if edit.after and path not in sizes
-        ]
-        count, total, admitted = len(kept), sum(kept), []
-        for group in sorted(
-            groups, key=lambda g: max(weights[g][0] / MAX_EDITS, weights[g][1] / MAX_REVIEW_BYTES)
-        ):
-            if (
-                count + weights[group][0] > MAX_EDITS
-                or total + weights[group][1] > MAX_REVIEW_BYTES
-            ):
-                self._refuse(group, TOO_MUCH)
-            else:
-                count, total = count + weights[group][0], total + weights[group][1]
-                admitted += groups[group]
-        return admitted
-
-    def _permitted(self, path: str, size: int) -> bool:
-        before = self._tree.get(path)
-        too_large = max(size, before.size if before else 0) > MAX_FILE_BYTES
-        if fault := self._project.fault(path) or (TOO_LARGE if too_large else ""):
+    def _permitted(self, path: str, arriving: set[str]) -> bool:
+        """A file over the size limit may be replaced or deleted only if it was moved."""
+        before = self._known.tree.get(path)
+        fault = self._rules.fault(path)
+        if not fault and before and is_too_large(before.size) and before.digest not in arriving:
+            fault = TOO_LARGE
+        if fault:
             self._refuse(path, fault)
         return not fault
 
-    def _take(self, path: str, content: bytes) -> None:
-        mode, _ = transfer.mode_and_size(self._listed[path])
-        if adds_credential(
-            self._redactor, path, content_of(self._tree.get(path), self._contents.read), content
-        ):
-            self._refuse(path, HOLDS_CREDENTIAL)
-        elif not stat.S_ISLNK(mode):
-            self._note(path, file_entry(mode, *self._contents.add([content])))
-        elif 0 < len(content) < MAX_PATH_BYTES and b"\0" not in content:
-            self._contents.add([content])
-            self._note(path, link_entry(content))
+    async def _receive(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        self._unfetched -= 1
+        try:
+            content = [chunk async for chunk in chunks]
+        except transfer.Vanished:
+            self._refuse(path, VANISHED)
+        else:
+            await asyncio.to_thread(self._take, path, content)
+
+    def _take(self, path: str, content: list[bytes]) -> None:
+        self._accept_content(path, *self._contents.add(content))
+        if self._unfetched and self.edits and time.monotonic() >= self._next_checkpoint:
+            self._checkpoint(self.edits)
+            self._next_checkpoint = time.monotonic() + _CHECKPOINT_SECONDS
+
+    def _accept_content(self, path: str, digest: str, size: int) -> None:
+        mode = self._changed[path].mode
+        if not stat.S_ISLNK(mode):
+            self._accept(path, file_entry(mode, digest, size))
+        elif 0 < size < MAX_PATH_BYTES and b"\0" not in self._contents.read(digest):
+            self._accept(path, Entry("link", 0, digest, size))
         else:
             self._refuse(path, "it is a symlink with an unusable target")
 
-    def _note(self, path: str, after: Entry | None) -> None:
-        edit = Edit(self._tree.get(path), after)
+    def _take_deletions(self, arriving: set[str]) -> None:
+        for path in self._deleted:
+            if self._permitted(path, arriving):
+                self._accept(path, None)
+
+    def _accept(self, path: str, after: Entry | None) -> None:
+        """Makes the last checks, which apply only if the path has really changed."""
+        edit = Edit(self._known.tree.get(path), after)
         if edit.before != after:
-            if self._keep_protected and self._project.is_protected(path):
-                return self._refuse(path, "it is protected")
-            if after == FOLDER and adds_credential(self._redactor, path, b"", b""):
+            if adds_credential(self._redactor, path, edit, self._contents.chunks):
                 return self._refuse(path, HOLDS_CREDENTIAL)
+            if self._keep_protected and self._rules.is_protected(path):
+                return self._refuse(path, "it is protected")
             self.edits[path] = edit
         if after:
             self.stamps[path] = self._listed[path]
         else:
             self.stamps.pop(path, None)
 
-    def _refuse(self, path: str, reason: str) -> None:
-        if len(self.refused) < _MOST_REFUSALS:
-            self.refused[self._redactor.redact(path)] = (
-                reason,
-                self._listed.get(path, "").rstrip("?"),
-            )
+    async def _find_moves_out_of_reach(self, channel: Channel) -> None:
+        """`mv data node_modules/` looks like a deletion, so we look for the files in such folders.
+
+        Those folders change all the time, and installing a package copies sources into them. So
+        only two things count: the very same inode, or a new copy of a file that was deleted.
+        """
+        arrived = {edit.after.digest for edit in self.edits.values() if edit.after}
+        sizes, identities, deleted = set(), set(), set()
+        for path, edit in self.edits.items():
+            before, stamp = edit.before, self._known.stamps.get(path)
+            if before and before.kind == "file" and before.size and before.digest not in arrived:
+                sizes.add(before.size)
+                if stamp:
+                    identities.add(Status.of(stamp).identity)
+                if edit.change == "deleted":
+                    deleted.add(before.digest)
+        if not (sizes and self._staying):
+            return
+        staying = self._staying
+        outermost = {path for path in staying if within(path.rpartition("/")[0], staying) is None}
+        root, since = self._rules.root, self._known.clock
+        for found in await transfer.search(channel, root, outermost, sizes, since):
+            if found.status.identity in identities or found.digest in deleted:
+                self.refused[found.folder] = Refused(MOVED_OUT_OF_REACH, str(self.clock), True)
+
+    def _refuse(self, path: str, reason: str, members: list[str] | None = None) -> None:
+        """Refuses one path, or with `members` a whole group under the name of its folder."""
+        stamps = {member: self._listed.get(member, "").rstrip("?") for member in members or [path]}
+        has_content = False
+        for member, stamp in stamps.items():
+            if not stamp:
+                continue
+            status = Status.of(stamp)
+            if stat.S_ISREG(status.mode):
+                self.refused_files[member] = status
+            # A nested `.git` is not entered, so we must take it to hold something. The size of a
+            # folder that is too deep is the number of files in it.
+            has_content |= not status.is_folder or bool(status.size) or bool(path_fault(member))
+        stamp = digest_of(ascii(sorted(stamps.items())).encode()) if members else stamps[path]
+        self.refused[path] = Refused(reason, stamp, has_content)

@@ -1,100 +1,164 @@
-"""The user's files as they were when we last looked, kept so that a later diff has both sides."""
+"""The user's files as they were when we last read them, which is what the copy is made from.
 
+The user goes on working while we read. Editors save by writing a new file and renaming it over the
+old one, so a file that the scan saw may be another file, or absent for a moment, when we open it.
+"""
+
+import errno
 import functools
 import os
 import stat
 import time
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 
 from ...errors import UsageError
-from ..changes.edits import DRAFT_PREFIX, FOLDER, Edit, Entry, file_entry, link_entry, parents
+from ...policy.files.paths import within
+from .. import nofollow
+from ..changes.edits import (
+    CHUNK,
+    DRAFT_PREFIX,
+    FOLDER,
+    Edit,
+    Entry,
+    file_entry,
+    link_entry,
+    parents,
+)
 from ..changes.host_files import link_target, open_file
-from ..changes.rules import STAYING_FOLDERS
+from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from ..walk import CTIME, INODE, MODE, SIZE
 from ..walk import Entry as Status
-from .content_store import CHUNK, ContentStore
+from .content_store import ContentStore
 from .transfer import MAX_PATHS
 
+MAX_PROJECT_PATHS = MAX_PATHS // 2  # The other half is room for what the agent makes.
 MAX_PROJECT_BYTES = 4 << 30
-_SETTLE_NS = 2_000_000_000  # the coarsest file times: a file this fresh could change again and keep its signature
 
+# The coarsest file times are this long. A file this fresh could change again and keep its times.
+_SETTLE_NS = 2_000_000_000
 
-def _is_copied(path: str, status: Status) -> bool:
-    if (
-        stat.S_IFMT(status[MODE]) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
-        or DRAFT_PREFIX in path
-    ):
-        return False
-    names = path.split("/")
-    return ".git" not in names and set(STAYING_FOLDERS).isdisjoint(
-        names if stat.S_ISDIR(status[MODE]) else names[:-1]
-    )
+# Opening a path fails with one of these if it is no longer the kind of thing that the scan saw.
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)
 
 
 class Snapshot:
-    def __init__(self, root: Path, contents: ContentStore) -> None:
-        self._root, self._contents = root, contents
-        self._signatures: dict[str, Status] = {}
+    def __init__(self, rules: ChangeRules, contents: ContentStore) -> None:
+        self._rules, self._root, self._contents = rules, rules.root, contents
+        self._settled: dict[str, Status] = {}  # A path with this status need not be read again.
+        self._torn: list[str] = []
         self.entries: dict[str, Entry] = {}
         self.unreadable: list[str] = []
+        self.unsettled: list[str] = []  # The copy may lack these, or have half of a write.
 
-    def refresh(self, visible: Iterable[tuple[str, Status]]) -> None:
-        found = {path: status for path, status in visible if _is_copied(path, status)}
-        if (
-            len(found) > MAX_PATHS // 2
-            or sum(status[SIZE] for status in found.values()) > MAX_PROJECT_BYTES
-        ):
-            bounds = f"{MAX_PATHS // 2:,} paths or {MAX_PROJECT_BYTES >> 30} GiB"
-            remedy = (
-                "List what the agent does not need under workspace.hide, or choose a subfolder."
-            )
-            raise UsageError(
-                "workspace_too_large", f"{self._root} is too large to copy: over {bounds}.", remedy
-            )
-        settled, entries, signatures = time.time_ns() - _SETTLE_NS, {}, {}
-        self.unreadable = []
-        for path, status in found.items():
-            try:
-                unchanged = self._signatures.get(path) == status
-                entries[path] = self.entries[path] if unchanged else self._take(path, status)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except PermissionError:
-                self.unreadable.append(path)
-                continue
-            if status[CTIME] < settled:
-                signatures[path] = status
-        self.entries, self._signatures = entries, signatures
+    def refresh(self, attempts: int) -> None:
+        """Scans and reads the folder, and again while that has missed something."""
+        for _ in range(attempts):
+            recently = time.time_ns() - _SETTLE_NS
+            self._rules.scan()
+            found = self._paths_to_copy()
+            missed = [*self._read(found, recently), *self._unscanned(found, recently)]
+            # An editor's temporary file has gone by now, and the copy is whole without it.
+            self.unsettled = [*self._torn, *(p for p in missed if os.path.lexists(self._root / p))]
+            if not (missed or self._torn):
+                return
 
     def overlaid(self, edits: Mapping[str, Edit]) -> dict[str, Entry]:
         """The tree that the agent is to see: its pending work wins over whatever is in the way."""
         if not edits:
             return dict(self.entries)
-        tree: dict[str, Entry | None] = {
-            **self.entries,
-            **{path: edit.after for path, edit in edits.items()},
-        }
-        tree |= {
-            parent: FOLDER for path, edit in edits.items() if edit.after for parent in parents(path)
-        }
+        tree: dict[str, Entry | None] = dict(self.entries)
+        tree.update((path, edit.after) for path, edit in edits.items())
+        for path, edit in edits.items():
+            if edit.after:
+                tree.update(dict.fromkeys(parents(path), FOLDER))
         return {
             path: entry
             for path, entry in tree.items()
             if entry and all(tree.get(parent) == FOLDER for parent in parents(path))
         }
 
+    def _paths_to_copy(self) -> dict[str, Status]:
+        visible = self._rules.scanner.tree.visible()
+        found = {path: status for path, status in visible if _is_copied(path, status[MODE])}
+        size = sum(status[SIZE] for status in found.values())
+        if len(found) > MAX_PROJECT_PATHS or size > MAX_PROJECT_BYTES:
+            bounds = f"{MAX_PROJECT_PATHS:,} paths or {MAX_PROJECT_BYTES >> 30} GiB"
+            raise UsageError(
+                "workspace_too_large",
+                f"{self._root} is too large to copy: over {bounds}.",
+                "List what the agent does not need under workspace.hide, or choose a subfolder.",
+            )
+        return found
+
+    def _read(self, found: Mapping[str, Status], recently: int) -> list[str]:
+        """Replaces the entries. Returns the paths that were no longer what the scan saw."""
+        entries, settled, missed = {}, {}, []
+        self.unreadable, self._torn = [], []
+        for path, status in found.items():
+            try:
+                unchanged = self._settled.get(path) == status
+                entries[path] = self.entries[path] if unchanged else self._take(path, status)
+            except PermissionError:
+                self.unreadable.append(path)
+            except OSError as error:
+                if error.errno not in _REPLACED:
+                    raise
+                missed.append(path)
+            else:
+                if status[CTIME] < recently:
+                    settled[path] = status
+        self.entries, self._settled = entries, settled
+        return missed
+
     def _take(self, path: str, status: Status) -> Entry:
         if stat.S_ISDIR(status[MODE]):
             return FOLDER
         if stat.S_ISLNK(status[MODE]):
-            self._contents.add([target := link_target(self._root, path)])
+            target = link_target(self._root, path)
+            self._contents.add([target])
             return link_entry(target)
         with open_file(self._root, path) as file:
-            if (
-                os.fstat(file.fileno()).st_ino != status[INODE]
-            ):  # replaced since the scan, perhaps by a hidden file
-                raise FileNotFoundError(path)
-            return file_entry(
-                status[MODE], *self._contents.add(iter(functools.partial(file.read, CHUNK), b""))
-            )
+            opened = os.fstat(file.fileno())
+            if opened.st_ino != status[INODE] and self._may_be_hidden(path, opened):
+                raise FileNotFoundError(errno.ENOENT, "Replaced since the scan", path)
+            digest, size = self._contents.add(iter(functools.partial(file.read, CHUNK), b""))
+            if os.fstat(file.fileno()).st_mtime_ns != opened.st_mtime_ns:
+                self._torn.append(path)
+        return file_entry(opened.st_mode, digest, size)
+
+    def _may_be_hidden(self, path: str, opened: os.stat_result) -> bool:
+        """Whether a file that replaced the scanned one needs a new scan before the agent gets it.
+
+        It does if it is a hidden file under a new name, or if its content decides about hiding.
+        """
+        scanner = self._rules.scanner
+        if opened.st_nlink > 1 or scanner.rules.ambiguous(path):
+            return True
+        return any(
+            status[INODE] == opened.st_ino and within(other, scanner.tree.hidden) is not None
+            for other, status in scanner.tree.entries.items()
+        )
+
+    def _unscanned(self, found: Mapping[str, Status], recently: int) -> list[str]:
+        """The paths that exist now and that the scan did not see, such as a file in mid-save."""
+        scanned, unscanned = self._rules.scanner.tree.entries, []
+        folders = [path for path, status in found.items() if stat.S_ISDIR(status[MODE])]
+        for folder in ("", *folders):
+            try:
+                if os.lstat(f"{self._root}/{folder}").st_ctime_ns < recently:
+                    continue
+            except OSError:
+                continue  # If it was moved, the new name shows up in its new parent.
+            for name in nofollow.names_in(self._root / folder):
+                path = f"{folder}/{name}" if folder else name
+                if path not in scanned and _is_copied(path, stat.S_IFDIR):
+                    unscanned.append(path)
+        return unscanned
+
+
+def _is_copied(path: str, mode: int) -> bool:
+    if stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR) or DRAFT_PREFIX in path:
+        return False
+    names = path.split("/")
+    folders = names if stat.S_ISDIR(mode) else names[:-1]
+    return ".git" not in names and set(STAYING_FOLDERS).isdisjoint(folders)

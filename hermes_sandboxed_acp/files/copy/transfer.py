@@ -1,17 +1,21 @@
-"""Carries files over the channel, to and from `inside_copy.py`. Every answer is untrusted."""
+"""Carries files over the channel, to and from guest/copy_workspace.py.
+
+Every answer is untrusted: each is read under a limit on its size and on its time.
+"""
 
 import asyncio
 import contextlib
 import json
 import re
+import stat
 from collections.abc import (
     AsyncIterator,
     Awaitable,
     Callable,
+    Collection,
     Iterable,
     Iterator,
     Mapping,
-    Sequence,
 )
 from pathlib import Path
 from typing import NamedTuple
@@ -21,12 +25,14 @@ from ...channel.host import Channel
 from ...channel.streams import Process, Tail, feed
 from ...errors import AgentError
 from ...policy.bounded_json import parse_json
-from .content_store import CHUNK
+from ..changes.edits import CHUNK
+from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
 
 MAX_PATHS = 300_000
-_MAX_LISTING_BYTES = 64 << 20
-_SECONDS = 300  # for one transfer out of the container, and for one piece of a transfer into it
-_STAMP = re.compile(r"(\d{1,6}) (\d{1,20}) [-\d.?]{0,80}", re.ASCII)
+_MAX_TABLE_BYTES = 64 << 20
+_MAX_NUMBER_BYTES = 30
+_SECONDS = 300  # This bounds a whole transfer out of the container, and each piece of one into it.
+_STAMP = re.compile(r"(\d{1,6}) (\d{1,20}) ([-\d.?]{0,80})", re.ASCII)
 
 
 class Item(NamedTuple):
@@ -39,60 +45,138 @@ class Item(NamedTuple):
     content: Iterable[bytes] = ()
 
 
-def mode_and_size(stamp: str) -> tuple[int, int]:
-    if not (match := _STAMP.fullmatch(stamp)):
-        raise _failed("it listed a malformed file")
-    return int(match[1]), int(match[2])
+class Status(NamedTuple):
+    """What a stamp says. A stamp is a short text that changes whenever its file does."""
+
+    mode: int
+    size: int
+    identity: str  # This is the inode and the time of the last write, which a rename keeps.
+
+    @classmethod
+    def of(cls, stamp: str) -> "Status":
+        match = _STAMP.fullmatch(stamp)
+        if not match:
+            raise _failed("it listed a malformed file")
+        return cls(int(match[1]), int(match[2]), match[3].rpartition(".")[0])
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+
+class Listing(NamedTuple):
+    clock: int  # This is the container's time in nanoseconds, which need not be the host's.
+    stamps: dict[str, str]  # A folder that stays in the container has an empty stamp.
+
+
+class Found(NamedTuple):
+    """A file in a folder that stays in the container."""
+
+    folder: str
+    digest: str  # It is empty for a file that has not been written or renamed lately.
+    status: Status
+
+
+class Vanished(Exception):
+    """A listed file had gone by the time that it was read."""
+
+
+def is_too_deep(folder: str) -> bool:
+    """The listing stops where the host's scan does: what we cannot scan, we cannot judge."""
+    return folder.count("/") >= MAX_DEPTH or len(folder) > MAX_FOLDER_PATH
 
 
 async def put(channel: Channel, root: Path, items: Iterable[Item]) -> dict[str, str]:
     """Returns the stamps of what was written."""
     async with _running(channel, "put", root) as (process, answers):
         pieces = _batched(_encoded(items))
-        with contextlib.suppress(ConnectionError):  # its last words say why
+        # If the program has died, reading its answer reports why.
+        with contextlib.suppress(ConnectionError):
             while piece := await asyncio.to_thread(next, pieces, b""):
                 await asyncio.wait_for(process.stdio.write(piece), _SECONDS)
         process.stdio.write_eof()
-        return _stamps(await asyncio.wait_for(answers.line(_MAX_LISTING_BYTES), _SECONDS))
+        return await asyncio.wait_for(answers.table(), _SECONDS)
 
 
-async def listing(channel: Channel, root: Path, staying: Sequence[str]) -> dict[str, str]:
-    """A stamp for each path, which changes when the path does. Empty for a folder that is not entered."""
-    async with _running(channel, "list", root) as (process, answers), asyncio.timeout(_SECONDS):
-        await feed(process.stdio, json.dumps({"most": MAX_PATHS, "names": staying}).encode())
-        return _stamps(await answers.line(_MAX_LISTING_BYTES))
+async def listing(channel: Channel, root: Path, staying: Collection[str]) -> Listing:
+    """Stamps every path. Folders with a name in `staying` are not entered."""
+    bounds = {"most": MAX_PATHS, "depth": MAX_DEPTH, "length": MAX_FOLDER_PATH}
+    async with _asking(channel, "list", root, {**bounds, "staying": list(staying)}) as answers:
+        return Listing(await answers.number(), await answers.table())
+
+
+async def digests(channel: Channel, root: Path, sizes: Mapping[str, int]) -> dict[str, str]:
+    async with _asking(channel, "hash", root, sizes) as answers:
+        return await answers.table()
+
+
+async def search(
+    channel: Channel, root: Path, folders: Collection[str], sizes: Collection[int], since: int
+) -> list[Found]:
+    """The files in `folders` that have one of `sizes`. `since` is the clock of a listing."""
+    request = {"folders": list(folders), "sizes": list(sizes), "since": since, "most": MAX_PATHS}
+    async with _asking(channel, "search", root, request) as answers:
+        table = await answers.table()
+    found = []
+    for key, folder in table.items():
+        digest, _, stamp = key.partition(" ")
+        if folder in folders:
+            found.append(Found(folder, digest, Status.of(stamp)))
+    return found
 
 
 async def get(
     channel: Channel,
     root: Path,
     sizes: Mapping[str, int],
-    take: Callable[[str, bytes], Awaitable[None]],
+    take: Callable[[str, AsyncIterator[bytes]], Awaitable[None]],
 ) -> None:
-    """Hands over each file that is still there, cut off at its listed size."""
-    async with _running(channel, "get", root) as (process, answers), asyncio.timeout(_SECONDS):
-        await feed(process.stdio, json.dumps(sizes).encode())
-        for path, most in sizes.items():
-            if (size := int(await answers.line(30))) > most:
-                raise ValueError("it sent more of a file than it had listed")
-            if size >= 0:
-                await take(path, await answers.exactly(size))
+    """Hands `take` each file's chunks, up to its listed size.
+
+    `take` must read them to the end. They raise Vanished if the file has gone.
+    """
+    async with _asking(channel, "get", root, sizes) as answers:
+        for path, size in sizes.items():
+            await take(path, answers.chunks(size))
 
 
 class _Answers:
+    """Reads the program's output. Running out of it raises EOFError."""
+
     def __init__(self, process: Process) -> None:
         self._process = process
         self._buffer = bytearray()
 
-    async def line(self, limit: int) -> bytes:
+    async def number(self) -> int:
+        return int(await self._line(_MAX_NUMBER_BYTES))
+
+    async def table(self) -> dict[str, str]:
+        table = parse_json(await self._line(_MAX_TABLE_BYTES))
+        if not isinstance(table, dict) or len(table) > MAX_PATHS:
+            raise ValueError(f"the copy has more than {MAX_PATHS:,} paths")
+        if not all(isinstance(value, str) for value in table.values()):
+            raise ValueError("it listed a malformed file")
+        return table
+
+    async def chunks(self, most: int) -> AsyncIterator[bytes]:
+        while size := await self.number():
+            if size < 0:
+                raise Vanished
+            if size > min(most, CHUNK):
+                raise ValueError("it sent more of a file than it had listed")
+            most -= size
+            yield await self._exactly(size)
+
+    async def _line(self, limit: int) -> bytes:
         searched = 0
         while (end := self._buffer.find(b"\n", searched)) < 0:
-            if (searched := len(self._buffer)) > limit:
+            searched = len(self._buffer)
+            if searched > limit:
                 raise ValueError(f"it sent a line of more than {limit:,} bytes")
             await self._more()
-        return await self.exactly(end + 1)
+        return await self._exactly(end + 1)
 
-    async def exactly(self, size: int) -> bytes:
+    async def _exactly(self, size: int) -> bytes:
         while len(self._buffer) < size:
             await self._more()
         taken = bytes(memoryview(self._buffer)[:size])
@@ -100,15 +184,26 @@ class _Answers:
         return taken
 
     async def _more(self) -> None:
-        if not (data := await self._process.stdio.read()):
+        data = await self._process.stdio.read()
+        if not data:
             raise EOFError
         self._buffer += data
+
+
+@contextlib.asynccontextmanager
+async def _asking(
+    channel: Channel, action: str, root: Path, request: object
+) -> AsyncIterator[_Answers]:
+    async with _running(channel, action, root) as (process, answers), asyncio.timeout(_SECONDS):
+        await feed(process.stdio, json.dumps(request).encode())
+        yield answers
 
 
 @contextlib.asynccontextmanager
 async def _running(
     channel: Channel, action: str, root: Path
 ) -> AsyncIterator[tuple[Process, _Answers]]:
+    """Starts the program, and turns each way in which it can fail into an AgentError."""
     process = await channel.script(guest_source("copy_workspace.py"), action, str(root))
     errors = Tail(2000)
     following = asyncio.create_task(errors.follow(process.stderr))
@@ -116,9 +211,8 @@ async def _running(
         yield process, _Answers(process)
     except EOFError:
         await asyncio.wait([following], timeout=5)
-        raise channel.failure or _failed(
-            errors.text().strip().rpartition("\n")[2] or "it was cut short"
-        ) from None
+        last_line = errors.text().strip().rpartition("\n")[2]
+        raise channel.failure or _failed(last_line or "it was cut short") from None
     except (ValueError, TimeoutError) as error:
         raise _failed(str(error) or f"no answer in {_SECONDS} s") from None
     finally:
@@ -130,22 +224,14 @@ def _failed(cause: str) -> AgentError:
     return AgentError("copy_failed", f"Copying files to or from the container failed: {cause}.")
 
 
-def _stamps(line: bytes) -> dict[str, str]:
-    stamps = parse_json(line)
-    if not isinstance(stamps, dict) or len(stamps) > MAX_PATHS:
-        raise ValueError(f"the copy has more than {MAX_PATHS:,} paths")
-    if not all(isinstance(stamp, str) for stamp in stamps.values()):
-        raise ValueError("it listed a malformed file")
-    return stamps
-
-
 def _encoded(items: Iterable[Item]) -> Iterator[bytes]:
     for item in items:
-        yield json.dumps(item[:4]).encode() + b"\n"
+        yield json.dumps([item.path, item.kind, item.mode, item.size]).encode() + b"\n"
         yield from item.content
 
 
 def _batched(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins small parts, because each piece costs a trip to a thread and a write."""
     batch = bytearray()
     for part in parts:
         batch += part

@@ -1,4 +1,8 @@
-"""A workspace that is streamed into the container: for review mode, and for an engine that cannot see our files."""
+"""A workspace that is streamed into the container, with the steps of its turn in order.
+
+Before a turn, the copy is made equal to the user's folder with the pending review laid over it.
+After the turn, its changes are collected into that review, which direct mode then applies.
+"""
 
 import asyncio
 import contextlib
@@ -10,102 +14,131 @@ from ...channel.host import Channel
 from ...config.schema import Settings
 from ...engines.base import Volume
 from ...errors import AgentError, SandboxError
+from ...policy.files.paths import within
 from ...records import Change, Denial
 from ...report.reporter import Reporter
 from ...state import state_home
 from .. import refusals
 from ..changes import review_store
-from ..changes.apply import apply_review
-from ..changes.edits import Edit, Entry, Read
+from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Edit, Entry, path_fault
+from ..changes.merge import merge_edits
 from ..changes.rules import ChangeRules
 from ..location import owner_of
 from ..scan.scanner import listing
 from ..workspace import Layout
 from . import transfer
-from .collector import TOO_MUCH, ChangeCollector
+from .collector import MOVED_OUT_OF_REACH, VANISHED, ChangeCollector, CopyState, Refused
 from .content_store import ContentStore
 from .git_copy import GitCopier
+from .limits import TOO_MUCH
+from .pending import Outcome, PendingReview
+from .rescue import fetch_refused
 from .snapshot import Snapshot
 
-_NAMED = 5
-_BRIEFED = 20
+_NAMED_TO_USER = 5
+_NAMED_TO_AGENT = 20
+
+# Files and repositories change while we copy them. A step is tried this often before we say so.
+_ATTEMPTS = 4
+
+_REMEDIES = {TOO_MUCH: "If it is a build's output, list it under workspace.private."}
 
 
 class CopiedWorkspace:
-    """Before each turn the copy is made to equal the user's folder with the pending review laid over it."""
+    """Implements `Workspace`, whose methods are described there."""
 
     def __init__(
         self, settings: Settings, root: Path, reporter: Reporter, *, conversation: str | None
     ) -> None:
         self.root = root
         self._mode, self._reporter = settings.workspace.mode, reporter
-        users_own = settings.environment.env.get("GIT_CONFIG_COUNT", "")
-        self._git_keys = int(users_own) if users_own.isdecimal() else 0
-        self._key = review_store.key_of(conversation or reporter.run_id)
-        self._project = ChangeRules(settings, root)
+        users_count = settings.environment.env.get("GIT_CONFIG_COUNT", "")
+        self._users_git_keys = int(users_count) if users_count.isdecimal() else 0
+        self._rules = ChangeRules(settings, root)
         self._contents = ContentStore()
-        self._snapshot = Snapshot(root, self._contents)
-        self._history = GitCopier(self._project.scanner)
-        self._tree: dict[str, Entry] = {}  # what the container holds, as far as we have accepted it
-        self._stamps: dict[str, str] = {}
-        self._refused: dict[str, tuple[str, str]] = {}
-        self._unreported: dict[str, Edit] = {}
-        self._wanted: dict[str, Entry] = {}
-        self._in_step = (
-            False  # False once a transfer was cut short: what the copy then holds is nobody's work
+        self._snapshot = Snapshot(self._rules, self._contents)
+        self._history = GitCopier(self._rules.scanner)
+        self._review = PendingReview(
+            self._rules, self._contents, reporter, conversation, direct=self._mode == "direct"
         )
+        self._started = False
+
+        # These describe the present container.
+        self._copy = CopyState({}, {}, 0)
+        self._wanted: dict[str, Entry] = {}  # The copy should hold this when the next turn begins.
+        self._refused: dict[str, Refused] = {}
+        self._given_up: set[str] = set()  # The user has let these refused paths go.
+        self._seen_refused_files: dict[str, transfer.Status] = {}
+        # After a transfer that was cut short, what the copy holds is nobody's work.
+        self._in_sync = False
+
+        # These gather what the next report will say.
+        self._unreported: dict[str, Edit] = {}
+        self._newly_refused: set[str] = set()
+        self._held: set[str] = set()
         self._notice = ""
+        self._failure: SandboxError | None = None
 
     async def lay_out(self) -> Layout:
-        with self._keeping_state():
-            await asyncio.to_thread(self._look)
-        # Some engines give the volume's top folder to root, which git would take for a stranger's repository.
+        with self._reporting_disk_errors():
+            if not self._started:
+                self._started = True
+                for sentence in await asyncio.to_thread(review_store.left_behind, self.root):
+                    self._reporter.tell(sentence)
+            await asyncio.to_thread(self._read_users_folder)
+        # Some engines give the volume's top folder to root, and git refuses a stranger's repository.
         env = {
-            f"GIT_CONFIG_KEY_{self._git_keys}": "safe.directory",
-            f"GIT_CONFIG_VALUE_{self._git_keys}": "*",
+            f"GIT_CONFIG_KEY_{self._users_git_keys}": "safe.directory",
+            f"GIT_CONFIG_VALUE_{self._users_git_keys}": "*",
+            "GIT_CONFIG_COUNT": str(self._users_git_keys + 1),
         }
-        env["GIT_CONFIG_COUNT"] = str(self._git_keys + 1)
         return Layout([Volume(str(self.root))], owner_of(self.root), env)
 
     async def enter(self, channel: Channel) -> None:
-        self._tree, self._stamps, self._refused = {}, {}, {}
+        self._copy = CopyState({}, {}, 0)
+        self._refused, self._given_up, self._seen_refused_files = {}, set(), {}
+        self._review.abandon_collection()
         self._history.forget()
-        with self._keeping_state():
+        with self._reporting_disk_errors():
             await self._send(channel)
 
     async def begin_turn(self, channel: Channel) -> bool:
-        if not self._in_step:
+        if not self._in_sync:
             return False
-        with self._keeping_state():
-            await self._bring_back(channel)  # what ran between turns
-            await asyncio.to_thread(self._look)
+        with self._reporting_disk_errors():
+            await self._collect(channel)  # A background process may have written between turns.
+            await asyncio.to_thread(self._read_users_folder)
             await self._send(channel)
         return True
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
+        self._notice, self._failure = "", None
         if self._mode == "readonly":
             return []
-        channel = channel if self._in_step else None
-        with self._keeping_state():
-            if channel:
-                await self._bring_back(channel)
-            self._notice = await asyncio.to_thread(self._settle)
-        if not channel:
-            lost = "The container ended before this turn's changes came back. Your folder has none of them."
-            self._notice = f"{lost}\n{self._notice}".strip()
-            return None
-        edits, self._unreported = self._unreported, {}
-        return [
-            Change(path, edit.change or "created", bool(edit.host_executable), edit.host_executable)
-            for path, edit in sorted(edits.items())
-            if edit.change
-        ]
+        with self._reporting_disk_errors():
+            if not (channel and self._in_sync):
+                await self._conclude_without_container()
+                return None
+            try:
+                await self._collect(channel)
+            except AgentError:
+                await self._conclude_without_container()
+                raise
+            outcome = await asyncio.to_thread(self._review.conclude, collected=True)
+        return self._report(outcome)
+
+    def failure(self) -> SandboxError | None:
+        """Why the turn that just ended must fail: a part of its work is not where it belongs."""
+        return self._failure
+
+    def notice(self) -> str:
+        return self._notice
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         inner = refusals.relative(self.root, path)
-        if inner and self._mode != "readonly" and self._project.stays(inner, False):
-            return None  # the container's own
-        return self._project.scanner.refusal(path, write=write)
+        if inner and self._mode != "readonly" and self._rules.stays(inner, False):
+            return None  # The container has its own file there, and the user's is out of reach.
+        return self._rules.scanner.refusal(path, write=write)
 
     def briefing(self) -> str:
         fate = {
@@ -113,173 +146,249 @@ class CopiedWorkspace:
             "direct": "Your changes are copied back after each turn.",
             "readonly": "Nothing that you write is kept.",
         }
-        tree = self._project.scanner.tree
+        tree = self._rules.scanner.tree
+        protected = [path for path in tree.protected if path in tree.entries]
         lists = {
             "Hidden, so they are absent and must not be created": list(tree.hidden),
             "Dependency folders that are absent; you may install your own": list(tree.dependencies),
-            "Not to be changed": [
-                path for path in tree.protected if path in tree.entries and self._mode == "direct"
-            ],
+            "Not to be changed": protected if self._mode == "direct" else [],
         }
-        lines = [f"{label}: {listing(paths, _BRIEFED)}." for label, paths in lists.items() if paths]
-        return "\n".join(
-            [f"You work on a copy of the project. {fate[self._mode]} Commits are not kept.", *lines]
-        )
-
-    def notice(self) -> str:
-        return self._notice
+        lines = [f"You work on a copy of the project. {fate[self._mode]} Commits are not kept."]
+        for label, paths in lists.items():
+            if paths:
+                lines.append(f"{label}: {listing(paths, _NAMED_TO_AGENT)}.")
+        return "\n".join(lines)
 
     def close(self) -> None:
         self._contents.close()
 
     @contextlib.contextmanager
-    def _keeping_state(self) -> Iterator[None]:
+    def _reporting_disk_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            message = f"The private copy could not be made or kept: {error}. Your own files are as they were."
+            message = (
+                f"The private copy could not be made or kept: {error}. "
+                "Your own files are as they were."
+            )
             remedy = f"Check the space and the permissions of {state_home()}."
             raise SandboxError("copy_failed", message, remedy) from None
 
-    def _look(self) -> None:
-        """At the user's folder, and at the review, which they may have applied or discarded meanwhile."""
-        with review_store.locked(self.root):
-            self._project.scan()
-            self._snapshot.refresh(self._project.scanner.tree.visible())
-            review = review_store.load(self.root, self._key)
-            edits = {
-                path: e
-                for path, e in review.edits.items()
-                if self._snapshot.entries.get(path) != e.after
-            }
-            if (
-                edits != review.edits
-            ):  # the user has made these themselves, perhaps with `git apply`
-                review.edits = edits
-                review.save(review.read)
-            for edit in edits.values():
-                if edit.after and edit.after.digest and edit.after.digest not in self._contents:
-                    self._contents.add([review.read(edit.after.digest)])
-        self._wanted = self._snapshot.overlaid(edits)
+    # From the user's folder into the container.
+
+    def _read_users_folder(self) -> None:
+        """Works out what the copy should hold. The user may have applied or discarded meanwhile."""
+        with self._review.opened() as review:
+            self._snapshot.refresh(_ATTEMPTS)
+            self._review.catch_up(review, self._snapshot.entries)
+        self._wanted = self._snapshot.overlaid(review.edits)
+        self._given_up = {
+            path for path in self._refused if self._review.name_for(path) not in review.refused
+        }
         self._history.refresh()
-        if unreadable := self._snapshot.unreadable:
-            self._reporter.tell(
-                f"You may not read these, so the copy lacks them: {listing(unreadable, _NAMED)}."
-            )
+        self._tell_of(self._snapshot.unreadable, "You may not read these, so the copy lacks them")
+        self._tell_of(
+            self._snapshot.unsettled,
+            "These kept changing while the project was copied, so the copy may lack them or have "
+            "only a part",
+        )
 
     async def _send(self, channel: Channel) -> None:
-        gone = sorted(self._tree.keys() - self._wanted.keys(), reverse=True)
-        fresh = sorted(
-            path for path, entry in self._wanted.items() if self._tree.get(path) != entry
-        )
-        self._in_step = not (gone or fresh or self._history.due)
-        if self._in_step:
+        stale = self._forget_given_up_paths()
+        tree, stamps, clock = self._copy
+        gone = sorted({*stale, *(tree.keys() - self._wanted.keys())}, reverse=True)
+        fresh = sorted(path for path, entry in self._wanted.items() if tree.get(path) != entry)
+        self._in_sync = not (gone or fresh or self._history.due)
+        if self._in_sync:
             return
         items = itertools.chain(
             map(transfer.Item, gone), map(self._item, fresh), self._history.items()
         )
-        stamps = await transfer.put(channel, self.root, items)
-        self._tree = dict(self._wanted)
-        self._stamps = {
-            path: (stamps.get(path) or self._stamps.get(path, "")) for path in self._tree
+        stamps = stamps | await transfer.put(channel, self.root, items)
+        stamps = {path: stamps.get(path, "") for path in self._wanted}
+        self._copy = CopyState(dict(self._wanted), stamps, clock)
+        await self._complete_history(channel)
+        self._in_sync = True
+
+    def _forget_given_up_paths(self) -> set[str]:
+        """Returns the refused paths that are to be put back as the user has them.
+
+        Once the review no longer records a refusal, nothing holds deletions back for it. So the
+        agent must not go on seeing a file that will never arrive.
+        """
+        given_up, self._given_up = self._given_up, set()
+        for path in given_up:
+            del self._refused[path]
+        # Only a container that lies can list a path that cannot be removed.
+        stale = {
+            path for path in given_up if path_fault(path) not in (NOT_A_NAME, NOT_A_PLAIN_PATH)
         }
-        self._history.delivered()
-        self._in_step = True
-        if held := self._history.hidden_in_history:
-            self._reporter.tell(
-                f"Hidden, but git history still holds it and the agent can read it there: {listing(held, _NAMED)}. "
-                "Change the secret, or add .git to `workspace.hide`."
-            )
+        if stale:
+            for path in [path for path in self._copy.tree if within(path, stale)]:
+                del self._copy.tree[path]
+        return stale
+
+    async def _complete_history(self, channel: Channel) -> None:
+        """Sends more of any repository that changed while it was sent, as `git gc` makes it."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            self._history.delivered()
+            await asyncio.to_thread(self._history.refresh)
+            if not (self._history.due and attempts_left):
+                break
+            await transfer.put(channel, self.root, self._history.items())
+        self._tell_of(
+            self._history.due,
+            "These repositories kept changing while they were copied, so git may fail inside "
+            "until the next turn",
+        )
+        self._tell_of(
+            self._history.borrowing,
+            "These repositories borrow objects from another, which the copy lacks, so git may "
+            "fail inside",
+            "`git repack -a` makes them whole.",
+        )
+        self._tell_of(
+            self._history.hidden_in_history,
+            "Hidden, but git history still holds it and the agent can read it there",
+            "Change the secret, or add .git to `workspace.hide`.",
+        )
 
     def _item(self, path: str) -> transfer.Item:
         kind, mode, digest, size = self._wanted[path]
-        return transfer.Item(
-            path, kind, mode, size, self._contents.chunks(digest) if digest else ()
-        )
+        content = self._contents.chunks(digest) if digest else ()
+        return transfer.Item(path, kind, mode, size, content)
 
-    async def _bring_back(self, channel: Channel) -> None:
+    def _tell_of(self, paths: list[str] | set[str], what: str, remedy: str = "") -> None:
+        if paths:
+            message = f"{what}: {listing(paths, _NAMED_TO_USER)}. {remedy}".rstrip()
+            self._reporter.tell(message)
+
+    # From the container into the review.
+
+    async def _collect(self, channel: Channel) -> None:
         if self._mode == "readonly":
             return
+        # A background process can rename a file between the listing and the fetch.
+        for _ in range(_ATTEMPTS):
+            collector = await self._look_at_copy(channel)
+            if all(refusal.reason != VANISHED for refusal in collector.refused.values()):
+                break
+        if collector.edits or collector.refused != self._refused or self._review.has_checkpoint:
+            await asyncio.to_thread(self._record, collector)
+        self._copy = CopyState(self._copy.tree, collector.stamps, collector.clock)
+        await self._rescue(channel, collector.refused_files)
+
+    async def _look_at_copy(self, channel: Channel) -> ChangeCollector:
         collector = ChangeCollector(
-            self._project, self._contents, self._reporter.redactor, self._tree, self._stamps
+            self._rules,
+            self._contents,
+            self._reporter.redactor,
+            self._copy,
+            self._checkpoint,
+            keep_protected=self._mode == "direct",
         )
-        pending = await asyncio.to_thread(review_store.load, self.root, self._key)
+        review = await asyncio.to_thread(self._review.load)
         try:
-            await collector.gather(channel, pending.edits, keep_protected=self._mode == "direct")
+            await collector.collect(channel, review.edits)
         except AgentError:
-            self._in_step = False
+            self._in_sync = False
             raise
-        newly_refused = {
-            path: why[0]
-            for path, why in collector.refused.items()
-            if self._refused.get(path) != why
+        return collector
+
+    def _checkpoint(self, edits: Mapping[str, Edit]) -> None:
+        unstored = {p: e for p, e in edits.items() if self._copy.tree.get(p) != e.after}
+        self._review.checkpoint(unstored)
+        self._accept(unstored)
+
+    def _record(self, collector: ChangeCollector) -> None:
+        """The disk comes first. If it fails we have accepted nothing, and can look again."""
+        # What a checkpoint stored goes in again as an edit that changes nothing. That has it
+        # classified once more, now that all the files which came with it are known.
+        edits = {p: Edit(self._copy.tree.get(p), e.after) for p, e in collector.edits.items()}
+        mended = self._refused.keys() - collector.refused.keys()
+        self._review.record(edits, collector.refused, mended)
+        self._accept(edits)
+
+        for path, refusal in collector.refused.items():
+            if self._refused.get(path) != refusal:
+                name, remedy = self._review.name_for(path), _REMEDIES.get(refusal.reason, "")
+                rule = f"not copied back: {refusal.reason}"
+                self._reporter.deny(Denial("fs", str(self.root / name), rule, remedy))
+                if refusal.stamp:
+                    self._newly_refused.add(name)
+        # A move out of reach is seen only once, so its absence later must not count as mended.
+        self._refused = {
+            path: refusal
+            for path, refusal in collector.refused.items()
+            if refusal.reason != MOVED_OUT_OF_REACH
         }
-        if collector.edits or collector.refused != self._refused:
-            await asyncio.to_thread(self._record, collector, newly_refused)
-        self._stamps, self._refused = collector.stamps, collector.refused
-        for path, reason in newly_refused.items():
-            remedy = (
-                "If it is a build's output, list it under workspace.private."
-                if reason == TOO_MUCH
-                else ""
-            )
-            self._reporter.deny(
-                Denial("fs", str(self.root / path), f"not copied back: {reason}", remedy)
-            )
 
-    def _record(self, collector: ChangeCollector, newly_refused: Mapping[str, str]) -> None:
-        """On disk first: if that fails we have accepted nothing, and the next look finds the same changes."""
-        with review_store.locked(self.root):
-            review = review_store.load(self.root, self._key)
-
-            def read(digest: str) -> bytes:
-                return (
-                    self._contents.read(digest) if digest in self._contents else review.read(digest)
-                )
-
-            self._merge(review.edits, collector.edits, read)
-            if self._mode == "review":
-                standing = {
-                    path: reason
-                    for path, reason in review.refused.items()
-                    if path in collector.refused
-                }
-                review.refused = {**standing, **newly_refused}
-            review.patterns, review.begun = self._project.patterns, False
-            review.runs = [
-                *(run for run in review.runs if run != self._reporter.run_id),
-                self._reporter.run_id,
-            ]
-            review.save(read)
-        self._merge(self._unreported, collector.edits, self._contents.read)
-        for path, edit in collector.edits.items():
+    def _accept(self, edits: Mapping[str, Edit]) -> None:
+        earlier, read = self._unreported, self._contents.read
+        self._unreported = merge_edits(
+            earlier, edits, lambda joined: self._rules.classify(joined, read, self._review.paths)
+        )
+        for path, edit in edits.items():
             if edit.after:
-                self._tree[path] = edit.after
+                self._copy.tree[path] = edit.after
             else:
-                del self._tree[path]
+                del self._copy.tree[path]
 
-    def _merge(self, earlier: dict[str, Edit], later: Mapping[str, Edit], read: Read) -> None:
-        for path, edit in later.items():
-            whole = Edit(earlier.pop(path, edit).before, edit.after)
-            if whole.before != whole.after:
-                reason = self._project.host_executable(path, whole, read, later)
-                earlier[path] = Edit(whole.before, whole.after, reason)
+    async def _rescue(self, channel: Channel, files: dict[str, transfer.Status]) -> None:
+        """This runs after the rest is stored, and its failure must not cost the turn anything."""
+        seen, self._seen_refused_files = self._seen_refused_files, files
+        unseen = {path: status for path, status in files.items() if seen.get(path) != status}
+        if not unseen:
+            return
+        try:
+            review = await asyncio.to_thread(self._review.load)
+            rescued = await fetch_refused(
+                channel, self.root, unseen, review.rescued, self._contents, self._reporter.redactor
+            )
+            await asyncio.to_thread(self._review.keep_refused, rescued)
+        except (AgentError, OSError) as error:
+            self._reporter.tell(f"The refused files could not be kept. {error}", topic="refused files")
 
-    def _settle(self) -> str:
-        """In direct mode, apply. Returns what is left for the user to do."""
-        with review_store.locked(self.root):
-            review = review_store.load(self.root, self._key)
-            if not (review.edits or review.refused):
-                return ""
-            commands = f"`acp-sandbox diff {review.name}`, then `apply` or `discard`"
-            if self._mode == "review":
-                count = sum(1 for edit in review.edits.values() if edit.change)
-                return f"Your folder is untouched. Changed files that wait for review: {count}. Run {commands}."
-            try:
-                apply_review(self._project, review, self._reporter.redactor, allow_executable=True)
-            except SandboxError as error:
-                self._reporter.deny(
-                    Denial("fs", str(self.root), "not applied: kept as a pending review")
-                )
-                return f"{error.message}\nThe agent's work is kept as a pending review: {commands}."
-            return ""
+    # What the user is told.
+
+    async def _conclude_without_container(self) -> None:
+        outcome = await asyncio.to_thread(self._review.conclude, collected=False)
+        if self._review.has_checkpoint:
+            lost = "Only a part of this turn's changes came back."
+        else:
+            lost = (
+                "The container ended before this turn's changes came back. "
+                "Your folder has none of them."
+            )
+        self._notice = f"{lost}\n{outcome.notice}".strip()
+
+    def _report(self, outcome: Outcome) -> list[Change]:
+        edits, self._unreported = self._unreported, {}
+        refused, self._newly_refused = self._newly_refused, set()
+        newly_held = edits.keys() & set(outcome.held)
+        if self._mode == "direct":
+            # A held edit is not in the folder. It is reported in the turn that releases it.
+            released = {path: e for path, e in outcome.written.items() if path in self._held}
+            edits = {path: e for path, e in (edits | released).items() if path not in newly_held}
+            self._held = set(outcome.held)
+
+        self._notice = outcome.notice
+        if outcome.obstacle:
+            rule = "not applied: kept as a pending review"
+            self._reporter.deny(Denial("fs", str(self.root), rule))
+            message = "The agent's changes could not be applied, and wait as a pending review."
+            self._failure = SandboxError("changes_not_applied", message)
+        elif refused:
+            message = (
+                f"A part of the agent's work was refused: {listing(refused, _NAMED_TO_USER)}. "
+                "Nothing of yours was lost for it."
+            )
+            self._failure = SandboxError("changes_refused", message)
+        elif newly_held:
+            message = "Some of this turn's changes are held back, as earlier work is still missing."
+            self._failure = SandboxError("changes_refused", message)
+        return [
+            Change(path, edit.change or "created", bool(edit.host_executable), edit.host_executable)
+            for path, edit in sorted(edits.items())
+            if edit.change or (edit.after and edit.host_executable)
+        ]

@@ -11,6 +11,8 @@ from ..staging import make_readable_folder
 from ..walk import Entry, entry_of
 from .repositories import Repository, read_text
 
+SEARCHED_COMMITS = 2000
+
 _MAX_FILE = 512 << 20
 _OWN_FILES = (
     "HEAD",
@@ -80,29 +82,36 @@ class GitView:
         return True
 
     def hidden_in_history(self) -> list[str]:
-        """The hidden files that a commit or the index holds."""
+        """The hidden files that the index or a recent commit holds, where the agent can read them."""
         if not self._hidden:
             return []
-        from .launcher import GitFailed, host_git
+        # The launcher is imported late, because most starts never need git.
+        from .launcher import GitFailed, git_on_a_copy
 
         try:
-            with host_git(self._root, self.folder, self.repository.common) as git:
-                found = {*git.tracked(self._hidden), *git.in_history(self._hidden)}
+            with git_on_a_copy(self._root, self.folder, self.repository.common) as git:
+                commits = git.run("rev-list", "--all", f"--max-count={SEARCHED_COMMITS}")
+                options = ("--stdin", "-r", "--root", "--no-commit-id", "--name-only", "-z")
+                committed = git.run("diff-tree", *options, "--", *self._hidden, given=commits)
+                tracked = git.run("ls-files", "-z", "--", *self._hidden)
         except GitFailed as error:
-            self.problem = str(error)
+            self.problem = error.said.rpartition("\n")[2]
             return []
-        return [self._prefix + path for path in found]
+        names = {os.fsdecode(name) for name in (committed + tracked).split(b"\0") if name}
+        return [self._prefix + name for name in names]
 
     def _skip_hidden(self) -> None:
         """Otherwise git would compare a tracked secret with its empty mask, and call it changed."""
-        from .launcher import GitFailed, host_git
+        from .launcher import GitFailed, git_on_a_copy
 
         try:
-            with host_git(self._root, self.folder, self.repository.common) as git:
-                if git.skip_in_index(self._hidden):
+            with git_on_a_copy(self._root, self.folder, self.repository.common) as git:
+                if tracked := git.run("ls-files", "-z", "--", *self._hidden):
+                    options = ("--no-split-index", "--skip-worktree", "-z", "--stdin")
+                    git.run("update-index", *options, given=tracked)
                     self._copy(git.folder / "index", "index")
         except GitFailed as error:
-            self.problem = str(error)
+            self.problem = error.said.rpartition("\n")[2]
 
     def _copy(self, source: Path, name: str) -> None:
         found, content = nofollow.status(source), nofollow.read_file(source, _MAX_FILE)

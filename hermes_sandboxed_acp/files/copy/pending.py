@@ -1,0 +1,215 @@
+"""The pending review of one running conversation: what is added to it, and what the user is told.
+
+The review on disk is the only truth. The user may apply or discard it from another terminal at any
+moment, so each method loads it afresh under the workspace's lock. All of them block.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from ...errors import SandboxError
+from ...report.reporter import Reporter
+from ...state import state_home
+from ..changes import review_store
+from ..changes.apply import apply_review
+from ..changes.edits import MAX_PATH_BYTES, Chunks, Edit, Entry, reader
+from ..changes.last_copy import held_back
+from ..changes.merge import merge_edits
+from ..changes.refusal import held_back_advice
+from ..changes.review_store import CUT_SHORT, UNCOLLECTED, Review
+from ..changes.rules import ChangeRules
+from .collector import Refused
+from .content_store import ContentStore
+from .rescue import within_bounds
+
+
+@dataclass
+class Outcome:
+    """Where the review stands at the end of a turn."""
+
+    notice: str = ""  # This says what is left for the user to do.
+    held: Collection[str] = ()  # These edits would take a last copy, and wait.
+    written: Mapping[str, Edit] = field(default_factory=dict)
+    obstacle: SandboxError | None = None  # This is why direct mode could apply nothing.
+
+
+class PendingReview:
+    def __init__(
+        self,
+        rules: ChangeRules,
+        contents: ContentStore,
+        reporter: Reporter,
+        conversation: str | None,
+        *,
+        direct: bool,
+    ) -> None:
+        self._rules, self._contents, self._reporter = rules, contents, reporter
+        self._key, self._direct = review_store.key_of(conversation or reporter.run_id), direct
+        # The mark of an unfinished collection may be removed only by the collection that set it.
+        self._marked_incomplete = False
+        self.paths: Collection[str] = ()  # The review had edits of these when we last added to it.
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Review]:
+        with review_store.locked(self._rules.root):
+            yield review_store.load(self._rules.root, self._key)
+
+    def load(self) -> Review:
+        with self.opened() as review:
+            return review
+
+    def name_for(self, path: str) -> str:
+        """A refused path as it may be stored and shown: it can be of any length, or be a key."""
+        return self._reporter.redactor.redact(path)[:MAX_PATH_BYTES]
+
+    def catch_up(self, review: Review, users_files: Mapping[str, Entry]) -> None:
+        """Drops the edits that the user has made themselves, perhaps with `git apply`."""
+        edits = {path: e for path, e in review.edits.items() if users_files.get(path) != e.after}
+        if edits != review.edits:
+            review.edits = edits
+            review.save(review.chunks)
+        for edit in edits.values():
+            if edit.after and edit.after.digest and edit.after.digest not in self._contents:
+                self._contents.add(review.chunks(edit.after.digest))
+
+    def checkpoint(self, edits: Mapping[str, Edit]) -> None:
+        """Stores a part of a turn, marked so that it is safe if the rest never comes."""
+        with self.opened() as review:
+            if not review.incomplete:
+                review.refused[UNCOLLECTED] = CUT_SHORT
+                self._marked_incomplete = True
+            self._keep_replaced_work(review, edits)
+            self._add(review, edits)
+
+    def abandon_collection(self) -> None:
+        """The rest will never come, so the mark stays until the user deals with the review."""
+        self._marked_incomplete = False
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self._marked_incomplete
+
+    def record(
+        self, edits: Mapping[str, Edit], refused: Mapping[str, Refused], mended: Collection[str]
+    ) -> None:
+        """Stores a finished look. `mended` are earlier refusals that the agent has undone.
+
+        Any other earlier refusal stands, even if its file went with an earlier container.
+        """
+        with self.opened() as review:
+            settled = [*map(self.name_for, mended), *([UNCOLLECTED] * self._marked_incomplete)]
+            for path, refusal in refused.items():
+                name = self.name_for(path)
+                if refusal.has_content:
+                    review.refused_without_content.discard(name)
+                elif name not in review.refused:
+                    review.refused_without_content.add(name)
+                review.refused[name] = refusal.reason
+            review.forget_refusals(set(settled) - set(map(self.name_for, refused)))
+            if review.lacks_content:
+                self._keep_replaced_work(review, edits)
+                review.doubted_deletions.update(
+                    path for path, edit in edits.items() if edit.change == "deleted"
+                )
+            self._add(review, edits)
+        self._marked_incomplete = False
+
+    def keep_refused(self, rescued: Mapping[str, Entry]) -> None:
+        with self.opened() as review:
+            if review.lacks_content:
+                review.rescued.update(rescued)
+                review.save(self._chunks(review))
+
+    def conclude(self, *, collected: bool) -> Outcome:
+        """Ends a turn. Direct mode applies the review, but never half a turn by itself."""
+        with self.opened() as review:
+            if not (review.edits or review.refused):
+                return Outcome()
+            if self._direct and (collected or not review.incomplete):
+                outcome = self._apply(review)
+            else:
+                outcome = Outcome(_waiting(review), held_back(review, review.read))
+            lines = [outcome.notice, *_advice(review, outcome.held)]
+            outcome.notice = "\n".join(filter(None, lines))
+            return outcome
+
+    def _apply(self, review: Review) -> Outcome:
+        # The denials have told of these, and they are no reason to keep a review.
+        review.forget_refusals(review.refused_without_content)
+        try:
+            written, held = apply_review(
+                self._rules,
+                review,
+                self._reporter.redactor,
+                allow_executable=True,
+                keep_refusals=True,
+            )
+        except SandboxError as error:
+            kept = f"The agent's work is kept as a pending review: {_commands(review)}."
+            return Outcome(f"{error.message}\n{kept}", obstacle=error)
+        return Outcome(held=held, written=written)
+
+    def _add(self, review: Review, edits: Mapping[str, Edit]) -> None:
+        chunks, run = self._chunks(review), self._reporter.run_id
+        earlier = review.edits
+        review.edits = merge_edits(
+            earlier, edits, lambda joined: self._rules.classify(joined, reader(chunks), earlier)
+        )
+        review.patterns, review.begun, review.direct = self._rules.patterns, False, self._direct
+        review.runs = [*(other for other in review.runs if other != run), run]
+        review.save(chunks)
+        self.paths = review.edits.keys()
+
+    def _keep_replaced_work(self, review: Review, edits: Mapping[str, Edit]) -> None:
+        """The agent's pending files may have gone into the missing content too.
+
+        They are not in the user's folder, so holding an edit back would not save them.
+        """
+        arriving = {edit.after.digest for edit in edits.values() if edit.after}
+        replaced = {}
+        for path in edits.keys() & review.edits.keys():
+            earlier = review.edits[path].after
+            if earlier and earlier.kind == "file" and earlier.digest not in arriving:
+                replaced[f"{path}.~{earlier.digest[:8]}~"] = earlier
+        sizes = {name: entry.size for name, entry in replaced.items()}
+        review.rescued.update(
+            {name: replaced[name] for name in within_bounds(sizes, review.rescued)}
+        )
+
+    def _chunks(self, review: Review) -> Chunks:
+        contents = self._contents
+        return lambda digest: (contents if digest in contents else review).chunks(digest)
+
+
+def _commands(review: Review) -> str:
+    diff, apply, discard = (f"`acp-sandbox {c} {review.name}`" for c in ("diff", "apply", "discard"))
+    return f"{diff}, then {apply} or {discard}"
+
+
+def _waiting(review: Review) -> str:
+    count = sum(1 for edit in review.edits.values() if edit.change)
+    return (
+        f"Your folder is untouched. Changed files that wait for review: {count}. "
+        f"Run {_commands(review)}."
+    )
+
+
+def _advice(review: Review, held: Collection[str]) -> Iterator[str]:
+    if held:
+        yield held_back_advice(review.name, {path: review.edits[path] for path in held})
+    elif review.direct and review.lacks_content:
+        yield (
+            "Later deletions and overwrites in this conversation are held back until the refused "
+            f"files are mended, or given up with `acp-sandbox discard {review.name}`."
+        )
+    if review.rescued:
+        yield (
+            f"Refused files that were kept: {len(review.rescued):,}. "
+            f"`acp-sandbox diff {review.name} --refused > refused.tar` saves them."
+        )
+    if (review.edits or review.refused) and review.home != state_home():
+        yield (
+            f"The disk of {state_home()} is full, so the review is kept in {review.home}, "
+            "which your system may clear. Apply it soon."
+        )
