@@ -1,65 +1,120 @@
 import asyncio
 import os
+import shutil
 
 import pytest
 from support.rig import IMAGE
 
 from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.sandbox.lifecycle import lifecycle
+from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.files.changes.spare_storage import existing_spare_homes
+from hermes_sandboxed_acp.sandbox import lifecycle
+from hermes_sandboxed_acp.turns.command import Command
+from hermes_sandboxed_acp.turns.runner import TurnRunner
 
 
 class Talk:
-    """A conversation in a real container, with shell scripts for turns."""
+    """A conversation in a real container, under the real turn runner. Its turns are scripts."""
 
-    def __init__(self, runner, rig, mode, conversation, **flags):
-        self._run, self.told = runner.run, []
+    def __init__(self, loop, rig, mode, **flags):
+        self.wait_for, self.told = loop.run, []
         settings = load(flags={"image": IMAGE, "command": ["sh"], "workspace.mode": mode, **flags})
         reporter = lifecycle.new_reporter(settings, os.environ, self.told.append)
-        self.box = lifecycle.Sandbox(settings, rig.workspace, reporter, conversation=conversation)
+        self.box = lifecycle.Sandbox(settings, rig.workspace, reporter)
+        self.runner = TurnRunner(self.box)
         self.restart()
 
     def restart(self):
-        self._run(self.box.start())
+        """Replaces the container."""
+        self.wait_for(self.box.start())
 
-    def turn(self, script, meanwhile=lambda: None):
-        return self._run(self._turn(script, meanwhile))
-
-    def shell(self, script):
-        return self._run(self._shell(script))
-
-    def close(self):
-        self._run(self.box.close())
-
-    async def _turn(self, script, meanwhile):
-        assert await self.box.workspace.begin_turn(self.box.channel)
-        printed = await self._shell(script)
-        meanwhile()
-        self.changes = {change.path: change for change in await self.box.changes()}
-        self.denials, self.notice = self.box.reporter.take_denials(), self.box.workspace.notice()
+    def turn(self, script, meanwhile=lambda: None, fails=None):
+        """Returns what the script printed. `fails` is the error code that the turn must end with."""
+        printed = self.attempt(script, meanwhile)
+        assert (self.error and self.error.code) == fails, self.error
         return printed
 
-    async def _shell(self, script):
-        process, printed = await self.box.spawn(["sh", "-ec", f"exec 2>&1\n{script}"]), b""
-        while data := await process.stdio.read():
-            printed += data
-        assert (await process.wait()).status == 0, printed
-        return printed.decode()
+    def attempt(self, script, meanwhile=lambda: None):
+        """A turn that may fail. `meanwhile` runs after the script and before the collection."""
+        return self.wait_for(self._attempt(script, meanwhile))
+
+    def shell(self, script):
+        """Runs a script between turns, as a background process would."""
+
+        async def run():
+            return (await _attend(await self.box.spawn(_argv(script))))[0]
+
+        return self.wait_for(run())
+
+    def close(self):
+        self.wait_for(self.box.close())
+
+    async def _attempt(self, script, meanwhile):
+        printed = []
+
+        async def attend(process):
+            text, ending = await _attend(process)
+            printed.append(text)
+            if asyncio.iscoroutine(result := meanwhile()):
+                await result
+            return ending
+
+        command, self.error = Command(self.box, _argv(script), attend), None
+        turn = await self.runner.prepare()
+        assert turn, "the container has to be replaced"
+        try:
+            await self.runner.run(turn, command, timeout=None)
+        except SandboxError as error:
+            self.error = error
+        result = command.result
+        self.changes = None if result.changes is None else {c.path: c for c in result.changes}
+        self.denials, self.notice = result.denials, self.box.workspace.notice()
+        return printed[0]
+
+
+def _argv(script):
+    return ["sh", "-ec", f"exec 2>&1\n{script}"]
+
+
+async def _attend(process):
+    printed = b""
+    while data := await process.stdio.read():
+        printed += data
+    ending = await process.wait()
+    assert ending.status == 0, printed
+    return printed.decode(), ending
 
 
 @pytest.fixture
 def talk(rig, monkeypatch):
-    """Opens conversations whose workspace is streamed, as it is for an engine that cannot see our files."""
+    """Opens conversations on a copy, as for an engine that cannot see our files."""
     opening = lifecycle.open_workspace
     monkeypatch.setattr(
         lifecycle, "open_workspace", lambda *a, **k: opening(*a, **k | {"shares_files": False})
     )
     opened = []
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as loop:
 
-        def start(mode="review", conversation=None, **flags):
-            opened.append(Talk(runner, rig, mode, conversation, **flags))
+        def start(mode="review", **flags):
+            opened.append(Talk(loop, rig, mode, **flags))
             return opened[-1]
 
         yield start
         for one in opened:
             one.close()
+
+
+@pytest.fixture
+def spare_homes(rig):
+    """Removes what a full state disk made outside the test's folder."""
+    yield existing_spare_homes
+    for home in existing_spare_homes():
+        shutil.rmtree(home)
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    """A review holds 12 paths and 10,000 bytes, and a file 4,000 bytes."""
+    limits = {"MAX_EDITS": 12, "MAX_REVIEW_BYTES": 10_000, "MAX_FILE_BYTES": 4000}
+    for name, value in limits.items():
+        monkeypatch.setattr(f"hermes_sandboxed_acp.files.copy.limits.{name}", value)

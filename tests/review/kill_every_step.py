@@ -10,6 +10,7 @@ from pathlib import Path
 from support.trees import tree_of
 
 from hermes_sandboxed_acp.cli import apply
+from hermes_sandboxed_acp.cli.options import ConfigSource
 
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "os.chmod", "os.chown"}
 
@@ -52,7 +53,8 @@ def main():
         path: shutil.copytree(path, f"{path}-saved", symlinks=True) for path in (workspace, state)
     }
     before = tree_of(workspace)
-    apply._credentials(apply.load(), None)  # read the profiles once, not in every child
+    config = ConfigSource(None, False)
+    apply._credentials(config.load(), config)  # This reads the profiles once for all children.
     attempt(None)
     after, partial = tree_of(workspace), 0
     for step in itertools.count():

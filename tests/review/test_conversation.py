@@ -1,11 +1,10 @@
 """A copied workspace over several turns, in each mode."""
 
 import os
-import signal
-import subprocess
-import sys
 
-from support.rig import IMAGE, eventually
+from support import puppet
+from support.hermes import Hermes, call, play
+from support.rig import eventually
 from support.trees import commit_all, git, tree_of
 
 
@@ -25,7 +24,8 @@ def test_later_turns_continue_one_review_through_apply_and_discard(rig, talk):
     assert len(pending(rig)) == 1 and "passing" not in rig.cli("diff").stdout
 
     agent.restart()
-    assert agent.turn("cat a; echo 4 >> a", meanwhile=lambda: rig.cli("apply")) == "1\n2\n3\n"
+    printed = agent.turn("cat a; echo 4 >> a", lambda: rig.cli("apply").check_returncode())
+    assert printed == "1\n2\n3\n"
     assert (rig.workspace / "a").read_text() == "1\n2\n3\n"
     assert rig.cli("apply").returncode == 0
     agent.turn("echo 5 >> a; echo x > unwanted")
@@ -38,35 +38,31 @@ def test_later_turns_continue_one_review_through_apply_and_discard(rig, talk):
     assert (rig.workspace / "a").read_text() == "1\n2\n3\n4\n6\n7\n"
 
 
-OWNER = f"""
-import asyncio, os, pathlib, signal
-from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox, new_reporter
-
-async def main():
-    settings = load(flags={{"image": {IMAGE!r}, "command": ["sh"], "workspace.mode": "review"}})
-    async with Sandbox(settings, pathlib.Path.cwd(), new_reporter(settings, {{}}, print), conversation="chat") as box:
-        await box.workspace.begin_turn(box.channel)
-        await (await box.spawn(["sh", "-c", "mkdir d; echo kept > d/work; rm gone"])).wait()
-        await box.changes()
-        os.kill(os.getpid(), signal.SIGKILL)
-
-asyncio.run(main())
-"""
-
-
-def test_the_review_survives_its_owner(rig, talk):
+def test_the_review_survives_its_owner(rig):
     rig.write({"gone": "x"})
-    assert (
-        subprocess.run([sys.executable, "-c", OWNER], cwd=rig.workspace).returncode
-        == -signal.SIGKILL
-    )
+    puppet.install(rig)
+    editor = puppet.Editor(rig, "--workspace", rig.workspace, "--mode", "review")
+    editor.prompt(editor.open(), "os.rename('gone', 'moved')")
+
+    editor.process.kill()
     eventually(lambda: not rig.containers())
 
-    assert talk(conversation="another").turn("ls") == "gone\n"
-    assert talk(conversation="chat").turn("ls; cat d/work; echo more >> d/work") == "d\nkept\n"
+    assert rig.cli("apply").returncode == 0
+    assert tree_of(rig.workspace) == {"moved": ("0o644", b"x")}
+
+
+def test_under_real_hermes_two_prompts_add_to_one_review_that_outlasts_it(rig):
+    hermes = Hermes(rig)
+    hermes.configure(acp_sandbox={"workspace": {"mode": "review"}})
+    assert hermes.install().returncode == 0
+    first = [["shell", "echo 1 > work"], call("memory", action="add", target="memory", content="x")]
+
+    done = hermes.oneshot(play(first, [["shell", "echo 2 >> work"], ["say", "Done."]]))
+
+    assert done.returncode == 0, done.output
+    assert "wait for review: 1" in done.output and not tree_of(rig.workspace)
     assert len(pending(rig)) == 1 and rig.cli("apply").returncode == 0
-    assert tree_of(rig.workspace) == {"d": "folder", "d/work": ("0o644", b"kept\nmore\n")}
+    assert tree_of(rig.workspace) == {"work": ("0o644", b"1\n2\n")}
 
 
 def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
@@ -80,12 +76,15 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
     } == {"volume"}
 
     agent.turn(
-        "echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth; git -c user.name=a -c user.email=b commit -qm mine a"
+        "echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth\n"
+        "git -c user.name=a -c user.email=b commit -qm mine a",
+        fails="changes_refused",
     )
-    assert (rig.workspace / "a").read_text() == "1\n2\n" and not pending(rig) and not agent.notice
+    assert (rig.workspace / "a").read_text() == "1\n2\n"
     assert agent.changes["a.pth"].host_executable
     assert (rig.workspace / ".vscode/tasks.json").read_text() == "{}"
     assert [denial.rule for denial in agent.denials] == ["not copied back: it is protected"]
+    assert rig.cli("discard").returncode == 0
 
     rig.write(
         {
@@ -108,7 +107,11 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
 def test_a_conflict_in_direct_mode_keeps_the_work_pending(rig, talk):
     rig.write({"a": "base\n"})
     agent = talk("direct")
-    agent.turn("echo agent > a; echo agent > b", meanwhile=lambda: rig.write({"a": "user\n"}))
+    agent.turn(
+        "echo agent > a; echo agent > b",
+        meanwhile=lambda: rig.write({"a": "user\n"}),
+        fails="changes_not_applied",
+    )
 
     assert tree_of(rig.workspace) == {"a": ("0o644", b"user\n")}
     assert "a: you have changed it since" in agent.notice and "pending review" in agent.notice
@@ -143,11 +146,10 @@ def test_a_container_that_dies_mid_turn_leaves_the_folder_and_the_review_whole(r
     rig.write({"a": "1"})
     agent = talk()
     agent.turn("printf 2 > a")
-    agent.shell("printf 3 > a")
-    agent._run(agent.box.stop(by_force=True))
 
-    assert agent._run(agent.box.changes()) is None
-    assert "ended before" in agent.box.workspace.notice()
+    agent.turn("printf 3 > a", lambda: agent.box.stop(by_force=True), fails="work_lost")
+
+    assert agent.changes is None and "ended before" in agent.notice
     agent.restart()
     assert agent.turn("cat a") == "2" and (rig.workspace / "a").read_text() == "1"
 

@@ -25,7 +25,7 @@ def test_apply_is_killed_at_every_step_and_recovers(rig, talk, route):
     arguments = ["--workspace", rig.workspace]
     if route == "patch":
         (patch := rig.folder / "p.patch").write_bytes(rig.cli("diff", text=False).stdout)
-        rig.cli("discard")
+        assert rig.cli("discard").returncode == 0
         arguments += ["--patch", patch]
 
     command = [sys.executable, HERE / "kill_every_step.py", rig.folder, *arguments]
@@ -57,20 +57,24 @@ def on_a_small_disk(rig, folder, script):
     ).stdout
 
 
-def test_a_full_state_disk_loses_no_file_and_no_earlier_review(rig):
+def test_a_full_state_disk_loses_no_work_and_no_earlier_review(rig, spare_homes):
     rig.write({"a": "1\n"})
     printed = on_a_small_disk(
         rig,
         rig.state,
-        f"""turn 'echo 2 >> a'
-        turn 'echo 3 >> a; head -c 1500000 /dev/urandom > big'; echo "status $?"; cat a
-        cat /dev/zero > {rig.state}/filler; acp-sandbox apply; rm {rig.state}/filler
-        turn 'echo 4 >> a'; acp-sandbox apply""",
+        f"""set -e; turn 'echo 2 >> a'
+        turn 'echo other > b; yes | head -c 3000000 > big'; ls
+        cat /dev/zero > {rig.state}/filler || true
+        acp-sandbox apply; acp-sandbox apply; echo finished""",
     )
-    assert (
-        "No space left" in printed and "status 125\n1\n" in printed and "Traceback" not in printed
-    )
-    assert tree_of(rig.workspace) == {"a": ("0o644", b"1\n2\n4\n")}
+    assert "so the review is kept in /var/tmp/" in printed and "\na\n" in printed
+    assert printed.endswith("finished\n")
+    assert tree_of(rig.workspace) == {
+        "a": ("0o644", b"1\n2\n"),
+        "b": ("0o644", b"other\n"),
+        "big": ("0o644", b"y\n" * 1_500_000),
+    }
+    assert not [review for home in spare_homes() for review in home.glob("reviews/*/*")]
 
 
 def test_a_full_project_disk_writes_nothing_and_keeps_the_review(rig):

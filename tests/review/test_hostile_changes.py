@@ -1,4 +1,4 @@
-"""What must be refused, with nothing written: from an agent, from a container that lies, and in a patch."""
+"""What is refused, with nothing written: from an agent, a container that lies, and a patch."""
 
 import base64
 import json
@@ -9,7 +9,7 @@ from support.trees import commit_all, tree_of
 
 from hermes_sandboxed_acp.cli import apply
 from hermes_sandboxed_acp.errors import AgentError, SandboxError
-from hermes_sandboxed_acp.files.copy import collector, transfer
+from hermes_sandboxed_acp.files.copy import transfer
 
 KEY = "plain-words-0123456789abcdef"
 
@@ -111,7 +111,8 @@ def test_a_hostile_agent(rig, talk, project):
     agent = talk()
     agent.turn(
         """echo x > harmless; mkdir -p .GIT/hooks d/.git .aws .git/hooks; echo x > .GIT/hooks/pre-commit
-        echo x > .git/hooks/pre-commit; echo x > .env; echo x > .aws/config; truncate -s 1T sparse"""
+        echo x > .git/hooks/pre-commit; echo x > .env; echo x > .aws/config; truncate -s 1T sparse""",
+        fails="changes_refused",
     )
     refused = rig.cli("apply", "--allow-executable")
 
@@ -131,16 +132,17 @@ def test_a_folder_swapped_for_a_symlink_before_apply(rig, talk):
     talk().turn("echo x > d/new")
     (rig.workspace / "d").rename(rig.folder / "outside")
     (rig.workspace / "d").symlink_to("../outside")
-    assert "behind d" in rig.cli("apply").stderr
+    refused = rig.cli("apply")
+    assert refused.returncode == 1 and "behind d" in refused.stderr
     assert list(tree_of(rig.folder / "outside")) == ["kept"]
 
 
-def test_a_bulky_new_folder_does_not_crowd_out_the_edits(rig, talk, monkeypatch):
-    monkeypatch.setattr(collector, "MAX_EDITS", 50)
+def test_a_bulky_new_folder_does_not_crowd_out_the_edits(rig, talk, small_limits):
     agent = talk("direct")
     agent.turn(
         """echo x > edit; mkdir many heavy; for n in $(seq 60); do touch many/$n; done
-        for n in $(seq 9); do truncate -s 60M heavy/$n; done"""
+        for n in $(seq 9); do truncate -s 3000 heavy/$n; done""",
+        fails="changes_refused",
     )
     assert list(tree_of(rig.workspace)) == ["edit"]
     assert sorted(denial.target for denial in agent.denials) == [
@@ -152,13 +154,14 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     """The image is the agent's too, so our own script inside may be anything."""
     agent = talk()
     agent.turn("true")
-    honest = agent.box.workspace._stamps
+    honest = agent.box.workspace._copy.stamps
 
-    def answer(listing, files="sys.stdout.write('1\\nx' * 99)"):
-        liar = f"import sys\nsys.stdin.read()\nif sys.argv[1] == 'list': {listing}\nelse: {files}"
+    def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
+        liar = "import sys\nsys.stdin.read()\n"
+        liar += f"if sys.argv[1] == 'list': print(0); {listing}\nelse: {files}"
         monkeypatch.setattr(transfer, "guest_source", lambda *_: liar)
-        agent.box.workspace._in_step = True  # or each lie would cost a new container
-        return agent._run(agent.box.changes())
+        agent.box.workspace._in_sync = True  # Otherwise each lie would cost a new container.
+        return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))
 
     def listing(extra):
         return f"print({json.dumps(honest | extra)!r})"
@@ -176,7 +179,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
         answer(listing({"x": "-1 -1 x"}))
     with pytest.raises(AgentError, match="more of a file"):
         answer(listing({"x": file}), "print(10 ** 12)")
-    assert not agent._run(agent.box.workspace.begin_turn(agent.box.channel))
+    assert not agent.wait_for(agent.runner.prepare())
 
     outside = (
         "../outside/x",

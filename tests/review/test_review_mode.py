@@ -115,6 +115,7 @@ def test_a_credential_is_neither_stored_nor_applied(rig):
     script = 'echo fine > fine; echo "$SERVICE_ACCESS" > leak; ln -s "$SERVICE_ACCESS" link; mkdir "$SERVICE_ACCESS"'
     result = rig.turn(script, *REVIEW, env={"SERVICE_ACCESS": key})
 
+    assert result["status"] == 1
     assert [change["path"] for change in result["changes"]] == ["fine"]
     assert len([denial for denial in result["denials"] if "credential" in denial["rule"]]) == 3
     assert key not in repr(tree_of(rig.state)) + rig.cli("diff").stdout
@@ -125,7 +126,7 @@ def test_a_credential_is_neither_stored_nor_applied(rig):
     assert list(tree_of(rig.workspace)) == ["fine"]
 
 
-def test_diff_is_exact_in_a_pipe_and_inert_on_a_terminal(rig, talk):
+def test_diff_is_exact_in_a_pipe_and_escaped_on_a_terminal(rig, talk):
     talk().turn(r"""printf '\033]0;title\007\377\r\n##[error]x\n' > "$(printf 'na\033[2Jme')" """)
     assert b"+\x1b]0;title\x07\xff\r\n" in rig.cli("diff", text=False).stdout
 

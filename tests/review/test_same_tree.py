@@ -65,7 +65,8 @@ def test_random_edits(rig, talk, seed):
 
         patch = rig.cli("diff", text=False).stdout
         applied = rig.cli("apply")
-        assert tree_of(rig.workspace) == tree_of(direct), applied.stderr
+        assert applied.returncode == 0, applied.stderr
+        assert tree_of(rig.workspace) == tree_of(direct)
 
         as_patches_see = {"modes": 0o100, "folders": False}
         for folder in (by_git, by_us):  # a patch cannot speak of empty folders
@@ -73,7 +74,8 @@ def test_random_edits(rig, talk, seed):
                 ["find", folder, "-mindepth", "1", "-type", "d", "-empty", "-delete"], check=True
             )
         applied = rig.cli("apply", "--patch", "-", cwd=by_us, input=patch, text=False)
-        assert tree_of(by_us, **as_patches_see) == tree_of(direct, **as_patches_see), applied.stderr
+        assert applied.returncode == 0, applied.stderr
+        assert tree_of(by_us, **as_patches_see) == tree_of(direct, **as_patches_see)
         commit_all(by_git)  # in a work tree, git stumbles over a symlink loop that becomes a folder
         git(by_git, "apply", "--cached", "--whitespace=nowarn", input=patch)
         git(by_git, "checkout-index", "--all", f"--prefix={by_git}-out/")

@@ -26,7 +26,12 @@ def stored(rig):
 def test_format_1(rig, stored):
     assert " one\n+two\n" in rig.cli("diff").stdout
     assert "sparse: it is larger" in rig.cli("apply").stderr
-    assert rig.cli("apply", "--skip-refused", "--allow-executable").returncode == 0
+
+    skipping = rig.cli("apply", "--skip-refused", "--allow-executable")
+    assert skipping.returncode == 1 and "removed.txt: deleted" in skipping.stderr
+    assert (rig.workspace / "removed.txt").exists() and (rig.workspace / "bin/tool").exists()
+
+    assert rig.cli("apply", "--allow-loss").returncode == 0
     assert tree_of(rig.workspace) == {
         ".envrc": ("0o644", b"true\n"),
         "bin": "folder",

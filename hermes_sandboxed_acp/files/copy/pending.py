@@ -183,7 +183,9 @@ class PendingReview:
 
 
 def _commands(review: Review) -> str:
-    diff, apply, discard = (f"`acp-sandbox {c} {review.name}`" for c in ("diff", "apply", "discard"))
+    diff, apply, discard = (
+        f"`acp-sandbox {c} {review.name}`" for c in ("diff", "apply", "discard")
+    )
     return f"{diff}, then {apply} or {discard}"
 
 

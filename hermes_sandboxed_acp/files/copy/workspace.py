@@ -347,7 +347,9 @@ class CopiedWorkspace:
             )
             await asyncio.to_thread(self._review.keep_refused, rescued)
         except (AgentError, OSError) as error:
-            self._reporter.tell(f"The refused files could not be kept. {error}", topic="refused files")
+            self._reporter.tell(
+                f"The refused files could not be kept. {error}", topic="refused files"
+            )
 
     # What the user is told.
 
