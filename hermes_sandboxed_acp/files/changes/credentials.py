@@ -17,7 +17,7 @@ def holds_credential(redactor: Redactor, chunks: Iterable[bytes]) -> bool:
     tail = b""
     for chunk in chunks:
         window = tail + chunk
-        if "known" in redactor.find(os.fsdecode(window)):
+        if redactor.holds_known(os.fsdecode(window)):
             return True
         tail = window[-_OVERLAP:]
     return False
