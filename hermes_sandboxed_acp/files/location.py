@@ -1,4 +1,8 @@
-"""Which folders may be a workspace, and whose files the container writes there."""
+"""Which folders may be a workspace, and whose files the container writes there.
+
+The agent gets the whole workspace, so the choice of folder is the first rule of G1. Someone who
+starts a run in their home folder by mistake must get a refusal, not an agent with their keys.
+"""
 
 import os
 import pwd
@@ -11,6 +15,7 @@ from ..errors import UsageError
 from ..policy.files.paths import CREDENTIAL_FOLDERS
 from ..state import hermes_home, state_home
 
+# These folders of Hermes' home hold credentials, conversations, or code that Hermes loads.
 _HERMES_PRIVATE = (
     "sessions",
     "mcp-tokens",
@@ -46,41 +51,20 @@ def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
         raise _refused(root, "is the whole file system")
     if root in map(_real, _SYSTEM) or root.parts[1] in ("proc", "sys"):
         raise _refused(root, "is a system folder")
-    homes, hermes_homes = _homes(), {_real(hermes_home()), _real("~/.hermes")}
-    hermes_homes |= {home.parent.parent for home in hermes_homes if home.parent.name == "profiles"}
-    precious = [
-        *((home, "your home folder", _CHOOSE) for home in homes),
-        *(
-            (home, "Hermes' home", f"{_CHOOSE} Or move HERMES_HOME out of it.")
-            for home in hermes_homes
-        ),
-        (state_home(), "the sandbox's own state", f"{_CHOOSE} Or move ACP_SANDBOX_HOME out of it."),
-        *((_real(socket), "the container engine's socket or key", _CHOOSE) for socket in sockets),
-    ]
-    for path, what, remedy in precious:
-        if any(_same(root, above) for above in (path, *path.parents)):
-            raise _refused(
-                root, f"is {what}" if _same(root, path) else f"holds {what} ({path})", remedy
-            )
-    if (
-        root.parent == state_home() / "hermes-workspaces"
-    ):  # ours to hand out, where Hermes has no project
-        return root
-    private = [
-        state_home(),
-        *(home / name for home in homes for name in (*CREDENTIAL_FOLDERS, ".docker")),
-        *(home / name for home in hermes_homes for name in _HERMES_PRIVATE),
-    ]
-    for path in private:
-        if root.is_relative_to(_real(path)):
-            raise _refused(root, f"is part of {path}, which holds credentials or private state")
-    if any(home / "profiles" in (root, root.parent) for home in hermes_homes):
-        raise _refused(root, "holds the home of a Hermes profile")
+    homes, hermes_homes = _homes(), _hermes_homes()
+    _refuse_if_it_holds_too_much(root, homes, hermes_homes, sockets)
+    # We make these folders ourselves, for a Hermes conversation that has no project.
+    if root.parent != state_home() / "hermes-workspaces":
+        _refuse_if_it_is_private(root, homes, hermes_homes)
     return root
 
 
 def owner_of(root: Path) -> tuple[int, int]:
-    """The caller; for root, whoever owns the workspace, since root without capabilities could not write there."""
+    """The user and group that the container runs as, which are normally the caller's.
+
+    If the caller is root, they are those of the workspace's owner. The container has no
+    capabilities, so its root could not write to another user's files.
+    """
     if os.geteuid():
         return os.geteuid(), os.getegid()
     found = root.stat()
@@ -88,7 +72,10 @@ def owner_of(root: Path) -> tuple[int, int]:
 
 
 def installations() -> dict[Path, str]:
-    """Code that runs on the host with the user's rights the next time they start us or Hermes."""
+    """The code that runs on the host the next time the user starts us or Hermes, with its rule.
+
+    It may lie in the workspace, as it does for someone who works on either project.
+    """
     from importlib.util import find_spec
 
     package = Path(__file__).parent.parent
@@ -96,11 +83,12 @@ def installations() -> dict[Path, str]:
     for prefix in {sys.prefix, sys.base_prefix}:
         ours += [Path(prefix, name) for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
     found = dict.fromkeys(ours, "the sandbox's own installation")
-    with suppress(ValueError):  # a module without a spec
+    with suppress(ValueError):  # `find_spec` raises it for a loaded module that has no spec.
         if (spec := find_spec("hermes_cli")) and spec.origin:
             found[Path(spec.origin).parent.parent] = "Hermes' installation"
     for folder in os.get_exec_path():
-        if os.path.isfile(launcher := Path(folder, "hermes")):
+        launcher = Path(folder, "hermes")
+        if os.path.isfile(launcher):
             checkouts = [
                 above for above in _real(launcher).parents if os.path.isdir(above / "hermes_cli")
             ]
@@ -108,7 +96,45 @@ def installations() -> dict[Path, str]:
     return found
 
 
+def _refuse_if_it_holds_too_much(
+    root: Path, homes: list[Path], hermes_homes: set[Path], sockets: Sequence[Path]
+) -> None:
+    # Each entry is a path that the agent must not get, what it is, and the remedy.
+    off_limits = [(home, "your home folder", _CHOOSE) for home in homes]
+    for home in hermes_homes:
+        off_limits.append((home, "Hermes' home", f"{_CHOOSE} Or move HERMES_HOME out of it."))
+    remedy = f"{_CHOOSE} Or move ACP_SANDBOX_HOME out of it."
+    off_limits.append((state_home(), "the sandbox's own state", remedy))
+    for socket in sockets:
+        off_limits.append((_real(socket), "the container engine's socket or key", _CHOOSE))
+    for path, what, remedy in off_limits:
+        if _same(root, path):
+            raise _refused(root, f"is {what}", remedy)
+        if any(_same(root, above) for above in path.parents):
+            raise _refused(root, f"holds {what} ({path})", remedy)
+
+
+def _refuse_if_it_is_private(root: Path, homes: list[Path], hermes_homes: set[Path]) -> None:
+    private = [state_home()]
+    for home in homes:
+        private += [home / name for name in (*CREDENTIAL_FOLDERS, ".docker")]
+    for home in hermes_homes:
+        private += [home / name for name in _HERMES_PRIVATE]
+    for path in private:
+        if root.is_relative_to(_real(path)):
+            raise _refused(root, f"is part of {path}, which holds credentials or private state")
+    if any(home / "profiles" in (root, root.parent) for home in hermes_homes):
+        raise _refused(root, "holds the home of a Hermes profile")
+
+
+def _hermes_homes() -> set[Path]:
+    """The one in use and the default one. A profile's home lies in `profiles` of a main one."""
+    homes = {_real(hermes_home()), _real("~/.hermes")}
+    return homes | {home.parent.parent for home in homes if home.parent.name == "profiles"}
+
+
 def _homes() -> list[Path]:
+    """Both $HOME and the account's own home, since they can differ."""
     homes = [_real("~")]
     with suppress(KeyError):
         homes.append(_real(pwd.getpwuid(os.geteuid()).pw_dir))
@@ -120,7 +146,7 @@ def _real(path: Path | str) -> Path:
 
 
 def _same(one: Path, other: Path) -> bool:
-    """By inode too, for bind mounts and file systems that ignore case."""
+    """It compares inodes too, for bind mounts and for file systems that ignore case."""
     try:
         return one == other or one.samefile(other)
     except OSError:

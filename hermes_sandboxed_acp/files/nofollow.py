@@ -1,4 +1,11 @@
-"""Opens files that a container may be swapping for symlinks. Paths are absolute, and no step may be a link."""
+"""Opens files that a container may be swapping for symlinks at this very moment.
+
+If we opened `project/a/b` by its path, the agent could first replace `a` with a link to the user's
+home, and we would read or chmod a file there. O_NOFOLLOW guards only the last name. So each
+function here walks down from `/` one name at a time, holding each folder by its descriptor.
+
+Paths are absolute, and a symlink at any step makes the call fail.
+"""
 
 import os
 import stat
@@ -6,7 +13,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_HANDLE_ONLY = getattr(os, "O_PATH", 0)  # needs no read permission and opens no device; Linux only
+# Such a descriptor needs no read permission and opens no device. Only Linux has the flag.
+_HANDLE_ONLY = getattr(os, "O_PATH", 0)
+# Without O_NONBLOCK, opening a FIFO would wait for a writer for ever.
 _SAFELY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
 
@@ -24,6 +33,7 @@ def hold_folder(path: Path) -> int:
 
 @contextmanager
 def open_folder(path: Path) -> Iterator[int]:
+    """`hold_folder` for the length of a `with` block."""
     descriptor = hold_folder(path)
     try:
         yield descriptor
@@ -32,6 +42,7 @@ def open_folder(path: Path) -> Iterator[int]:
 
 
 def status(path: Path) -> os.stat_result | None:
+    """Like `os.lstat`, but None if the path cannot be reached."""
     try:
         with open_folder(path.parent) as parent:
             return os.stat(path.name, dir_fd=parent, follow_symlinks=False)
@@ -44,6 +55,7 @@ def is_folder(path: Path) -> bool:
 
 
 def names_in(path: Path) -> list[str]:
+    """The names in a folder, or none if it cannot be opened."""
     try:
         with open_folder(path) as folder:
             readable = os.open(".", _SAFELY, dir_fd=folder)
@@ -56,6 +68,7 @@ def names_in(path: Path) -> list[str]:
 
 
 def link_target(path: Path) -> str | None:
+    """The text of a symlink, or None if it is not one."""
     try:
         with open_folder(path.parent) as parent:
             return os.readlink(path.name, dir_fd=parent)
@@ -64,16 +77,19 @@ def link_target(path: Path) -> str | None:
 
 
 def read_file(path: Path, limit: int, *, truncate: bool = False) -> bytes | None:
-    """None unless it is a readable regular file, of at most `limit` bytes or else cut there by `truncate`."""
+    """The content of a readable regular file, or else None.
+
+    A file of more than `limit` bytes gives None too, or its beginning if `truncate` is set.
+    """
     try:
         with open_folder(path.parent) as parent:
             if not stat.S_ISREG(os.lstat(path.name, dir_fd=parent).st_mode):
-                return None  # merely opening a device can have an effect
+                return None  # Merely opening a device can have an effect.
             descriptor = os.open(path.name, _SAFELY, dir_fd=parent)
     except (OSError, ValueError):
         return None
     try:
-        found = os.fstat(descriptor)
+        found = os.fstat(descriptor)  # It may have been swapped since the check above.
         if not stat.S_ISREG(found.st_mode) or (found.st_size > limit and not truncate):
             return None
         with open(descriptor, "rb", closefd=False) as file:
@@ -91,6 +107,7 @@ def clear_set_id(path: Path) -> bool:
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISLNK(mode):
                 return False
+            # An O_PATH descriptor cannot be given to fchmod, but its name under /proc can.
             os.chmod(f"/proc/self/fd/{descriptor}" if _HANDLE_ONLY else descriptor, mode & 0o1777)
         finally:
             os.close(descriptor)

@@ -1,4 +1,4 @@
-"""Answers to ACP file requests that do not depend on what the workspace holds."""
+"""The refusals of ACP file requests that do not depend on what the workspace holds."""
 
 import os
 from pathlib import Path
@@ -8,42 +8,33 @@ from ..records import Denial
 
 
 def relative(root: Path, path: str) -> str | None:
-    """`path` within the workspace, or None if it is outside."""
-    return (
-        path[len(str(root)) + 1 :]
-        if f"{path}/".startswith(f"{root}/") and ".." not in path.split("/")
-        else None
-    )
+    """`path` relative to the workspace, or None if it is outside. Only the text is looked at.
+
+    >>> relative(Path("/p"), "/p/a/b"), relative(Path("/p"), "/p"), relative(Path("/p"), "/pq")
+    ('a/b', '', None)
+    """
+    is_inside = f"{path}/".startswith(f"{root}/") and ".." not in path.split("/")
+    return path[len(str(root)) + 1 :] if is_inside else None
 
 
 def outside(path: str) -> Denial:
-    return Denial(
-        "fs",
-        path,
-        "outside the workspace",
-        "Copy the file into the workspace, or choose another workspace.",
-    )
+    remedy = "Copy the file into the workspace, or choose another workspace."
+    return Denial("fs", path, "outside the workspace", remedy)
 
 
 def by_hermes(path: str, *, write: bool) -> Denial | None:
-    """What Hermes' own file tools refuse and no other rule does. Its home and the user's are never in a workspace."""
-    if not write and folded_name(path) == ".envrc":
-        return Denial(
-            "fs", path, "hidden: Hermes treats .envrc as a secret", "Add it to `workspace.reveal`."
-        )
-    safe = [
-        folder
-        for folder in os.environ.get("HERMES_WRITE_SAFE_ROOT", "").split(os.pathsep)
-        if folder
-    ]
-    if (
-        write
-        and safe
-        and not any(
-            Path(path).is_relative_to(os.path.realpath(os.path.expanduser(f))) for f in safe
-        )
-    ):
-        return Denial(
-            "fs", path, "outside HERMES_WRITE_SAFE_ROOT", "Add the workspace to that variable."
-        )
+    """What Hermes' own file tools refuse and none of our other rules does.
+
+    Hermes also guards files in its own home and the user's, but neither is ever in a workspace.
+    """
+    if not write:
+        if folded_name(path) != ".envrc":
+            return None
+        remedy = "Add it to `workspace.reveal`."
+        return Denial("fs", path, "hidden: Hermes treats .envrc as a secret", remedy)
+    listed = os.environ.get("HERMES_WRITE_SAFE_ROOT", "").split(os.pathsep)
+    safe_roots = [os.path.realpath(os.path.expanduser(folder)) for folder in listed if folder]
+    if safe_roots and not any(map(Path(path).is_relative_to, safe_roots)):
+        remedy = "Add the workspace to that variable."
+        return Denial("fs", path, "outside HERMES_WRITE_SAFE_ROOT", remedy)
     return None

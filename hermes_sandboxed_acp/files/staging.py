@@ -1,4 +1,8 @@
-"""A folder of our own for what one sandbox mounts. Its lock dies with the process, so a later start can sweep it."""
+"""A folder in our state for the files that one sandbox mounts, such as its masks.
+
+Its owner holds an flock on it, which the kernel releases however the owner ends. Making a new one
+removes every other that can be locked, so a killed run leaves nothing behind for long.
+"""
 
 import fcntl
 import os
@@ -13,19 +17,19 @@ from ..state import state_folder
 class Staging:
     def __init__(self) -> None:
         parent = state_folder("staging")
-        gate = os.open(parent, os.O_RDONLY)
+        parent_lock = os.open(parent, os.O_RDONLY)
         try:
-            fcntl.flock(
-                gate, fcntl.LOCK_EX
-            )  # nobody sweeps between a folder's creation and its lock
+            # This keeps another run from sweeping between our folder's creation and its lock.
+            fcntl.flock(parent_lock, fcntl.LOCK_EX)
             _sweep(parent)
             self.folder = Path(tempfile.mkdtemp(dir=parent))
             self._lock = os.open(self.folder, os.O_RDONLY)
             fcntl.flock(self._lock, fcntl.LOCK_EX)
         finally:
-            os.close(gate)
+            os.close(parent_lock)
 
     def file(self, name: str, content: bytes = b"", mode: int = 0o644) -> Path:
+        """Write a file, with the folders above it, that the container's user can read."""
         path = self.folder / name
         make_readable_folder(path.parent)
         path.write_bytes(content)
@@ -38,7 +42,10 @@ class Staging:
 
 
 def make_readable_folder(path: Path) -> Path:
-    """Readable by the container's user whatever the umask. The staging folder above keeps everyone else out."""
+    """Make a folder that the container's user can read, whatever the umask is.
+
+    Other users of the host cannot reach it, because the staging folder above it is private.
+    """
     if not path.is_dir():
         make_readable_folder(path.parent)
         path.mkdir()
@@ -47,6 +54,7 @@ def make_readable_folder(path: Path) -> Path:
 
 
 def _sweep(parent: Path) -> None:
+    """Remove the folders whose owners are gone. Locking a live one's fails, and it stays."""
     for name in os.listdir(parent):
         with suppress(OSError):
             descriptor = os.open(parent / name, os.O_RDONLY | os.O_DIRECTORY)

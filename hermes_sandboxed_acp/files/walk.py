@@ -1,4 +1,9 @@
-"""Lists a tree that a container may be changing, by descriptor, so that no symlink is followed."""
+"""Lists a tree that a container may be changing, without following a symlink.
+
+Each folder is opened relative to its parent's descriptor, so swapping one for a symlink in the
+middle of the walk leads nowhere. The bounds keep a hostile tree from exhausting our memory, stack
+or descriptors. This is the hottest loop of a turn, which is why it avoids small function calls.
+"""
 
 import os
 from collections.abc import Callable, Collection, Container
@@ -11,7 +16,8 @@ MAX_ENTRIES = 1_000_000
 MAX_DEPTH = 64
 MAX_FOLDER_PATH = 768  # characters
 
-# A plain tuple, because a turn makes two of them for every file.
+# What we keep of a file's status, to be indexed by the names below. It is a plain tuple and not a
+# named one, because a turn makes two of them for every file.
 Entry = tuple[int, int, int, int, int, int, int]
 MODE, SIZE, MTIME, CTIME, INODE, LINKS, DEVICE = range(7)
 
@@ -30,6 +36,7 @@ def walk(
     """Every entry, parents first, and the folders that could not be looked into.
 
     A folder is listed but not entered if it is in `skip`, or if `closes(path, its names)` says so.
+    Raises UsageError if the tree has too many entries, or if `root` itself cannot be listed.
     """
     entries: dict[str, Entry] = {}
     opaque: set[str] = set()
@@ -53,6 +60,7 @@ def walk(
                 except FileNotFoundError:
                     continue
                 inner, mode = prefix + name, s.st_mode
+                # This is `entry_of`, and the test after it is `S_ISDIR`, both written out.
                 entries[inner] = (
                     mode,
                     s.st_size,
@@ -71,7 +79,7 @@ def walk(
                     visit(descriptor, name, inner, depth + 1)
                 except FileNotFoundError:
                     del entries[inner]
-                except OSError:
+                except OSError:  # It is unreadable, or has just been swapped for a symlink.
                     opaque.add(inner)
         finally:
             os.close(descriptor)

@@ -12,13 +12,20 @@ from ..records import Change, Denial
 
 @dataclass(frozen=True)
 class Layout:
+    """What a workspace needs of a new container."""
+
     mounts: Sequence[Mount | Scratch | Volume]
-    owner: tuple[int, int]
+    owner: tuple[int, int]  # the user and group that the container runs as
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 class Workspace(Protocol):
-    """Outlives its containers: `lay_out` and `enter` run again for each replacement."""
+    """A workspace outlives its containers. The sandbox and the turn runner call it in this order:
+
+    lay_out, enter          for each new container
+    begin_turn, end_turn    for each turn in that container
+    close                   once
+    """
 
     root: Path  # the same path inside as outside
 
@@ -29,19 +36,22 @@ class Workspace(Protocol):
         """Verify or fill the new container's view, before anything untrusted runs in it."""
 
     async def begin_turn(self, channel: Channel) -> bool:
-        """Take the baseline of the change report. False means that the container must be replaced first."""
+        """Take the baseline of the change report. False if the container must be replaced first."""
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
-        """What changed since `begin_turn`, or None if unknown. `channel` is None when the container is gone."""
+        """What changed since `begin_turn`, or None if that is not known.
+
+        `channel` is None when the container is gone.
+        """
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
-        """Why an ACP file request for this absolute, normalised path is refused. Opens nothing."""
+        """Why an ACP file request for this absolute, normalised path is refused. It does no I/O."""
 
     def briefing(self) -> str:
-        """For the agent: what is hidden and read-only."""
+        """What to tell the agent about hidden and read-only paths."""
 
     def notice(self) -> str:
-        """For the user, after a turn: what is theirs to do now, such as applying a review. Often empty."""
+        """What the user has to do after a turn, such as applying a review. It is often empty."""
 
     def close(self) -> None:
-        """Called once the last container is gone."""
+        """Release what is held, once the last container is gone. It does not wait for a scan."""

@@ -1,4 +1,8 @@
-"""Writes the fixed files of an empty workspace where the engine cannot mount them, or checks that they are intact."""
+"""Writes the fixed files of an empty workspace, or checks that they are intact.
+
+It is used where the engine cannot mount them. Its input is a JSON object with `write`, `files`
+(each path with its text) and `folders`, and it prints whether all is well.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +21,7 @@ def write(files: dict[str, str]) -> bool:
 
 
 def check(files: dict[str, str]) -> bool:
+    """False if the agent has changed a file, made it unreadable, or put a symlink on its path."""
     for path, text in files.items():
         if (
             os.path.realpath(path) != path
@@ -25,6 +30,7 @@ def check(files: dict[str, str]) -> bool:
         ):
             return False
         with open(path, "rb") as file:
+            # Reading one byte more shows whether anything was appended.
             if file.read(len(text.encode()) + 1) != text.encode():
                 return False
     return True
@@ -33,6 +39,7 @@ def check(files: dict[str, str]) -> bool:
 if __name__ == "__main__":
     request = json.load(sys.stdin)
     done = write(request["files"]) if request["write"] else check(request["files"])
-    for folder in request["folders"] if request["write"] else ():
-        os.chmod(folder, 0o555)
+    if request["write"]:
+        for folder in request["folders"]:
+            os.chmod(folder, 0o555)
     print(json.dumps(done))

@@ -15,7 +15,7 @@ from hermes_sandboxed_acp.turns.runner import TurnRunner
 
 @pytest.fixture(params=[0, 1001], ids=["root", "ordinary"])
 def hand_over(request, rig):
-    """Call it once the project is written: the container's user is then root, or an ordinary one."""
+    """Call it once the project is written, to make the container's user root or an ordinary one."""
 
     def to_its_user(*also):
         subprocess.run(
@@ -63,7 +63,7 @@ def git(rig):
 
 
 class Warm:
-    """A sandbox that stays up between turns, driven as a conversation drives it."""
+    """A sandbox that stays up between turns, driven by the turn runner as the fronts do."""
 
     def __init__(self, runner, folder, flags):
         self._run = runner.run

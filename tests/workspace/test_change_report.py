@@ -23,7 +23,8 @@ def test_every_change_is_reported_and_what_the_host_may_run_is_flagged(rig, git,
         touch -r same-size /tmp/time; printf bbb > same-size; touch -r /tmp/time same-size
         rm -r doomed becomes-folder; mkdir becomes-folder; touch ignored.log becomes-folder/a
         mkdir -p .vscode .github/workflows node_modules/a/b locked bare/objects
-        touch .vscode/tasks.json .envrc .github/workflows/ci.yml evil.pth setup.py node_modules/a/b/c bare/HEAD
+        touch .vscode/tasks.json .envrc .github/workflows/ci.yml evil.pth setup.py
+        touch node_modules/a/b/c bare/HEAD
         git init -q src; python3 -m venv --without-pip env
         echo '{"scripts": {"prepare": "a", "test": "b"}}' > package.json
         echo '{"scripts": {"postinstall": "b"}}' > web/package.json
@@ -135,8 +136,10 @@ def test_quieter_ways_to_get_code_run_are_flagged_and_their_honest_twins_are_not
     git("init", "--bare", "remote.git")
     rig.write({"module.py": ""})
     turn = rig.turn("""
-        python3 -c 'import module'; mkdir .hg hooks; echo PORT=1 > .env.local; echo 'export BASH_ENV=./x' > .env
-        touch remote.git/hooks/post-receive hooks/a.js .hg/hgrc planted.pyc eslint.config.mjs .prettierrc
+        python3 -c 'import module'; mkdir .hg hooks; echo PORT=1 > .env.local
+        echo 'export BASH_ENV=./x' > .env
+        touch remote.git/hooks/post-receive hooks/a.js .hg/hgrc
+        touch planted.pyc eslint.config.mjs .prettierrc
     """)
     assert {change["path"]: change["host_executable"] for change in turn["changes"]} == {
         **dict.fromkeys(

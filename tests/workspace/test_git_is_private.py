@@ -19,12 +19,15 @@ def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
     hand_over()
     turn = rig.turn("""
         echo new > main.py
-        echo STATUS; git status --short; echo END; git diff; git diff HEAD; git log -p; git remote -v
+        echo STATUS; git status --short; echo END
+        git diff; git diff HEAD; git log -p; git remote -v
         grep -rs CANARY .git
-        for f in .git/config .git/commondir .git/hooks/pre-commit .git/objects/x .git/refs/x nested/.git/config; do
+        for f in .git/config .git/commondir .git/hooks/pre-commit \
+                .git/objects/x .git/refs/x nested/.git/config; do
             mkdir -p $(dirname $f); echo x >> $f && echo WROTE $f
         done
-        mv .git g && echo WROTE; mv nested n && echo WROTE; git config core.fsmonitor x && echo WROTE; true
+        mv .git g && echo WROTE; mv nested n && echo WROTE
+        git config core.fsmonitor x && echo WROTE; true
     """)
     assert "STATUS\nM  .env\n M main.py\nEND" in turn["text"]
     assert (
@@ -109,7 +112,9 @@ def test_what_the_hosts_git_runs_is_read_only_or_flagged(rig, git, hand_over):
     hand_over()
     turn = rig.turn("""
         mv tools t2; mkdir -p tools/hooks later/hooks
-        for f in tools/hooks/pre-commit team.cfg scripts/check tools/free later/hooks/pre-commit; do echo x > $f; done
+        for f in tools/hooks/pre-commit team.cfg scripts/check tools/free later/hooks/pre-commit; do
+            echo x > $f
+        done
     """)
     flags = {change["path"]: change["host_executable"] for change in turn["changes"]}
     assert flags == {"tools/free": False, "later/hooks/pre-commit": True}
@@ -123,7 +128,8 @@ def test_with_git_unprotected_the_agent_commits_and_no_mask_is_staged(rig, git, 
     hand_over()
     rig.configure(workspace={"unprotect": [".git"]})
     turn = rig.turn("""
-        set -e; echo new > main.py; git diff; git add .; git -c user.name=A -c user.email=a@b.test commit -qm second
+        set -e; echo new > main.py; git diff; git add .
+        git -c user.name=A -c user.email=a@b.test commit -qm second
         echo x > .git/hooks/pre-commit; echo DONE
     """)
     assert "DONE" in turn["text"] and "CANARY" not in turn["text"]

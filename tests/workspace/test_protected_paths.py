@@ -51,7 +51,8 @@ def test_a_symlink_out_of_the_workspace_is_never_a_mount_source(rig, hand_over):
         (rig.workspace / name).symlink_to(rig.home)
     hand_over(rig.home)
     turn = rig.turn(
-        "cat .*/canary */canary /proc/self/mountinfo; rm .vscode; mkdir .vscode; echo x > .vscode/tasks"
+        "cat .*/canary */canary /proc/self/mountinfo; "
+        "rm .vscode; mkdir .vscode; echo x > .vscode/tasks"
     )
     assert "CANARY" not in turn["text"] and str(rig.home) not in turn["text"]
     assert {c["path"] for c in turn["changes"] if c["host_executable"]} == {
@@ -71,9 +72,10 @@ def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(
     async def lay_out_then_swap(self):
         layout = await lay_out(self)
         (rig.workspace / ".vscode").rename(rig.workspace / "away")
-        (rig.workspace / ".vscode").symlink_to(rig.home) if swap == "symlink" else (
-            rig.workspace / ".vscode"
-        ).mkdir()
+        if swap == "symlink":
+            (rig.workspace / ".vscode").symlink_to(rig.home)
+        else:
+            (rig.workspace / ".vscode").mkdir()
         return layout
 
     monkeypatch.setattr(MountedWorkspace, "lay_out", lay_out_then_swap)
@@ -136,7 +138,8 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
     assert '"hidden": []' in rig.cli("policy", "--json").stdout
     turn = rig.turn("""
         cat node_modules/a/index.js node_modules/a/test/.env
-        rm -rf node_modules .venv; mv node_modules old; mkdir -p node_modules/b; echo x > node_modules/a/index.js
+        rm -rf node_modules .venv; mv node_modules old
+        mkdir -p node_modules/b; echo x > node_modules/a/index.js
         python3 -m venv --without-pip --clear .venv && echo 'print("MINE")' > .venv/mine.py
     """)
     assert "SHAREDFIXTURE" in turn["text"] and turn["changes"] == []
@@ -148,7 +151,8 @@ def test_real_pip_and_npm_cannot_reinstall_the_hosts_folders(rig):
     node = ("--image", image_name(load(agent="codex")))
     npm = "PATH=/opt/node/bin:$PATH; npm --offline --no-audit --no-fund"
     # npm itself, with its bundled dependencies, is a large real package that needs no registry.
-    setup = f"echo {{}} > package.json; tar -C /opt/node/lib/node_modules -chzf npm.tgz npm; {npm} install ./npm.tgz"
+    pack = "tar -C /opt/node/lib/node_modules -chzf npm.tgz npm"
+    setup = f"echo {{}} > package.json; {pack}; {npm} install ./npm.tgz"
     assert rig.exec(setup, *node).returncode == 0
     venv, modules = rig.workspace / ".venv", rig.workspace / "node_modules"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
@@ -197,7 +201,8 @@ def test_an_ordinary_caller_gets_the_same_fence(git, reachable_folder):
     group = os.stat(
         rig.env.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
     ).st_gid
-    drop = f"--reuid 1001 --regid 1001 --groups {group} --inh-caps +dac_read_search --ambient-caps +dac_read_search"
+    keep = "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
+    drop = f"--reuid 1001 --regid 1001 --groups {group} {keep}"
     script = "id -u; cat .env; git status --short; echo x > .envrc; touch made; chmod 4111 made"
     command = [
         "setpriv",
@@ -224,7 +229,8 @@ def test_an_environment_made_inside_carries_over_and_the_hosts_copy_is_then_left
     rig, hand_over
 ):
     hand_over()
-    rig.exec("python3 -m venv --without-pip .venv && echo 'print(1)' > .venv/a.py")
+    made = rig.exec("python3 -m venv --without-pip .venv && echo 'print(1)' > .venv/a.py")
+    assert made.returncode == 0, made.stderr
     before = fingerprint(rig.workspace / ".venv")
     assert rig.exec(".venv/bin/python .venv/a.py; echo 'print(2)' > .venv/a.py").stdout == "1\n"
     assert rig.exec(".venv/bin/python .venv/a.py").stdout == "2\n"

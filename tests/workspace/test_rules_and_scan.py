@@ -10,7 +10,7 @@ from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
 from hermes_sandboxed_acp.files import nofollow
 from hermes_sandboxed_acp.files.location import check_location
-from hermes_sandboxed_acp.files.mount import plan, verification
+from hermes_sandboxed_acp.files.mount import plan
 from hermes_sandboxed_acp.files.mount.briefing import briefing
 from hermes_sandboxed_acp.files.scan.scanner import WorkspaceScanner
 from hermes_sandboxed_acp.files.scan.tree import UNSCANNED
@@ -95,8 +95,10 @@ def test_a_manifest_is_flagged_when_its_install_steps_change(name, before, after
 def test_git_reads_the_sanitised_config_as_it_reads_the_allowed_keys(tmp_path):
     text = (
         '\ufeff[Core] FileMode\r\n\tpager = evil\n[user]\nname = " A \\"B\\" ;" c\\\nd # comment\n'
-        'email = "x\\n[core]\\nfsmonitor=evil"\n[branch "a\\"]"]\nmerge=refs/heads/a\n[include]\npath=x\n'
-        '[remote "o"]\nurl=https://u:p@ss@git.example/a?token=t\nuploadpack=evil\n[alias]\nx = "a\\\n[user] name=no"\n'
+        'email = "x\\n[core]\\nfsmonitor=evil"\n'
+        '[branch "a\\"]"]\nmerge=refs/heads/a\n[include]\npath=x\n'
+        '[remote "o"]\nurl=https://u:p@ss@git.example/a?token=t\nuploadpack=evil\n'
+        '[alias]\nx = "a\\\n[user] name=no"\n'
     )
     (tmp_path / "config").write_text(git_config.sanitised(text))
     listed = subprocess.check_output(
@@ -210,27 +212,6 @@ def test_a_folder_swapped_for_a_symlink_is_not_followed(rig):
     for path in (link / "tool", rig.workspace / "direct"):
         assert nofollow.read_file(path, 10) is None and not nofollow.clear_set_id(path)
     assert (rig.home / "tool").stat().st_mode & 0o4000 and nofollow.clear_set_id(rig.home / "tool")
-
-
-def test_an_engine_with_its_own_inode_numbers_is_checked_by_change_time(rig, warm):
-    rig.write({".vscode/a": ""})
-    made = plan.Plan(scanned(rig.workspace), (0, 0), read_only=False)
-
-    class Renumbering:
-        shift = 0
-
-        async def call(self, source, targets):
-            sources = [os.stat(made.mounts[target].mount.source) for target in targets]
-            return [
-                [1, n, s.st_ctime_ns + self.shift, s.st_mode & 0o170000, 1]
-                for n, s in enumerate(sources)
-            ]
-
-    warm.run(verification.verify(made, Renumbering()))
-    Renumbering.shift = 1
-    with pytest.raises(SandboxError, match="not what it was"):
-        warm.run(verification.verify(made, Renumbering()))
-    made.close()
 
 
 def test_what_cannot_be_mounted_is_refused_with_a_remedy(rig):

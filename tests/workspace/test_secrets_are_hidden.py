@@ -1,4 +1,5 @@
 import os
+import shutil
 import socket
 
 import pytest
@@ -90,14 +91,16 @@ def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_fil
     )
     hand_over()
     box = warm()
-    probe = "grep -r CANARY .; for f in .vscode/x .mcp.json node_modules/x; do echo no >> $f && echo WROTE $f; done"
+    probe = """grep -r CANARY .
+        for f in .vscode/x .mcp.json node_modules/x; do echo no >> $f && echo WROTE $f; done"""
 
     def replace_by_rename():
         rig.write({"draft": "CANARY"})
         (rig.workspace / "draft").replace(rig.workspace / ".env")
 
     def remake_folder():
-        os.system(f"cd '{rig.workspace}' && rm -r .vscode && mkdir .vscode")
+        shutil.rmtree(rig.workspace / ".vscode")
+        (rig.workspace / ".vscode").mkdir()
 
     def remake_file():
         (rig.workspace / "a/.env").unlink()
@@ -136,7 +139,8 @@ def test_two_sandboxes_share_a_workspace(rig, warm):
     assert second.turn("cat a/one a/.env") == "one\n"
     warm.run(first.sandbox.stop())
     first.sandbox.workspace.close()
-    assert "CANARY" not in second.turn("cat a/.env; mv a b; cat b/.env")
+    printed = second.turn("cat a/one a/.env; mv a b; cat b/.env")
+    assert printed.startswith("one\n") and "CANARY" not in printed
     assert second.replacements == 0
 
 

@@ -1,4 +1,18 @@
-"""Turns a scan into mounts, and notices when the host has pulled one from under the container."""
+"""Turns a scan into the mounts of one container, and tells when they no longer suffice.
+
+For a project with `a/.env`, `.vscode`, `.venv` and `.git`, the plan is:
+
+    target          source                              access
+    project         project                             writable, unless the mode is readonly
+    project/a       project/a                           writable, but a mount point cannot move
+    project/a/.env  an empty file (a mask)              read-only
+    project/.vscode project/.vscode                     read-only
+    project/.venv   a private folder in our state       writable
+    project/.git    a git directory that we wrote       read-only, with the real objects and refs
+
+A mount sits on an inode, not on a name, and vanishes when the host replaces what it sits on. The
+plan remembers each such inode, so that `covers` can check them before every turn.
+"""
 
 import os
 from collections.abc import Container
@@ -20,18 +34,23 @@ from .private_folders import PrivateFolder
 
 MAX_MOUNTS = 1000
 
-_MAX_HELD = 100
-_OURS = "/.acp-sandbox"  # in the container
+_MAX_HELD = 100  # folders kept open, which is well under the usual limit on descriptors
+_OURS = "/.acp-sandbox"  # where our own mounts are in the container
 
 
 @dataclass(frozen=True)
 class Planned:
+    """A mount, and the status that its source had when it was scanned or made."""
+
     mount: Mount
-    source: Entry  # as it was scanned or made
+    source: Entry
 
 
 def needing_a_mount(tree: Tree) -> tuple[set[str], set[str]]:
-    """The paths to mask and the paths to make read-only. A symlink cannot be mounted over, so it is neither."""
+    """The paths to mask, and the paths to make read-only.
+
+    A symlink is in neither set: the engine would follow it, and mount whatever it leads to.
+    """
     read_only = {
         path
         for path in tree.protected
@@ -52,20 +71,20 @@ class Plan:
         self.root, self.tree = scanner.root, scanner.tree
         self.read_only = read_only or "" in self.tree.protected
         self.mounts: dict[str, Planned] = {}  # by target
-        self.views: list[GitView] = []
+        self.views: list[GitView] = []  # the git directories that we wrote
         self.unverified: list[str] = []  # each `.git` that git will not work in
-        self.writable_git: list[str] = []
-        self.closed: set[str] = (
-            set()
-        )  # folders that the container cannot write, which no scan enters
-        self.seeds: dict[
-            str, str
-        ] = {}  # private folder: where in the container its first content is
+        self.writable_git: list[str] = []  # each `.git` that the user has unprotected
+        # The folders in which the container cannot change the host's files, so rescans skip them.
+        self.closed: set[str] = set()
+        # For each private folder that starts as a copy, where the container finds the original.
+        self.seeds: dict[str, str] = {}
+        # Our mounts may belong to another user than the container's, and git would refuse them.
         self.git_settings = {"safe.directory": "*"}
         self._owner = owner
+        self._masked, self._read_only_paths = needing_a_mount(self.tree)
         self._covered: dict[str, Entry] = {}  # what each mount in the workspace sits on
-        self._stores: dict[Path, Entry] = {}
-        self._held: dict[Path, int] = {}
+        self._stores: dict[Path, Entry] = {}  # the real folders of objects and refs that we mount
+        self._held: dict[Path, int] = {}  # the descriptors that `_hold` keeps open
         self._staging = Staging()
         try:
             self._make(scanner)
@@ -74,7 +93,7 @@ class Plan:
             raise
 
     def intact(self, path: str, tree: Tree) -> bool:
-        """Whether the mount at `path` is still in place. One vanishes when the host replaces what it sits on."""
+        """Whether the mount at `path` is still in place."""
         return path in self._covered and self._unchanged(
             self.root / path, self._covered[path], tree.entries.get(path)
         )
@@ -82,14 +101,16 @@ class Plan:
     def covers(self, tree: Tree, exempt: Container[str]) -> bool:
         """Whether the mounts still do all that `tree` needs, outside the `exempt` folders."""
         masked, read_only = needing_a_mount(tree)
-        missing = (masked - self._masked) | (set() if self.read_only else read_only - self._fixed)
+        missing = masked - self._masked
+        if not self.read_only:
+            missing |= read_only - self._read_only_paths
         if any(within(path, exempt) is None for path in missing):
             return False
-        stores = ((path, then, nofollow.status(path)) for path, then in self._stores.items())
-        return all(self.intact(path, tree) for path in self._covered) and all(
-            self._unchanged(path, then, entry_of(now) if now else None)
-            for path, then, now in stores
-        )
+        for store, then in self._stores.items():
+            now = nofollow.status(store)
+            if not self._unchanged(store, then, entry_of(now) if now else None):
+                return False
+        return all(self.intact(path, tree) for path in self._covered)
 
     def masked_paths(self) -> set[str]:
         return self._masked
@@ -97,13 +118,13 @@ class Plan:
     def protected_paths(self) -> set[str]:
         """The paths whose mounts keep the agent from a real `.git`, or from writing host code."""
         git = self._covered.keys() & self.tree.repositories
-        return git if self.read_only else git | self._fixed
+        return git if self.read_only else git | self._read_only_paths
 
     def out_of_reach(self, tree: Tree) -> set[str]:
         """Folders in which only the host can have changed anything."""
         return {
             path
-            for path in (*self._masked, *self._fixed, *self.closed, *tree.searched)
+            for path in (*self._masked, *self._read_only_paths, *self.closed, *tree.searched)
             if self.intact(path, tree)
         }
 
@@ -114,46 +135,53 @@ class Plan:
 
     def _make(self, scanner: WorkspaceScanner) -> None:
         tree = self.tree
-        self._masked, self._fixed = needing_a_mount(tree)
         self._add(self.root, str(self.root), self.read_only)
+        # Nobody else can reach this file, so verification.py learns from it how the engine works.
         self.marker = self._staging.file("marker")
         self._add(self.marker, f"{_OURS}/marker", True)
-        for path in self._fixed:
+        for path in self._read_only_paths:
             self._bind(path, read_only=True)
         for path, kind in tree.dependencies.items():
-            if within(path, tree.hidden) is None:
-                if kind == "shared":
-                    self._bind(path, read_only=True)
-                else:
-                    self._add_private(path)
+            if within(path, tree.hidden) is not None:
+                continue
+            if kind == "shared":
+                self._bind(path, read_only=True)
+            else:
+                self._add_private(path)
         for path in tree.repositories:
-            if within(path, tree.hidden) is None:
-                if S_ISDIR(tree.entries[path][MODE]) and scanner.rules.unprotected(path, True):
-                    self.writable_git.append(path)
-                else:
-                    self._add_git(path)
-        self.closed = {*tree.dependencies, *tree.repositories} - {
-            *self.writable_git,
-            *tree.searched,
-        }
+            if within(path, tree.hidden) is not None:
+                continue
+            if S_ISDIR(tree.entries[path][MODE]) and scanner.rules.unprotected(path, True):
+                self.writable_git.append(path)
+            else:
+                self._add_git(path)
+        still_scanned = {*self.writable_git, *tree.searched}
+        self.closed = {*tree.dependencies, *tree.repositories} - still_scanned
         for path in self._masked:
             self._cover(path, self._mask(path))
         if self.writable_git and self._masked:
             self._keep_masks_out_of_commits()
         if not self.read_only:
-            # A mount point cannot be renamed, so nothing can be carried off and put back as the agent's own.
-            for folder in {folder for path in self._covered for folder in ancestors(path)} - set(
-                self._covered
-            ):
-                if (
-                    within(folder, self._fixed) is None
-                    and within(folder, tree.dependencies) is None
-                ):
-                    self._bind(folder, read_only=False)
+            self._pin_parent_folders()
         for path, entry in self._covered.items():
             self._hold(self.root / path, entry)
 
+    def _pin_parent_folders(self) -> None:
+        """Make each folder above a mount a mount point too, since those cannot be renamed.
+
+        Otherwise `mv a b` would carry `a/.vscode` away and leave room for the agent's own, or
+        move a secret to a path that the user's `hide` pattern does not match in the next run.
+        """
+        parents: set[str] = set()
+        for path in self._covered:
+            parents.update(ancestors(path))
+        unwritable = {*self._read_only_paths, *self.tree.dependencies}
+        for folder in parents - self._covered.keys():
+            if within(folder, unwritable) is None:
+                self._bind(folder, read_only=False)
+
     def _add_git(self, path: str) -> None:
+        """Cover a `.git` with a directory of ours, which shares only the real objects and refs."""
         mode = self.tree.entries[path][MODE]
         if (repository := repositories.locate(self.root, path)) is None:
             self.unverified.append(path)
@@ -164,18 +192,18 @@ class Plan:
         view = GitView(self.root, path, repository, self._staging.folder / name)
         self.views.append(view)
         view.refresh(self.tree.hidden)
-        stores = {
-            store: found
-            for store in repositories.STORES
-            if (found := nofollow.status(repository.common / store))
-        }
-        stores = {store: found for store, found in stores.items() if S_ISDIR(found.st_mode)}
+        stores: dict[str, os.stat_result] = {}
+        for store in repositories.STORES:
+            found = nofollow.status(repository.common / store)
+            if found and S_ISDIR(found.st_mode):
+                stores[store] = found
         for store in stores:
             make_readable_folder(view.folder / store)
         if S_ISDIR(mode):
             target = str(self.root / path)
             self._cover(path, view.folder)
         else:
+            # A worktree's or submodule's `.git` is a file, and only a file can be mounted on it.
             target = f"{_OURS}/{name}"
             self._cover(path, self._staging.file(f"{name}.pointer", f"gitdir: {target}\n".encode()))
             self._add(view.folder, target, True)
@@ -186,22 +214,18 @@ class Plan:
             self._hold(source, entry_of(found))
 
     def _keep_masks_out_of_commits(self) -> None:
-        """The real index is in use, so a filter answers for each mask with what the index already holds."""
-        tops = [dotgit.removesuffix(".git") for dotgit in self.writable_git]
-        paths = sorted(
-            {
-                path.removeprefix(top)
-                for top in tops
-                for path in self._masked
-                if path.startswith(top)
-            }
-        )
+        """With a writable `.git`, `git add .` would stage each mask as the file's new content.
+
+        So git gets a filter for those paths that answers with what the index already holds.
+        """
+        in_checkouts: set[str] = set()
+        for dotgit in self.writable_git:
+            top = dotgit.removesuffix(".git")
+            in_checkouts.update(p.removeprefix(top) for p in self._masked if p.startswith(top))
+        paths = sorted(in_checkouts)
         self._staging.file("masks/attributes", hidden_patterns(paths, " filter=hidden -diff -text"))
-        self._add(
-            self._staging.file("masks/exclude", hidden_patterns(paths)).parent,
-            f"{_OURS}/masks",
-            True,
-        )
+        exclude = self._staging.file("masks/exclude", hidden_patterns(paths))
+        self._add(exclude.parent, f"{_OURS}/masks", True)
         self.git_settings |= {
             "core.attributesFile": f"{_OURS}/masks/attributes",
             "core.excludesFile": f"{_OURS}/masks/exclude",
@@ -211,19 +235,21 @@ class Plan:
         }
 
     def _mask(self, path: str) -> Path:
-        """An empty regular file or folder: git cannot add a device, and notices the executable bit."""
+        """Make the empty file or folder that is mounted over a hidden path.
+
+        /dev/null would not do for a file, because git cannot add a device.
+        """
         entries = self.tree.entries
         if not S_ISDIR(entries[path][MODE]):
-            mode = 0o755 if S_ISREG(entries[path][MODE]) and entries[path][MODE] & 0o100 else 0o644
+            mode = _mask_mode(entries[path])
             mask = self._staging.folder / f"empty-{mode:o}"
             return mask if mask.exists() else self._staging.file(mask.name, mode=mode)
         name = f"folders/{len(self.mounts)}"
-        if self.writable_git:  # or `git add` would record the files in it as deleted
+        if self.writable_git:
+            # If the folder were really empty, `git add` would record its files as deleted.
             for inner, entry in entries.items():
                 if inner.startswith(f"{path}/") and S_ISREG(entry[MODE]):
-                    self._staging.file(
-                        name + inner[len(path) :], mode=0o755 if entry[MODE] & 0o100 else 0o644
-                    )
+                    self._staging.file(name + inner[len(path) :], mode=_mask_mode(entry))
         return make_readable_folder(self._staging.folder / name)
 
     def _add_private(self, path: str) -> None:
@@ -234,10 +260,12 @@ class Plan:
             self._add(self.root / path, self.seeds[path], True, entry)
 
     def _bind(self, path: str, *, read_only: bool) -> None:
+        """Mount a path of the workspace onto itself."""
         self._covered[path] = self.tree.entries[path]
         self._add(self.root / path, str(self.root / path), read_only, self.tree.entries[path])
 
     def _cover(self, path: str, source: Path, *, read_only: bool = True) -> None:
+        """Mount something of ours over a path of the workspace."""
         self._covered[path] = self.tree.entries[path]
         self._add(source, str(self.root / path), read_only)
 
@@ -245,10 +273,17 @@ class Plan:
         self, source: Path, target: str, read_only: bool, scanned: Entry | None = None
     ) -> None:
         if len(self.mounts) >= MAX_MOUNTS:
-            message = f"Hiding and protecting the files of {self.root} takes more than {MAX_MOUNTS} mounts."
-            remedy = "Hide or protect their folders instead (`acp-sandbox policy` lists them), or use --mode review."
+            message = (
+                f"Hiding and protecting the files of {self.root} "
+                f"takes more than {MAX_MOUNTS} mounts."
+            )
+            remedy = (
+                "Hide or protect their folders instead (`acp-sandbox policy` lists them), "
+                "or use --mode review."
+            )
             raise UsageError("workspace_too_large", message, remedy)
-        if any("\ud800" <= sign <= "\udfff" for sign in f"{source}{target}"):
+        # Python decodes the bytes of a name that are not UTF-8 as lone surrogates.
+        if any("\ud800" <= char <= "\udfff" for char in f"{source}{target}"):
             message = (
                 f"{os.fsencode(target)!r} needs a mount, and the engine takes only UTF-8 names."
             )
@@ -258,22 +293,29 @@ class Plan:
         )
 
     def _hold(self, path: Path, entry: Entry) -> None:
-        """While a folder is open, its inode number cannot be given to a folder that replaces it."""
+        """Keep a folder open, so that one which replaces it cannot get the same inode number."""
         if S_ISDIR(entry[MODE]) and len(self._held) < _MAX_HELD and path not in self._held:
             try:
                 self._held[path] = nofollow.hold_folder(path)
             except PermissionError:
-                pass  # it is then judged by its change time
+                pass  # `_unchanged` then judges it by its change time.
             except OSError:
                 raise moved(str(path)) from None
 
     def _unchanged(self, path: Path, then: Entry, now: Entry | None) -> bool:
+        """An inode number can be reused unless we hold it, so the change time must match too."""
         if now is None or (now[DEVICE], now[INODE]) != (then[DEVICE], then[INODE]):
             return False
         return path in self._held or now[CTIME] == then[CTIME]
 
 
+def _mask_mode(entry: Entry) -> int:
+    """A mask keeps its file's executable bit, which git would otherwise see as a change."""
+    return 0o755 if S_ISREG(entry[MODE]) and entry[MODE] & 0o100 else 0o644
+
+
 def moved(path: str) -> TransientStartError:
+    """The error for a path that changed between the scan and the mount. The start is retried."""
     message = f"{path} is not what it was when the workspace was scanned."
     return TransientStartError(
         "mount_changed", message, "Stop whatever is moving it, or use --mode review."

@@ -1,37 +1,54 @@
-"""Reads git's config format, and keeps the keys that neither name a program nor hold a credential."""
+"""Reads git's config format, and writes a config that holds only harmless keys.
+
+A repository's config can hold a token, and can name programs that git then runs. So neither the
+agent nor the git that we run on the host is given the real one. We parse it ourselves, because
+asking git to would mean running git on a file that the agent may have written.
+"""
 
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+# Git cannot read a repository without these.
 FORMAT_KEYS = frozenset(
     {"core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage"}
 )
 
+# None of these names a program. A `*` stands for any subsection.
 _ALLOWED = FORMAT_KEYS | {
-    *(
-        "core.filemode",
-        "core.ignorecase",
-        "core.symlinks",
-        "core.precomposeunicode",
-        "core.autocrlf",
-        "core.eol",
-    ),
-    *(
-        "core.sparsecheckout",
-        "core.sparsecheckoutcone",
-        "core.quotepath",
-        "core.abbrev",
-        "index.sparse",
-    ),
-    *("user.name", "user.email", "diff.renames", "diff.algorithm", "status.showuntrackedfiles"),
-    *("branch.*.remote", "branch.*.merge", "remote.*.url", "remote.*.fetch"),
-    *("submodule.active", "submodule.*.active", "submodule.*.ignore", "submodule.*.url"),
+    "core.filemode",
+    "core.ignorecase",
+    "core.symlinks",
+    "core.precomposeunicode",
+    "core.autocrlf",
+    "core.eol",
+    "core.sparsecheckout",
+    "core.sparsecheckoutcone",
+    "core.quotepath",
+    "core.abbrev",
+    "index.sparse",
+    "user.name",
+    "user.email",
+    "diff.renames",
+    "diff.algorithm",
+    "status.showuntrackedfiles",
+    "branch.*.remote",
+    "branch.*.merge",
+    "remote.*.url",
+    "remote.*.fetch",
+    "submodule.active",
+    "submodule.*.active",
+    "submodule.*.ignore",
+    "submodule.*.url",
 }
 
 _TOKEN = (
+    # A heading is `[section]` or `[section "subsection"]`.
     r'\[(?P<section>[\w.-]+)(?:[ \t]+"(?P<subsection>(?:[^"\\\n]|\\.)*+)")?\]'
-    r'|(?P<key>[A-Za-z][\w-]*+)[ \t]*+(?:=(?P<value>(?:"(?:[^"\\\n]|\\[\s\S])*+"|\\[\s\S]|[^"\\\n#;])*+))?'
+    # A setting is a key, and perhaps a value made of quoted parts, escapes and plain characters.
+    r"|(?P<key>[A-Za-z][\w-]*+)[ \t]*+"
+    r'(?:=(?P<value>(?:"(?:[^"\\\n]|\\[\s\S])*+"|\\[\s\S]|[^"\\\n#;])*+))?'
+    # White space is skipped, and so is the rest of a line that is a comment or makes no sense.
     r"|\s+|[^\n]+"
 )
 _ESCAPES = {"n": "\n", "t": "\t", "b": "\b", "\n": ""}
@@ -45,51 +62,61 @@ class Setting(NamedTuple):
 
     @property
     def name(self) -> str:
-        return (
-            f"{self.section}.{self.key}"
-            if self.subsection is None
-            else f"{self.section}.*.{self.key}"
-        )
+        """The name in the form that `_ALLOWED` uses, such as `remote.*.url`."""
+        separator = "." if self.subsection is None else ".*."
+        return f"{self.section}{separator}{self.key}"
 
 
 def parse(text: str) -> Iterator[Setting]:
-    """Includes are reported, not followed."""
+    """Each setting in `text`. An include is a setting like any other, and is not followed."""
     section, subsection = "", None
     for token in re.finditer(_TOKEN, text.removeprefix("\ufeff").replace("\r\n", "\n")):
         if token["section"]:
+            # `[section.subsection]` is an older spelling, which git still reads.
             section, _, dotted = token["section"].lower().partition(".")
             quoted = token["subsection"]
             subsection = (dotted or None) if quoted is None else re.sub(r"\\(.)", r"\1", quoted)
         elif token["key"]:
-            value = "true" if token["value"] is None else token["value"].strip(" \t")
-            value = re.sub(
-                r'\\([\s\S])|"', lambda found: _ESCAPES.get(found[1], found[1] or ""), value
-            )
+            value = "true" if token["value"] is None else _unquoted(token["value"].strip(" \t"))
             yield Setting(section, subsection, token["key"].lower(), value)
 
 
 def sanitised(text: str, allowed: Iterable[str] = _ALLOWED) -> str:
-    """A config of its own, written afresh from the allowed keys of `text`."""
-    names, lines = frozenset(allowed), ["[core]\n\tbare = false\n"]
+    """A new config with the allowed keys of `text`.
+
+    No line is copied. Each value is quoted afresh, so a value that git would parse differently
+    from us still cannot become a key.
+    """
+    names = frozenset(allowed)
+    lines = ["[core]\n\tbare = false\n"]
     for setting in parse(text):
-        if setting.name in names:
-            # A remote is a name or an address, and an address may carry a token.
-            value = (
-                re.sub(r"(?<=://)[^/]*@|[?#].*", "", setting.value)
-                if "://" in setting.value
-                else setting.value
-            )
-            heading = setting.section + (
-                "" if setting.subsection is None else f" {_quoted(setting.subsection)}"
-            )
-            lines.append(f"[{heading}]\n\t{setting.key} = {_quoted(value)}\n")
+        if setting.name not in names:
+            continue
+        heading = setting.section
+        if setting.subsection is not None:
+            heading += f" {_quoted(setting.subsection)}"
+        value = _quoted(_without_credentials(setting.value))
+        lines.append(f"[{heading}]\n\t{setting.key} = {value}\n")
     return "".join(lines)
 
 
 def pattern_for(path: str) -> str:
-    """A gitignore or gitattributes pattern for this path alone. `?` stands in for what neither file can spell."""
+    """A gitignore or gitattributes pattern that matches this path.
+
+    The two files have no common way to write white space, so `?` stands in for it.
+    """
     escaped = re.sub(r"([\\*?\[])", r"\\\1", path)
     return "/" + re.sub(r"[ \t\r\n]", "?", escaped)
+
+
+def _without_credentials(value: str) -> str:
+    """A remote's URL may carry a token before its host or in its query."""
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", value) if "://" in value else value
+
+
+def _unquoted(value: str) -> str:
+    """Drops the quotation marks, and resolves each backslash escape."""
+    return re.sub(r'\\([\s\S])|"', lambda found: _ESCAPES.get(found[1], found[1] or ""), value)
 
 
 def _quoted(text: str) -> str:

@@ -1,6 +1,13 @@
-"""Which paths of a workspace are hidden, read-only or private. Paths are relative to it and use `/`.
+"""Which paths of a workspace are hidden, read-only or private, judged by their names.
 
-The defaults ignore case, because the host's file system may.
+Paths are relative to the workspace and use `/`. The tables hold folded names (see names.py), so
+they match every spelling. There are three groups of tables:
+
+    secret      always hidden                       .env, id_rsa, .aws/
+    ambiguous   hidden if the content is a secret   server.pem, .npmrc
+    protected   read-only, since the host runs it   .vscode/, .envrc, .husky/
+
+`PathRules` joins them with the user's patterns.
 """
 
 import re
@@ -8,6 +15,7 @@ from collections.abc import Callable, Collection, Container, Sequence
 
 from .names import fold, fold_letters, folded_name
 
+# Virtual environments have no fixed name, so `is_environment` knows them by their contents.
 DEPENDENCY_NAMES = frozenset({"node_modules"})
 
 CREDENTIAL_FOLDERS = (
@@ -21,60 +29,50 @@ CREDENTIAL_FOLDERS = (
     ".password-store",
 )
 
+# A name with a slash matches the last two parts of a path.
 _SECRET_FOLDERS = dict.fromkeys(
     (*CREDENTIAL_FOLDERS, ".secrets", ".envs", ".env"), "credential folder"
 )
+_PRIVATE_KEYS = ("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk")
+_CREDENTIAL_FILES = (
+    ".netrc",
+    "_netrc",
+    ".pgpass",
+    ".git-credentials",
+    ".htpasswd",
+    ".vault-token",
+    ".vault_pass",
+    ".s3cfg",
+    ".boto",
+    ".dockercfg",
+    ".docker/config.json",
+    "kubeconfig",
+    ".dev.vars",
+    ".secrets",
+    "credentials.tfrc.json",
+    "application_default_credentials.json",
+    ".cargo/credentials.toml",
+    ".gem/credentials",
+    "config/master.key",
+    ".streamlit/secrets.toml",
+    ".anthropic_oauth.json",
+    ".claude/.credentials.json",
+    ".codex/auth.json",
+    ".gemini/oauth_creds.json",
+    ".hermes/auth.json",
+)
 _SECRET_FILES = {
-    **dict.fromkeys(
-        ("id_rsa", "id_dsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519", "id_ed25519_sk"),
-        "private key",
-    ),
-    **dict.fromkeys(
-        (
-            *(
-                ".netrc",
-                "_netrc",
-                ".pgpass",
-                ".git-credentials",
-                ".htpasswd",
-                ".vault-token",
-                ".vault_pass",
-            ),
-            *(
-                ".s3cfg",
-                ".boto",
-                ".dockercfg",
-                ".docker/config.json",
-                "kubeconfig",
-                ".dev.vars",
-                ".secrets",
-            ),
-            *(
-                "credentials.tfrc.json",
-                "application_default_credentials.json",
-                ".cargo/credentials.toml",
-            ),
-            *(
-                ".gem/credentials",
-                "config/master.key",
-                ".streamlit/secrets.toml",
-                ".anthropic_oauth.json",
-            ),
-            *(
-                ".claude/.credentials.json",
-                ".codex/auth.json",
-                ".gemini/oauth_creds.json",
-                ".hermes/auth.json",
-            ),
-        ),
-        "credential file",
-    ),
+    **dict.fromkeys(_PRIVATE_KEYS, "private key"),
+    **dict.fromkeys(_CREDENTIAL_FILES, "credential file"),
 }
 _KEY_STORES = (".p12", ".pfx", ".jks", ".keystore", ".ppk", ".kdbx")
+# One of these words in its name marks an environment file as a template, as in `.env.example`.
 _EXAMPLE_WORDS = frozenset(
     {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
 )
 
+# Hiding these by name would break ordinary work: most `.pem` files are certificates, and most
+# `.npmrc` files hold no token.
 _AMBIGUOUS_ENDINGS = (
     ".pem",
     ".key",
@@ -103,6 +101,7 @@ _AMBIGUOUS_BEGINNINGS = (
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "credentials", "secrets.", "client_secret"),
     *("service-account", "service_account", "serviceaccount"),
 )
+# `credentials.py` is code that handles secrets, and the agent needs to read it.
 _SOURCE_ENDINGS = (
     ".py",
     ".js",
@@ -119,79 +118,71 @@ _SOURCE_ENDINGS = (
     ".html",
 )
 
-_PROTECTED = {
-    **dict.fromkeys(
-        (
-            ".vscode",
-            ".idea",
-            ".zed",
-            ".fleet",
-            ".run",
-            ".devcontainer",
-            ".devcontainer.json",
-            ".dir-locals.el",
-        ),
-        "editor settings",
+_PROTECTED_BY_KIND = {
+    "editor settings": (
+        ".vscode",
+        ".idea",
+        ".zed",
+        ".fleet",
+        ".run",
+        ".devcontainer",
+        ".devcontainer.json",
+        ".dir-locals.el",
+        ".exrc",
+        ".nvimrc",
+        ".nvim.lua",
+        ".lazy.lua",
+        ".lvimrc",
+        ".helix",
     ),
-    **dict.fromkeys(
-        (".exrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".lvimrc", ".helix"), "editor settings"
+    "shell start-up file": (
+        ".envrc",
+        ".direnv",
+        "mise.toml",
+        ".mise.toml",
+        "mise.local.toml",
+        ".mise",
+        ".bashrc",
+        ".bash_profile",
+        ".profile",
+        ".zshrc",
+        ".zshenv",
+        ".zprofile",
     ),
-    **dict.fromkeys(
-        (
-            ".envrc",
-            ".direnv",
-            "mise.toml",
-            ".mise.toml",
-            "mise.local.toml",
-            ".bashrc",
-            ".bash_profile",
-            ".profile",
-        ),
-        "shell start-up file",
+    "git hooks": (
+        ".husky",
+        ".githooks",
+        ".pre-commit-config.yaml",
+        "lefthook.yml",
+        ".lefthook.yml",
+        "lefthook-local.yml",
     ),
-    **dict.fromkeys((".zshrc", ".zshenv", ".zprofile", ".mise"), "shell start-up file"),
-    **dict.fromkeys(
-        (
-            ".husky",
-            ".githooks",
-            ".pre-commit-config.yaml",
-            "lefthook.yml",
-            ".lefthook.yml",
-            "lefthook-local.yml",
-        ),
-        "git hooks",
-    ),
-    ".gitconfig": "git config",
-    **dict.fromkeys((".hg", ".jj", ".sl"), "repository whose config can name programs"),
-    **dict.fromkeys((".gdbinit", ".lldbinit"), "debugger start-up file"),
-    **dict.fromkeys(
-        (
-            *(
-                ".mcp.json",
-                ".claude",
-                ".cursor",
-                ".junie",
-                ".gemini",
-                ".codex",
-                ".hermes",
-                ".windsurf",
-                ".continue",
-            ),
-            *(
-                ".roo",
-                ".kiro",
-                ".qwen",
-                ".amazonq",
-                ".opencode",
-                "opencode.json",
-                ".aider.conf.yml",
-            ),
-        ),
-        "agent settings",
+    "git config": (".gitconfig",),
+    "repository whose config can name programs": (".hg", ".jj", ".sl"),
+    "debugger start-up file": (".gdbinit", ".lldbinit"),
+    "agent settings": (
+        ".mcp.json",
+        ".claude",
+        ".cursor",
+        ".junie",
+        ".gemini",
+        ".codex",
+        ".hermes",
+        ".windsurf",
+        ".continue",
+        ".roo",
+        ".kiro",
+        ".qwen",
+        ".amazonq",
+        ".opencode",
+        "opencode.json",
+        ".aider.conf.yml",
     ),
 }
+_PROTECTED = {name: kind for kind, names in _PROTECTED_BY_KIND.items() for name in names}
 
-# A first sieve, which clears nearly every name of a large tree. It must match all that the tables above do.
+# `PathRules.may_apply` uses these three to clear nearly every name of a large tree quickly.
+# Between them they must match all that the tables above do.
 _LAST_PARTS = {
     name.rpartition("/")[2]
     for name in (*_SECRET_FOLDERS, *_SECRET_FILES, *_AMBIGUOUS_NAMES, *_PROTECTED)
@@ -201,18 +192,33 @@ _BEGINNINGS = (".env", *_AMBIGUOUS_BEGINNINGS)
 
 _PRIVATE_KEY = (
     rb"PRIVATE KEY(?: BLOCK)?-----|AGE-SECRET-KEY-|PuTTY-User-Key-File|OpenVPN Static key"
-    rb"|\A\x30(?:\x82..|\x81.|.)\x02\x01[\x00\x01][\x02\x04\x30]"  # PKCS #1, PKCS #8 and SEC 1 in DER
+    # In DER, a key of PKCS #1, PKCS #8 or SEC 1 is a sequence that opens with version 0 or 1.
+    rb"|\A\x30(?:\x82..|\x81.|.)\x02\x01[\x00\x01][\x02\x04\x30]"
 )
+# The whole file is one long token.
 _BARE_KEY = rb"\A\s*[A-Za-z0-9+/=_-]{24,}\s*\Z"
 _ASSIGNED_SECRET = (
-    rb"""(?im)(?:token|_auth|authident|passw(?:or)?d|secret|(?:api|access|secret|private)[_-]?key|key-data)["']?"""
-    rb"""[ \t]{0,8}[:=][ \t]{0,8}["']?(?![$<%{]|var\.|your|changeme|xxx|true\b|false\b|null\b)[^\s"',]{4}"""
-    rb"""|://[^\s/:@]{1,200}:(?!\$)[^\s/@]{1,200}@"""
+    # A key with a telling name,
+    rb"(?im)(?:token|_auth|authident|passw(?:or)?d|secret"
+    rb"""|(?:api|access|secret|private)[_-]?key|key-data)["']?"""
+    # is given a value that is neither a variable nor a placeholder,
+    rb"""[ \t]{0,8}[:=][ \t]{0,8}["']?"""
+    rb"""(?![$<%{]|var\.|your|changeme|xxx|true\b|false\b|null\b)[^\s"',]{4}"""
+    # or a URL has a password in it.
+    rb"|://[^\s/:@]{1,200}:(?!\$)[^\s/@]{1,200}@"
 )
+
+Matcher = Callable[[str, bool], bool]  # takes a path, and whether it is a folder
 
 
 def within(path: str, folders: Container[str]) -> str | None:
-    """The member of `folders` that is `path` or holds it. The empty path is the workspace itself."""
+    """The member of `folders` that is `path` or holds it, or None.
+
+    The empty path is the workspace itself, so "" is an answer too.
+
+    >>> within("a/b/c", {"a", "x"})
+    'a'
+    """
     while path not in folders:
         if not path:
             return None
@@ -244,10 +250,8 @@ def holds_secret(path: str, content: bytes) -> bool:
     """Whether a file with an ambiguous name holds a private key or a token."""
     if re.search(_PRIVATE_KEY, content, re.DOTALL):
         return True
-    if fold(path).endswith(
-        (".pem", ".asc")
-    ):  # certificates and signatures, whose comments may say anything
-        return False
+    if fold(path).endswith((".pem", ".asc")):
+        return False  # These are certificates and signatures, whose comments may say anything.
     return bool(re.search(_BARE_KEY, content) or re.search(_ASSIGNED_SECRET, content))
 
 
@@ -261,7 +265,8 @@ def _secret_kind(path: str, is_dir: bool) -> str | None:
     parts = fold(path).rsplit("/", 2)
     name, with_parent = parts[-1], "/".join(parts[-2:])
     table = _SECRET_FOLDERS if is_dir else _SECRET_FILES
-    if (kind := table.get(name) or table.get(with_parent)) or is_dir:
+    kind = table.get(name) or table.get(with_parent)
+    if kind or is_dir:
         return kind
     if is_environment_file(name):
         return "environment file"
@@ -270,12 +275,15 @@ def _secret_kind(path: str, is_dir: bool) -> str | None:
     return "key store" if name.endswith(_KEY_STORES) else None
 
 
-def _matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
+def _matcher(key: str, patterns: Sequence[str]) -> Matcher:
+    """Matches the gitignore `patterns` of the config key `workspace.<key>`."""
     if not patterns:
         return lambda path, is_dir: False
+    # The import is slow, and most runs have no pattern.
     from pathspec import GitIgnoreSpec
 
     try:
+        # People write `./notes.txt`, which git would never match, for `/notes.txt`.
         spec = GitIgnoreSpec.from_lines(
             re.sub(r"^(!?)\./", r"\1/", pattern) for pattern in patterns
         )
@@ -284,7 +292,7 @@ def _matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
     return lambda path, is_dir: spec.match_file(f"{path}/" if is_dir else path)
 
 
-def _folding_matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool], bool]:
+def _folding_matcher(key: str, patterns: Sequence[str]) -> Matcher:
     """Like `_matcher`, but it also matches every other spelling of a path.
 
     Only the lists that restrict the agent use it. A pattern that frees a path frees the one
@@ -308,7 +316,10 @@ def _folding_matcher(key: str, patterns: Sequence[str]) -> Callable[[str, bool],
 
 
 class PathRules:
-    """The defaults and the user's gitignore patterns. Each answer is about the path itself, not a folder above it."""
+    """The default tables together with the user's gitignore patterns.
+
+    Each answer is about the path itself. The caller asks about the folders above it.
+    """
 
     def __init__(
         self,
@@ -321,10 +332,8 @@ class PathRules:
     ) -> None:
         self._hide = _folding_matcher("hide", hide)
         self._protect = _folding_matcher("protect", protect)
-        self.revealed, self.unprotected = (
-            _matcher("reveal", reveal),
-            _matcher("unprotect", unprotect),
-        )
+        self.revealed = _matcher("reveal", reveal)
+        self.unprotected = _matcher("unprotect", unprotect)
         self.private = _matcher("private", private)
         self._any_name_may_match = bool(hide or protect)
 
@@ -340,23 +349,24 @@ class PathRules:
         )
 
     def hidden(self, path: str, is_dir: bool) -> str | None:
+        """The rule that hides this path whatever it holds, if there is one."""
         rule = "workspace.hide" if self._hide(path, is_dir) else _secret_kind(path, is_dir)
         return None if rule and self.revealed(path, is_dir) else rule
 
     def ambiguous(self, path: str) -> bool:
         """Whether this file is hidden if `holds_secret` says so."""
         name = folded_name(path)
-        return (
+        begins_so = name.startswith((".envrc", *_AMBIGUOUS_BEGINNINGS))
+        is_ambiguous = (
             name in _AMBIGUOUS_NAMES
             or name.endswith(_AMBIGUOUS_ENDINGS)
-            or (
-                name.startswith((".envrc", *_AMBIGUOUS_BEGINNINGS))
-                and not name.endswith(_SOURCE_ENDINGS)
-            )
-        ) and not self.revealed(path, False)
+            or (begins_so and not name.endswith(_SOURCE_ENDINGS))
+        )
+        return is_ambiguous and not self.revealed(path, False)
 
     def protected(self, path: str, is_dir: bool) -> str | None:
-        rule = protected_kind(path.rpartition("/")[2]) or (
-            "workspace.protect" if self._protect(path, is_dir) else None
-        )
+        """The rule that makes this path read-only, if there is one."""
+        rule = protected_kind(path.rpartition("/")[2])
+        if rule is None and self._protect(path, is_dir):
+            rule = "workspace.protect"
         return None if rule and self.unprotected(path, is_dir) else rule
