@@ -1,6 +1,8 @@
+import json
 import os
 import shutil
 import socket
+import subprocess
 
 import pytest
 
@@ -163,3 +165,20 @@ def test_a_hide_pattern_that_names_a_dependency_folder_reaches_into_it(rig):
         and "CANARY" not in turn["text"]
     )
     assert turn["changes"] == []
+
+
+def test_a_link_that_spells_its_target_in_another_case_still_hides_it(rig):
+    image, folder = rig.folder / "ntfs.img", rig.folder / "ignores-case"
+    folder.mkdir()
+    image.write_bytes(bytes(2 << 20))
+    subprocess.run(["mkntfs", "-FQ", image], check=True, capture_output=True)
+    subprocess.run(["lowntfs-3g", "-o", "ignore_case", image, folder], check=True)
+    try:
+        (folder / "conf").mkdir()
+        (folder / "conf/live.txt").write_text("CANARY")
+        (folder / ".env").symlink_to("CONF/LIVE.TXT")
+        assert (folder / ".env").read_text() == "CANARY"
+        report = json.loads(rig.cli("policy", "--json", "--workspace", folder).stdout)
+    finally:
+        subprocess.run(["umount", "--lazy", folder], check=True)
+    assert [row["path"] for row in report["hidden"]] == ["conf/live.txt"]

@@ -12,6 +12,7 @@ Read in this order:
     paths.py            the names that are hidden or read-only, and the user's patterns
     host_executable.py  the changes that are flagged
     git_config.py       the part of git's config that the agent may see
+    reply_paths.py      the paths in a reply that Hermes' gateway would send to a chat
 
 files/scan/ applies these rules to a real folder, and files/changes/classify.py to a change.
 """
