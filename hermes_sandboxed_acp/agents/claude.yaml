@@ -7,6 +7,25 @@ command: [claude-agent-acp]
 
 network:
   allow: [api.anthropic.com]
+  # What keeps the vendor from reaching the network for the agent; see docs/network.md.
+  # The fields are those of Anthropic's Python SDK, version 2.25.
+  vendor_api:
+    credentials: [ANTHROPIC_API_KEY]
+    model_requests: ["**/v1/messages", "**/v1/messages/count_tokens", "**/v1/messages/batches"]
+    parameters: [beta]
+    uploads: [/v1/files]
+    remove:
+      - at: tools
+        # The client's own tools have no type. Anthropic runs `code_execution` without a network.
+        unless: &without_network
+          type: "|custom|(bash|text_editor|memory|computer|computer_toolset|browser_toolset|wait\
+            |advisor|code_execution|tool_search_tool_bm25|tool_search_tool_regex)(_[0-9]+)?"
+      - {at: mcp_servers}
+    url_sources:
+      - {at: source.url}
+    refuse:
+      - {at: tool.definition, unless: *without_network}  # A message can add a tool, too.
+    skip: [input_schema, input_examples, content.input, format.schema, output_format.schema]
 credentials:
   - {env: ANTHROPIC_API_KEY, hosts: [api.anthropic.com], header: x-api-key, required: true}
 

@@ -7,6 +7,62 @@ command: [codex-acp]
 
 network:
   allow: [api.openai.com]
+  # What keeps the vendor from reaching the network for the agent; see docs/network.md.
+  # The fields are those of OpenAI's Python SDK, version 3.76.
+  vendor_api:
+    credentials: [OPENAI_API_KEY]
+    model_requests:
+      - "**/responses"
+      - "**/responses/compact"
+      - "**/responses/input_tokens"
+      - "**/responses/*/cancel"
+      - "**/chat/completions"
+      - "**/embeddings"
+      - "**/moderations"
+      - "**/images/generations"
+      - "**/images/edits"
+      - "**/audio/speech"
+    parameters: [beta, api-version]
+    uploads:
+      - /v1/files
+      - /v1/uploads
+      - /v1/uploads/*/parts
+      - /v1/uploads/*/complete
+      - /v1/audio/transcriptions
+      - /v1/audio/translations
+    remove:
+      # Tools are declared at the top, in items of the input, and in changes to the list of tools.
+      # Such a change has no type, hence the empty first alternative.
+      - at: [tools, add.definition, replace.definition]
+        unless:
+          type: "|function|custom|namespace|tool_search|apply_patch|local_shell|shell|computer\
+            |computer_use_preview|file_search|image_generation|code_interpreter|clock|video_read\
+            |programmatic_tool_calling"
+          # A shell must be the client's own, and an interpreter a new one without a network.
+          environment.type: "|local"
+          container.type: "|auto"
+          container.network_policy.type: "|disabled"
+      - {at: web_search_options}
+    url_sources:
+      - {at: [image_url, image_url.url, file_url, audio_url, video_url], unless: "data:.*"}
+    refuse:
+      - {at: model, unless: "(?!.*-search).*"}  # These models search the web without a tool.
+      - {at: prompt.id}  # A stored prompt can hold tools that we have not seen.
+      - {at: tool_choice.type, unless: "(?!web_search|mcp).*"}
+    skip:
+      - tools.parameters
+      - tools.output_schema
+      - definition.parameters
+      - definition.output_schema
+      - function.parameters
+      - functions.parameters
+      - format.schema
+      - json_schema.schema
+      - arguments
+      - metadata
+      - client_metadata
+    # With some models Codex declares web search in every request, and each turn would be a denial.
+    env: {ACP_SANDBOX_NO_HOSTED_TOOLS: "1"}
 credentials:
   - {env: OPENAI_API_KEY, hosts: [api.openai.com], header: Authorization, required: true}
 

@@ -8,6 +8,37 @@ args: [--acp]
 
 network:
   allow: [generativelanguage.googleapis.com]
+  # What keeps the vendor from reaching the network for the agent; see docs/network.md.
+  # The fields are those of Google's `google-genai` SDK, version 3.12.
+  vendor_api:
+    credentials: [GEMINI_API_KEY]
+    model_requests:
+      - "**/models/*:generateContent"
+      - "**/models/*:streamGenerateContent"
+      - "**/models/*:batchGenerateContent"
+      - "**/models/*:countTokens"
+      - "**/models/*:embedContent"
+      - "**/models/*:batchEmbedContents"
+    parameters: [alt, key]
+    uploads: [/upload/*/files]
+    remove:
+      # Every kind of tool that `skip` does not name: googleSearch, urlContext, mcpServers and more.
+      - {at: [tools.*, webhookConfig]}
+    url_sources:
+      - at: fileUri
+        unless: 'https://generativelanguage\.googleapis\.com/v1(alpha|beta)?/files/[a-z0-9-]+'
+    refuse:
+      # A stored cache can hold tools, and a batch's file whole requests, that we have not seen.
+      - {at: [cachedContent, inputConfig.fileName]}
+    skip:
+      - tools.functionDeclarations
+      - tools.codeExecution  # Google runs the code without a network.
+      - tools.computerUse  # The client carries it out.
+      - tools.fileSearch  # It searches only files that were uploaded.
+      - functionCall.args
+      - functionResponse.response
+      - generationConfig.responseSchema
+      - generationConfig.responseJsonSchema
 credentials:
   - {env: GEMINI_API_KEY, hosts: [generativelanguage.googleapis.com], header: x-goog-api-key, required: true}
 

@@ -1,5 +1,9 @@
 #!/usr/bin/env -S python3 -I -S
-"""Starts Claude without the project's settings, which the ACP adapter always asks for and has no switch against."""
+"""Runs in the container in Claude's place, and starts it without the project's own settings.
+
+Those can define hooks, MCP servers and another endpoint. The ACP adapter always asks for them, and
+has no switch against it.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,9 @@ import sys
 
 
 def main() -> None:
-    claude = min(
-        glob.glob("/opt/agent/node_modules/@anthropic-ai/claude-agent-sdk-linux-*/claude"), key=len
-    )
+    # If npm installed the builds for both C libraries, the shorter name is the one without `-musl`.
+    builds = glob.glob("/opt/agent/node_modules/@anthropic-ai/claude-agent-sdk-linux-*/claude")
+    claude = min(builds, key=len)
     os.execv(claude, [claude, *(without_project(argument) for argument in sys.argv[1:])])
 
 

@@ -1,7 +1,12 @@
 #!/usr/bin/env -S python3 -I -S
-"""Stands between the ACP adapter and Codex, to change two things for which the adapter has no switch.
+"""Runs in the container between the ACP adapter and Codex, to set what the adapter cannot.
 
-It declares every project trusted, and its only mode without Codex's own sandbox never asks for permission.
+- The adapter's only mode without Codex's own sandbox never asks for permission. We make it ask.
+- The adapter declares every project trusted. We take that back, unless `trust_project` is set.
+- Codex may declare the vendor's web search in every request. We turn it off while the proxy would
+  take it out, so that an ordinary turn has no denial.
+
+None of this is part of the fence: it runs with the agent's rights, and the agent could undo it.
 """
 
 from __future__ import annotations
@@ -11,23 +16,28 @@ import sys
 
 NODE, CODEX = "/opt/node/bin/node", "/opt/agent/node_modules/@openai/codex/bin/codex.js"
 
-# Inside a JSON string the quotes would be escaped, so a prompt never matches.
+# Each is a pair of old and new text. Inside a JSON string the quotes would be escaped, so the text
+# of a prompt never matches.
 ASK_FIRST = (b'"approvalPolicy":"never"', b'"approvalPolicy":"untrusted"')
 DISTRUST = (b'"trust_level":"trusted"', b'"trust_level":"untrusted"')
+
+NO_WEB_SEARCH = ["-c", 'web_search="disabled"']
 
 
 def main() -> None:
     reader, writer = os.pipe()
     if os.fork():
+        # The parent becomes Codex, so that the adapter's signals reach it and its status is seen.
+        options = NO_WEB_SEARCH if "ACP_SANDBOX_NO_HOSTED_TOOLS" in os.environ else []
         os.dup2(reader, 0)
-        os.execv(NODE, [NODE, CODEX, *sys.argv[1:]])
+        os.execv(NODE, [NODE, CODEX, *options, *sys.argv[1:]])
     os.close(reader)
     with open(writer, "wb") as codex:
         for line in sys.stdin.buffer:
             line = line.replace(*ASK_FIRST)
-            codex.write(
-                line.replace(*DISTRUST) if "ACP_SANDBOX_UNTRUSTED_PROJECT" in os.environ else line
-            )
+            if "ACP_SANDBOX_UNTRUSTED_PROJECT" in os.environ:
+                line = line.replace(*DISTRUST)
+            codex.write(line)
             codex.flush()
 
 

@@ -1,4 +1,7 @@
-"""Joins its stdio to a loopback port of the container."""
+"""Runs in the container, and joins its stdio to the loopback port that its argument names.
+
+The host starts one for each request that the user's browser sends to a sign-in's callback.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ def main() -> None:
     try:
         server = socket.create_connection(("127.0.0.1", port))
     except OSError:
+        # A server that listens on `localhost` may have bound only the IPv6 address.
         server = socket.create_connection(("::1", port))
 
     def upload() -> None:

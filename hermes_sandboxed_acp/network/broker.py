@@ -1,51 +1,92 @@
-"""Turns the configured credentials and the host's environment into what the container and the servers get."""
+"""Sets the credential broker up: reads the keys, makes their placeholders, and builds its rules."""
 
 import os
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from ..config.network import Credential
+from ..config.network import Credential, Network
 from ..errors import UsageError
 from ..policy.network.credentials import USUAL_HEADERS, Grant
-from ..policy.network.hosts import Endpoint, HostPolicy, allow_remedy, parse_rule
+from ..policy.network.hosts import Endpoint, allow_remedy, parse_rule
+from ..policy.network.json_filter import JsonFilter
+from ..policy.network.vendor_api import VendorApi
 
 
 def read_grants(
-    credentials: Iterable[Credential], environ: Mapping[str, str], policy: HostPolicy
+    credentials: Iterable[Credential], environ: Mapping[str, str], allowed: Sequence[Endpoint]
 ) -> list[Grant]:
+    """A grant for each credential that is set on the host. Raises UsageError."""
     grants = []
     for credential in credentials:
-        if not (key := environ.get(credential.env, "")).strip():
+        key = inside = environ.get(credential.env, "")
+        if not key.strip():
             continue
-        hosts = tuple(parse_rule(host, scheme_sets_port=False) for host in credential.hosts)
-        inside = key
+        hosts = _hosts_of(credential)
         if credential.mode == "broker":
-            key, inside = key.strip(), f"acp-sandbox-placeholder-{secrets.token_hex(12)}"
-            _check_brokerable(credential.env, key, hosts, policy)
+            key = key.strip()  # A key that was read from a file often ends in a line break.
+            inside = f"acp-sandbox-placeholder-{secrets.token_hex(12)}"
+            _check_brokerable(credential.env, key, hosts, allowed)
         headers = (credential.header.lower().encode(),) if credential.header else USUAL_HEADERS
         grants.append(Grant(credential.env, hosts, headers, os.fsencode(inside), os.fsencode(key)))
     return grants
 
 
+def vendor_api_for(
+    network: Network, credentials: Iterable[Credential], grants: Iterable[Grant]
+) -> VendorApi | None:
+    """The rules against hosted tools, or None if they are off or their hosts are not brokered.
+
+    They follow the credential's hosts, so they also cover a company's gateway that is added there.
+    """
+    settings = network.vendor_api
+    hosts: list[Endpoint] = []
+    for credential in credentials:
+        if credential.env in settings.credentials:
+            hosts += _hosts_of(credential)
+    brokered = [host for grant in grants if grant.brokered for host in grant.hosts]
+    if network.hosted_tools == "allow" or not any(_overlaps(host, brokered) for host in hosts):
+        return None
+    json_filter = JsonFilter(settings.remove, settings.url_sources, settings.refuse, settings.skip)
+    return VendorApi(
+        hosts, settings.model_requests, settings.uploads, settings.parameters, json_filter
+    )
+
+
+def _hosts_of(credential: Credential) -> tuple[Endpoint, ...]:
+    return tuple(parse_rule(host, scheme_sets_port=False) for host in credential.hosts)
+
+
+def _overlaps(host: Endpoint, entries: Iterable[Endpoint]) -> bool:
+    """Whether any target is covered both by `host` and by one of the entries.
+
+    Either may be a wildcard or have no port, so names and ports are compared in both directions.
+    """
+    for entry in entries:
+        port = host.port or entry.port
+        ours, theirs = Endpoint(host.host, port), Endpoint(entry.host, entry.port or port)
+        if ours.covers(theirs) or theirs.covers(ours):
+            return True
+    return False
+
+
 def _check_brokerable(
-    variable: str, key: str, hosts: tuple[Endpoint, ...], policy: HostPolicy
+    variable: str, key: str, hosts: Sequence[Endpoint], allowed: Sequence[Endpoint]
 ) -> None:
+    """Stops the launch for a mistake that would otherwise show as a puzzling 401 or 403."""
     if not hosts:
-        remedy = "List them under its `hosts`, or give it `mode: direct`."
         raise UsageError(
-            "bad_config", f"The credential {variable} is brokered, but names no hosts.", remedy
+            "bad_config",
+            f"The credential {variable} is brokered, but names no hosts.",
+            "List them under its `hosts`, or give it `mode: direct`.",
         )
     for host in hosts:
-        if not any(
-            host.covers(rule) or rule.covers(host._replace(port=host.port or rule.port))
-            for rule in policy.allow
-        ):
+        if not _overlaps(host, allowed):
             message = f"The credential {variable} is for {host}, which is not allowed."
             raise UsageError("bad_config", message, allow_remedy(host))
     if not (key.isascii() and key.isprintable()):
-        message = (
-            f"${variable} holds a line break or another character that an HTTP header cannot carry."
-        )
         raise UsageError(
-            "bad_config", message, "Set it to the key alone, or give the credential `mode: direct`."
+            "bad_config",
+            f"${variable} holds a line break or another character that an HTTP header "
+            "cannot carry.",
+            "Set it to the key alone, or give the credential `mode: direct`.",
         )

@@ -1,4 +1,8 @@
-"""The certificate authority of one sandbox. Its key exists only in this process's memory."""
+"""The certificate authority with which the broker ends TLS for one sandbox.
+
+Only that sandbox's container trusts it, and its key exists only in this process's memory. So it
+cannot be used against the host, or against another sandbox.
+"""
 
 import datetime
 import functools
@@ -22,13 +26,15 @@ def _name(common_name: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
 
 
-class Authority:
+class CertificateAuthority:
+    """`certificate` is its own, as PEM. `server_context(host)` lets us answer as that host."""
+
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name(f"acp-sandbox {secrets.token_hex(4)}")
-        self.certificate = self._sign(
-            self._draft(self._name, self._key, is_authority=True)
-        ).decode()
+        draft = self._draft(self._name, self._key, is_authority=True)
+        self.certificate = self._sign(draft).decode()
+        # The cache is bounded because under a wildcard the agent can choose any number of names.
         self.server_context = functools.lru_cache(_CACHED_HOSTS)(self._server_context)
 
     def _server_context(self, host: str) -> ssl.SSLContext:
@@ -42,6 +48,7 @@ class Authority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        # The relay reads only HTTP/1.1, so a client must not choose HTTP/2.
         context.set_alpn_protocols(["http/1.1"])
         # `ssl` loads a key only from a file, so the leaf's passes through one, encrypted.
         password = secrets.token_hex(32).encode()
@@ -56,7 +63,10 @@ class Authority:
     def _draft(
         self, subject: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
     ) -> x509.CertificateBuilder:
+        """A certificate yet to be signed, with all the extensions that strict verifiers demand."""
         now = datetime.datetime.now(datetime.UTC)
+        # The clock of an engine's virtual machine lags after the host has slept.
+        valid_from = now - datetime.timedelta(days=30)
         usage = x509.KeyUsage(
             digital_signature=True,
             key_cert_sign=is_authority,
@@ -72,9 +82,7 @@ class Authority:
             x509.CertificateBuilder(
                 self._name, subject, key.public_key(), x509.random_serial_number()
             )
-            .not_valid_before(
-                now - datetime.timedelta(days=30)
-            )  # the clock of an engine's VM lags after sleep
+            .not_valid_before(valid_from)
             .not_valid_after(now + datetime.timedelta(days=365))
             .add_extension(
                 x509.BasicConstraints(is_authority, 0 if is_authority else None), critical=True

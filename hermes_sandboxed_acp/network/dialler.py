@@ -1,4 +1,8 @@
-"""The one place where a connection leaves the host for a sandbox: check, look up, check again, dial."""
+"""The one place where the host opens a socket for a sandbox.
+
+A name is looked up once, each address is put to the policy, and one of those very addresses is
+dialled. A second lookup could give another answer than the one that was checked (DNS rebinding).
+"""
 
 import asyncio
 import itertools
@@ -11,164 +15,186 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from ..channel.wire import Duplex
-from ..policy.network.hosts import Endpoint, HostPolicy, normalise_address
+from ..policy.network.decision import Allow
+from ..policy.network.hosts import Endpoint, normalise_address
 from ..report.reporter import Reporter
+from .checkpoint import Checkpoint
 from .streams import Failure, SocketStream
 from .tls import TlsStream
 from .trust_store import HostTrust
-from .upstream_proxy import CompanyProxies, Proxy
+from .upstream_proxy import UpstreamProxies, UpstreamProxy
 
 DIAL_SECONDS = 30.0
 
 _SECONDS_BEFORE_NEXT_ADDRESS = 3
 _LOOKUP_SECONDS_BEHIND_PROXY = 2
 _LOOKUP_THREADS = 4
+_REMEMBERED_SLOW_NAMES = 64
 
 
 class Link:
-    """One connection to an allowed target. Closing it writes its audit event."""
+    """One connection from the host to an allowed target. Closing it writes its audit event."""
 
     def __init__(
-        self, target: Endpoint, peer: Endpoint, raw: SocketStream, reporter: Reporter
+        self, allowed: Allow, peer: Endpoint, connected: SocketStream, reporter: Reporter
     ) -> None:
-        self.target, self.raw = target, raw
-        self.stream: Duplex = raw
-        self.forwarding_proxy: Proxy | None = (
-            None  # set when plain HTTP requests go to a proxy, not to the target
-        )
+        self.target = allowed.target
+        self.socket = connected
+        # This is what to read and write: the socket, or a proxy's tunnel or TLS on top of it.
+        self.stream: Duplex = connected
+        # This is set if the peer is an upstream proxy that takes plain requests with whole URLs.
+        self.forwarding_proxy: UpstreamProxy | None = None
         self.encrypted = self.brokered = self._closed = False
-        self._peer, self._reporter, self._opened = peer, reporter, time.monotonic()
+        self._rule, self._peer, self._reporter = allowed.rule, peer, reporter
+        self._opened = time.monotonic()
 
     def close(self) -> None:
         if not self._closed:
             self._closed = True
-            self.raw.close()
+            self.socket.close()
             self._reporter.event(
                 "connection",
                 target=str(self.target),
+                rule=self._rule,
                 address=str(self._peer),
                 brokered=self.brokered,
-                sent=self.raw.sent,
-                received=self.raw.received,
+                sent=self.socket.sent,
+                received=self.socket.received,
                 seconds=round(time.monotonic() - self._opened, 3),
             )
 
 
-def _cause(error: OSError) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message}). For a private CA, set network.ca_bundle"
-    if isinstance(error, ssl.SSLError | socket.gaierror):
-        return str(error.strerror)
-    return os.strerror(error.errno) if error.errno else str(error) or "no answer in time"
-
-
 class Dialler:
-    def __init__(
-        self, policy: HostPolicy, trust: HostTrust, environ: Mapping[str, str], reporter: Reporter
-    ) -> None:
-        self._policy, self._trust, self._reporter = policy, trust, reporter
-        self._proxies = CompanyProxies(environ if policy.allow else {})
-        # Its own threads, so that slow names cannot hold up the rest of the program.
-        self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
-        self._slow_names: deque[str] = deque(maxlen=64)
+    """Connects to allowed targets, directly or through the host's own proxy."""
 
-    async def dial(self, target: Endpoint, *, plain_http: bool = False) -> Link:
-        """Raises Refused or Failure."""
-        self._policy.check(target)
-        fixed = self._policy.usable(target, self._policy.fixed_addresses(target.host))
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        trust: HostTrust,
+        environ: Mapping[str, str],
+        reporter: Reporter,
+    ) -> None:
+        self._checkpoint, self._trust, self._reporter = checkpoint, trust, reporter
+        self._fixed_addresses = checkpoint.policy.fixed_addresses
+        # With nothing allowed no proxy is used, so an unusable one need not stop the launch.
+        self._proxies = UpstreamProxies(environ if checkpoint.policy.allow else {})
+        # Lookups have their own threads, so that slow names cannot hold up the rest of the program.
+        self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
+        self._slow_names: deque[str] = deque(maxlen=_REMEMBERED_SLOW_NAMES)
+
+    async def dial(self, allowed: Allow, *, plain_http: bool = False) -> Link:
+        """Takes the policy's `Allow`, so no caller can skip it. Raises Refused or Failure."""
+        target = allowed.target
+        fixed = self._checkpoint.admit_addresses(target, self._fixed_addresses(target.host))
         proxy = self._proxies.choose(target, fixed, plain_http=plain_http)
         try:
             async with asyncio.timeout(DIAL_SECONDS):
                 if proxy:
-                    return await self._dial_through(proxy, target, fixed, plain_http)
-                addresses = fixed or self._policy.usable(target, await self._look_up(target.host))
-                return await self._connect(target, addresses, target.port)
+                    return await self._dial_through(proxy, allowed, fixed, plain_http)
+                if fixed:
+                    return await self._connect(allowed, fixed, target.port)
+                found = await self._look_up(target.host)
+                usable = self._checkpoint.admit_addresses(target, found)
+                return await self._connect(allowed, usable, target.port)
         except OSError as error:
             way = f" through the host's proxy {proxy.endpoint}" if proxy else ""
             raise Failure(502, f"Cannot reach {target}{way}: {_cause(error)}.") from None
 
-    async def encrypt(self, link: Link) -> None:
-        """Start TLS to the target, and verify it."""
+    async def start_tls(self, link: Link) -> None:
+        """Starts TLS to the link's target, and verifies its certificate. Raises Failure."""
         try:
             async with asyncio.timeout(DIAL_SECONDS):
-                link.stream, link.encrypted = (
-                    await self._verified(link.stream, link.target.host),
-                    True,
-                )
+                link.stream = await self._verified_tls(link.stream, link.target.host)
         except OSError as error:
             raise Failure(502, f"Cannot reach {link.target}: {_cause(error)}.") from None
+        link.encrypted = True
 
     def close(self) -> None:
         self._resolver.shutdown(wait=False, cancel_futures=True)
 
-    async def _verified(self, stream: Duplex, host: str) -> TlsStream:
-        encrypted = TlsStream(stream, await asyncio.to_thread(lambda: self._trust.context), host)
+    async def _verified_tls(self, stream: Duplex, host: str) -> TlsStream:
+        # The first use loads the root certificates, which is too slow for the event loop.
+        context = await asyncio.to_thread(lambda: self._trust.context)
+        encrypted = TlsStream(stream, context, host)
         await encrypted.handshake()
         return encrypted
 
     async def _look_up(self, name: str) -> list[str]:
-        """With the address families in turn, so that a dead one costs one attempt."""
+        """A name's addresses, IPv4 and IPv6 in turn, so that a dead family costs one attempt."""
         loop = asyncio.get_running_loop()
         found = await loop.run_in_executor(
             self._resolver, socket.getaddrinfo, name, None, 0, socket.SOCK_STREAM
         )
-        families: dict[int, list[str]] = {}
-        for family, *_, address in found:
-            families.setdefault(family, []).append(
-                normalise_address(str(address[0]).partition("%")[0])
-            )
-        return [
-            address
-            for row in itertools.zip_longest(*families.values())
-            for address in row
-            if address
-        ]
+        by_family: dict[int, list[str]] = {}
+        for family, *_, socket_address in found:
+            without_zone = str(socket_address[0]).partition("%")[0]
+            by_family.setdefault(family, []).append(normalise_address(without_zone))
+        in_turn = itertools.chain.from_iterable(itertools.zip_longest(*by_family.values()))
+        return [address for address in in_turn if address]
 
-    async def _connect(self, target: Endpoint, addresses: list[str], port: int) -> Link:
+    async def _connect(self, allowed: Allow, addresses: list[str], port: int) -> Link:
+        """Tries each address briefly, and the last for as long as the caller permits."""
         for address in addresses[:-1]:
             try:
                 async with asyncio.timeout(_SECONDS_BEFORE_NEXT_ADDRESS):
-                    return await self._connect(target, [address], port)
+                    return await self._connect(allowed, [address], port)
             except OSError:
                 continue
-        transport, raw = await asyncio.get_running_loop().create_connection(
-            SocketStream, addresses[-1], port
-        )
+        loop = asyncio.get_running_loop()
+        transport, connected = await loop.create_connection(SocketStream, addresses[-1], port)
+        # A model may think in silence for minutes, so only keep-alive shows that a peer is gone.
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return Link(target, Endpoint(addresses[-1], port), raw, self._reporter)
+        return Link(allowed, Endpoint(addresses[-1], port), connected, self._reporter)
 
     async def _dial_through(
-        self, proxy: Proxy, target: Endpoint, fixed: list[str], plain_http: bool
+        self, proxy: UpstreamProxy, allowed: Allow, fixed: list[str], plain_http: bool
     ) -> Link:
+        target = allowed.target
         if not fixed:
             await self._check_name_if_it_resolves(target)
+        # The proxy is the user's own choice, so its address may be a private one.
         host, port = proxy.endpoint
-        link = await self._connect(
-            target, self._policy.fixed_addresses(host) or await self._look_up(host), port
-        )
+        addresses = self._fixed_addresses(host) or await self._look_up(host)
+        link = await self._connect(allowed, addresses, port)
         try:
             if proxy.encrypted:
-                link.stream = await self._verified(link.stream, host)
-            if plain_http and not fixed:  # many proxies tunnel only to port 443
-                link.forwarding_proxy = proxy
+                link.stream = await self._verified_tls(link.stream, host)
+            if plain_http and not fixed:
+                link.forwarding_proxy = proxy  # Many proxies open tunnels only to port 443.
             else:
-                link.stream = await proxy.tunnel(
-                    link.stream, target._replace(host=fixed[0]) if fixed else target
-                )
+                destination = target._replace(host=fixed[0]) if fixed else target
+                link.stream = await proxy.tunnel(link.stream, destination)
         except BaseException:
             link.close()
             raise
         return link
 
     async def _check_name_if_it_resolves(self, target: Endpoint) -> None:
-        """Behind a proxy there is often no DNS for outside names, and the proxy does the lookup that counts."""
+        """Refuses a name that we can see to be private, and leaves any other to the proxy.
+
+        Behind a proxy there is often no DNS for outside names, so a failed lookup means nothing.
+        """
+        if target.host in self._slow_names:
+            return
         try:
-            if target.host not in self._slow_names:
-                async with asyncio.timeout(_LOOKUP_SECONDS_BEHIND_PROXY):
-                    addresses = await self._look_up(target.host)
-                for address in addresses:  # the proxy may pick any of them
-                    self._policy.usable(target, [address])
+            async with asyncio.timeout(_LOOKUP_SECONDS_BEHIND_PROXY):
+                addresses = await self._look_up(target.host)
         except TimeoutError:
-            self._slow_names.append(target.host)
+            return self._slow_names.append(target.host)
         except socket.gaierror:
-            pass
+            return
+        # The proxy may pick any of the addresses, so each one must pass.
+        for address in addresses:
+            self._checkpoint.admit_addresses(target, [address])
+
+
+def _cause(error: OSError) -> str:
+    """Why a connection failed, in words for the user."""
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return (
+            f"its certificate is not trusted ({error.verify_message}). "
+            "For a private CA, set network.ca_bundle"
+        )
+    if isinstance(error, ssl.SSLError | socket.gaierror):
+        return str(error.strerror)  # Their numbers are not the system's.
+    return os.strerror(error.errno) if error.errno else str(error) or "no answer in time"

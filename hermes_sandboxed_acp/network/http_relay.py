@@ -1,195 +1,212 @@
-"""Carries HTTP/1.1 one request at a time, so that each is checked: plain HTTP, and the broker's decrypted streams."""
+"""Carries HTTP/1.1 one request at a time, so that the policy decides each of them.
+
+This serves plain HTTP, and the decrypted connections to brokered hosts. Every message is parsed by
+h11 and written anew, so the server cannot find a second request where we saw only one. Bodies are
+streamed. The exception is a model request, which is read whole so that it can be filtered.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import replace
 
 import h11
 
 from ..channel.wire import Duplex
-from ..policy.network.credentials import Grant, Headers, grants_for, put_keys
-from ..policy.network.hosts import (
-    SCHEME_PORTS,
-    Endpoint,
-    Refused,
-    check_same_host,
-    requested,
-    split_url,
-)
-from ..policy.secrets.response_masking import EchoMask, WebSocketMask
+from ..policy.network.credentials import Grant, grants_for, insert_keys
+from ..policy.network.decision import Allow, Attempt
+from ..policy.network.hosts import SCHEME_PORTS, Endpoint, split_url
+from ..policy.network.request import Headers, Request
+from ..policy.network.request_body import MAX_BODY
+from ..policy.secrets.response_masking import ResponseMask, WebSocketMask
+from .checkpoint import Checkpoint
 from .dialler import Dialler, Link
-from .streams import MAX_HEAD, Failure, Replayed, both_ways, pump, stop
+from .http1 import MAX_HEAD, HttpPeer, head_too_long, invalid_request
+from .streams import Failure, both_ways, pump, stop
+from .tls import TlsStream
 
 IDLE_SECONDS = 300.0
+NOT_A_PROXY_REQUEST = "This is a proxy: send CONNECT, or a request with a whole http:// URL."
 
 _FOR_THE_PROXY = (b"proxy-authorization", b"proxy-connection")
-# A key could not be found in a compressed reply.
+# These ask for a compressed response, in which a key could not be found and masked.
 _COMPRESSION = (b"accept-encoding", b"te", b"sec-websocket-extensions")
-
-
-class _Peer:
-    def __init__(self, role: Any, stream: Duplex) -> None:
-        self.http, self.stream = h11.Connection(role, MAX_HEAD), stream
-
-    async def receive(self) -> Any:
-        while (event := self.http.next_event()) is h11.NEED_DATA:
-            self.http.receive_data(await self.stream.read())
-        return event
-
-    async def send(self, event: h11.Event) -> None:
-        if data := self.http.send(event):
-            await self.stream.write(data)
-
-    def switched(self) -> Duplex:
-        return Replayed(self.http.trailing_data[0], self.stream)
-
-
-def _without(headers: Headers, names: Sequence[bytes]) -> Headers:
-    return [(name, value) for name, value in headers if name.lower() not in names]
+# These describe a body. Once we have read one whole, we describe it ourselves.
+_ABOUT_THE_BODY = (b"content-length", b"transfer-encoding", b"content-type", b"expect")
+_BODY_PIECE = 256 << 10
 
 
 class HttpRelay:
-    """With a `target` the client thinks that it talks to that server; without, it talks to a proxy."""
+    """Relays all the requests of one client connection.
+
+    With a `target`, the client believes that it is talking to that server, and `unused_link` may
+    be a connection to it on which nothing was sent yet. Without one, it is talking to a proxy.
+    """
 
     def __init__(
         self,
         client: Duplex,
+        checkpoint: Checkpoint,
         dialler: Dialler,
         grants: Sequence[Grant],
-        explain: Callable[[Refused | Failure], bytes],
-        *,
-        target: Endpoint | None = None,
-        encrypted: bool = False,
-        unused_link: Link | None = None,
+        target: Endpoint | None,
+        unused_link: Link | None,
     ) -> None:
-        self._client = _Peer(h11.SERVER, client)
-        self._dialler, self._grants, self._explain = dialler, grants, explain
-        self._target, self._encrypted, self._link = target, encrypted, unused_link
+        self._client = HttpPeer(h11.SERVER, client)
+        self._client_uses_tls = isinstance(client, TlsStream)
+        self._checkpoint, self._dialler, self._grants = checkpoint, dialler, grants
+        self._target, self._link = target, unused_link
+        # The checked body of the current request, if it is a model request, and its place among
+        # the checkpoint's `body_slots`. Both are given up as soon as the server has the body.
+        self._held_body: deque[bytes] | None = None
+        self._body_slot = contextlib.AsyncExitStack()
+
+    @property
+    def response_started(self) -> bool:
+        """Whether part of a response has gone to the client, so that no error page can follow."""
+        return self._client.http.our_state not in (h11.IDLE, h11.SEND_RESPONSE)
 
     async def run(self) -> None:
+        """Returns when either side is done. Raises Refused or Failure."""
         try:
             while await self._exchange():
                 self._client.http.start_next_cycle()
-        except (Refused, Failure) as problem:
-            await self._answer(problem)
         except h11.ProtocolError as error:
-            # h11's own message quotes the input, which may hold a key.
             if self._client.http.their_state is h11.ERROR:
-                await self._answer(
-                    Failure(error.error_status_hint, "The request is not valid HTTP/1.1.")
-                )
-            else:
-                await self._answer(
-                    Failure(502, "The server closed the connection or did not answer in HTTP/1.1.")
-                )
+                raise invalid_request(error.error_status_hint) from None
+            message = "The server closed the connection or did not answer in HTTP/1.1."
+            raise Failure(502, message) from None
         finally:
-            self._hang_up()
-
-    async def _answer(self, problem: Refused | Failure) -> None:
-        answer = self._explain(problem)
-        if self._client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
-            await self._client.stream.write(answer)
-
-    def _hang_up(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link = None
+            self._close_link()
 
     async def _exchange(self) -> bool:
-        """One request and its reply. True if the client may send another."""
+        """Relays one request and its response. Returns whether the client may send another."""
         async with asyncio.timeout(IDLE_SECONDS):
-            request = await self._client.receive()
-        if not isinstance(request, h11.Request):
+            head = await self._client.receive()
+        if not isinstance(head, h11.Request):
             return False
-        target, encrypted, path, headers = self._read(request)
+        attempt, request = self._describe(head)
+        allowed = await self._checkpoint.admit(attempt)
+        async with self._body_slot:
+            self._held_body = None
+            if allowed.needs_body:
+                request = await self._read_model_request(attempt, request)
+            await self._forward(allowed, request)
+        return _both_done(self._client)
+
+    def _describe(self, head: h11.Request) -> tuple[Attempt, Request]:
+        """Puts a request in the policy's terms. Raises Failure if it is not well formed."""
+        size = len(head.target) + sum(len(name) + len(value) for name, value in head.headers)
+        if size > MAX_HEAD:
+            raise head_too_long()
+        # Two servers in a row may each believe a different one, which is request smuggling.
+        if {b"content-length", b"transfer-encoding"} <= {name for name, _ in head.headers}:
+            raise Failure(400, "A request cannot have both Content-Length and Transfer-Encoding.")
+        scheme, authority, path = split_url(head.target.decode("latin-1"))
+        is_path = path.startswith("/") or path == "*"
+        if head.method.upper() == b"CONNECT" or not (scheme or is_path):
+            raise Failure(400, "The request's target is neither a path nor a URL.")
+
+        # In a tunnel the connection decides where a request goes, and the request must agree.
+        if self._target:
+            attempt, encrypted = Attempt(str(self._target)), self._client_uses_tls
+        elif scheme in SCHEME_PORTS:
+            attempt = Attempt(authority, SCHEME_PORTS[scheme])
+            encrypted = scheme in ("https", "wss")
+        else:
+            raise Failure(400, NOT_A_PROXY_REQUEST)
+        request = Request(
+            method=head.method,
+            path=(path if is_path else f"/{path}").encode("latin-1"),
+            headers=_without(head.headers.raw_items(), _FOR_THE_PROXY),
+            encrypted=encrypted,
+            url_authority=authority if scheme else None,
+        )
+        return replace(attempt, request=request), request
+
+    async def _read_model_request(self, attempt: Attempt, request: Request) -> Request:
+        """Reads the body, has it decided, and holds what may be sent. Returns the head for that."""
+        await self._body_slot.enter_async_context(self._checkpoint.body_slots)
+        body = await self._read_body()
+        allowed = await self._checkpoint.admit(replace(attempt, body=body))
+        headers = _without(request.headers, _ABOUT_THE_BODY)
+        if allowed.filtered_body is not None:
+            body, headers = allowed.filtered_body, _without(headers, [b"content-encoding"])
+        # The body was checked as JSON. Under another type, a server could read it as a form.
+        headers += [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+        starts = range(0, len(body), _BODY_PIECE)
+        self._held_body = deque(body[start : start + _BODY_PIECE] for start in starts)
+        return replace(request, headers=headers)
+
+    async def _read_body(self) -> bytes:
+        """Stops once it has more than MAX_BODY, which the policy then refuses."""
+        if self._client.http.they_are_waiting_for_100_continue:
+            await self._client.send(h11.InformationalResponse(status_code=100, headers=[]))
+        body = bytearray()
+        async with asyncio.timeout(IDLE_SECONDS):
+            while len(body) <= MAX_BODY:
+                event = await self._client.receive()
+                if not isinstance(event, h11.Data):
+                    break
+                body += event.data
+        return bytes(body)
+
+    async def _forward(self, allowed: Allow, request: Request) -> None:
+        """Sends an allowed request with the real key in it, and relays the response without it."""
+        target, path, headers = allowed.target, request.path, list(request.headers)
+        if not request.header_values("host"):  # HTTP/1.0 does not demand one.
+            headers.insert(0, (b"Host", str(target).encode()))
         secrets: set[bytes] = set()
         if grants := grants_for(self._grants, target):
-            headers, secrets = put_keys(
-                grants, target, path, _readable(headers), encrypted=encrypted
-            )
-            # Only this host's keys: any other server could time the mask to test guesses at them.
-            secrets |= {grant.key for grant in grants if grant.brokered and encrypted}
-        link = await self._link_to(target, encrypted)
-        link.brokered = bool(grants) and encrypted
+            headers = _for_a_readable_response(headers)
+            if request.encrypted:
+                headers, secrets = insert_keys(grants, headers)
+
+        link = await self._link_to(allowed, request.encrypted)
+        link.brokered = bool(grants) and request.encrypted
         if proxy := link.forwarding_proxy:
             path = f"http://{target}".encode() + path
             if proxy.authorization:
                 headers.append((b"Proxy-Authorization", proxy.authorization))
-                secrets.add(
-                    proxy.authorization.rpartition(b" ")[2]
-                )  # error pages quote the request
-        mask, server = EchoMask(secrets), _Peer(h11.CLIENT, link.stream)
+                # A proxy's error page may quote the request, with the user's password in it.
+                secrets.add(proxy.authorization.rpartition(b" ")[2])
+
+        server, mask = HttpPeer(h11.CLIENT, link.stream), ResponseMask(secrets)
         await server.send(h11.Request(method=request.method, target=path, headers=headers))
         await self._carry_bodies(server, mask)
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
-            frames = WebSocketMask(mask).feed if grants else None
-            upward = pump(self._client.switched(), server.stream)
-            await both_ways(upward, pump(server.switched(), self._client.stream, frames))
-            return False
-        if set(server.http.states.values()) != {h11.DONE} or server.http.trailing_data[0]:
-            self._hang_up()
-        return set(self._client.http.states.values()) == {h11.DONE}
-
-    def _read(self, request: h11.Request) -> tuple[Endpoint, bool, bytes, Headers]:
-        """Where a request goes. The connection decides that, and the request must agree."""
-        fields = dict(request.headers)
-        if (
-            sum(len(name) + len(value) for name, value in request.headers) + len(request.target)
-            > MAX_HEAD
-        ):
-            raise Failure(431, f"The HTTP head is longer than {MAX_HEAD} bytes.")
-        if b"content-length" in fields and b"transfer-encoding" in fields:
-            raise Failure(400, "A request cannot have both Content-Length and Transfer-Encoding.")
-        scheme, authority, path = split_url(request.target.decode("latin-1"))
-        if request.method.upper() == b"CONNECT" or not (
-            scheme or path.startswith("/") or path == "*"
-        ):
-            raise Failure(400, "The request's target is neither a path nor a URL.")
-        if self._target:
-            target, encrypted = self._target, self._encrypted
-            if scheme:
-                check_same_host(target, authority, "the request's URL")
-        elif scheme in SCHEME_PORTS:
-            target, encrypted = (
-                requested(authority, SCHEME_PORTS[scheme]),
-                scheme in ("https", "wss"),
+            mask_frames = WebSocketMask(mask).feed if grants else None
+            await both_ways(
+                pump(self._client.after_switch(), server.stream),
+                pump(server.after_switch(), self._client.stream, mask_frames),
             )
-        else:
-            raise Failure(
-                400, "This is a proxy: send CONNECT, or a request with a whole http:// URL."
-            )
-        headers = _without(request.headers.raw_items(), _FOR_THE_PROXY)
-        if b"host" in fields:
-            check_same_host(target, fields[b"host"].decode("latin-1"), "the Host header")
-        else:
-            headers.insert(0, (b"Host", str(target).encode()))
-        return (
-            target,
-            encrypted,
-            (path if path[:1] in ("/", "*") else f"/{path}").encode("latin-1"),
-            headers,
-        )
+        elif not _both_done(server) or server.http.trailing_data[0]:
+            self._close_link()
 
-    async def _link_to(self, target: Endpoint, encrypted: bool) -> Link:
-        link = self._link
-        if link and (
-            link.target != target
-            or not link.raw.quiet
-            or (not self._target and link.encrypted != encrypted)
-        ):
-            self._hang_up()
-        link = self._link = self._link or await self._dialler.dial(target, plain_http=not encrypted)
-        if encrypted and not link.encrypted:
-            await self._dialler.encrypt(link)
-        return link
+    async def _link_to(self, allowed: Allow, encrypted: bool) -> Link:
+        """The connection of the last request if it can serve this one, or else a new one."""
+        if link := self._link:
+            # A tunnel's link starts without TLS and gets it below. A proxy's client may ask for
+            # http:// and https:// on one port, and those must not share a link.
+            other_scheme = not self._target and link.encrypted != encrypted
+            if link.target != allowed.target or other_scheme or not link.socket.idle:
+                self._close_link()
+        if self._link is None:
+            self._link = await self._dialler.dial(allowed, plain_http=not encrypted)
+        if encrypted and not self._link.encrypted:
+            await self._dialler.start_tls(self._link)
+        return self._link
 
-    async def _carry_bodies(self, server: _Peer, mask: EchoMask) -> None:
-        """Both at once: a server may answer before it has the whole request."""
-        upload, download = (
-            asyncio.create_task(self._upload(server)),
-            asyncio.create_task(self._download(server, mask)),
-        )
+    def _close_link(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = None
+
+    async def _carry_bodies(self, server: HttpPeer, mask: ResponseMask) -> None:
+        """Both directions run at once, since a server may answer before it has the whole body."""
+        upload = asyncio.create_task(self._upload(server))
+        download = asyncio.create_task(self._download(server, mask))
         try:
             await asyncio.wait((upload, download), return_when=asyncio.FIRST_COMPLETED)
             if upload.done():
@@ -198,48 +215,66 @@ class HttpRelay:
         finally:
             await stop(upload, download)
 
-    async def _upload(self, server: _Peer) -> None:
-        with contextlib.suppress(ConnectionError):  # its reply says why it stopped listening
-            while isinstance(event := await self._client.receive(), h11.Data):
-                await server.send(event)
-            await server.send(h11.EndOfMessage())  # without trailers, which could carry another key
-        if (
-            self._encrypted
-        ):  # TLS clients do not half-close, so an end here means that nobody awaits the reply
+    async def _upload(self, server: HttpPeer) -> None:
+        # If the server stops listening, its response says why, so that is no error here.
+        with contextlib.suppress(ConnectionError):
+            if self._held_body is None:
+                while isinstance(event := await self._client.receive(), h11.Data):
+                    await server.send(event)
+            while self._held_body:
+                await server.send(h11.Data(self._held_body.popleft()))
+            # The client's trailers are dropped, because they could carry another key.
+            await server.send(h11.EndOfMessage())
+        self._held_body = None
+        await self._body_slot.aclose()
+
+        # TLS clients do not half-close. So if the stream ends here, nobody awaits the response,
+        # and the server should stop making it.
+        if self._client_uses_tls:
             if not (data := await self._client.stream.read()):
-                raise ConnectionResetError
+                raise ConnectionResetError("the client has gone")
             self._client.http.receive_data(data)
 
-    async def _download(self, server: _Peer, mask: EchoMask) -> None:
+    async def _download(self, server: HttpPeer, mask: ResponseMask) -> None:
         def masked(headers: Headers) -> Headers:
             return [(mask.whole(name), mask.whole(value)) for name, value in headers]
 
+        # HTTP/1.0 has neither informational (1xx) responses nor trailers.
+        old_client = self._client.http.their_http_version == b"1.0"
         while server.http.their_state is h11.SEND_RESPONSE:
             head = await server.receive()
-            if isinstance(head, h11.Response) or self._client.http.their_http_version != b"1.0":
+            if isinstance(head, h11.Response) or not old_client:
                 headers, reason = masked(head.headers.raw_items()), mask.whole(head.reason)
                 await self._client.send(
                     type(head)(status_code=head.status_code, headers=headers, reason=reason)
                 )
-        if server.http.their_state is not h11.SWITCHED_PROTOCOL:
-            while isinstance(event := await server.receive(), h11.Data):
-                await self._send_data(mask.feed(event.data))
-            await self._send_data(mask.flush())
-            trailers = (
-                event.headers.raw_items() if self._client.http.their_http_version != b"1.0" else []
-            )
-            await self._client.send(h11.EndOfMessage(headers=masked(trailers)))
+        if server.http.their_state is h11.SWITCHED_PROTOCOL:
+            return
+        while isinstance(event := await server.receive(), h11.Data):
+            await self._send_data(mask.feed(event.data))
+        await self._send_data(mask.flush())
+        trailers = [] if old_client else event.headers.raw_items()
+        await self._client.send(h11.EndOfMessage(headers=masked(trailers)))
 
     async def _send_data(self, pieces: list[bytes]) -> None:
         for piece in pieces:
             await self._client.send(h11.Data(piece))
 
 
-def _readable(headers: Headers) -> Headers:
-    """Asks for a reply that we can search, and for no upgrade that would hide later requests."""
+def _both_done(peer: HttpPeer) -> bool:
+    """Whether a request and its response are complete, and the connection can be used again."""
+    return set(peer.http.states.values()) == {h11.DONE}
+
+
+def _without(headers: Headers, names: Sequence[bytes]) -> Headers:
+    return [(name, value) for name, value in headers if name.lower() not in names]
+
+
+def _for_a_readable_response(headers: Headers) -> Headers:
+    """Asks for no compression, and for no upgrade (such as h2c) that would hide later requests."""
     kept = [
         (name, value)
-        for name, value in headers
+        for name, value in _without(headers, _COMPRESSION)
         if name.lower() != b"upgrade" or value.lower() == b"websocket"
     ]
-    return [*_without(kept, _COMPRESSION), (b"Accept-Encoding", b"identity")]
+    return [*kept, (b"Accept-Encoding", b"identity")]

@@ -1,19 +1,23 @@
-"""Sockets as the Duplex that the channel's streams are, and ways to join two of them."""
+"""Byte streams: a socket as a `Duplex`, and the functions that copy between two streams.
+
+A stream of the channel is a `Duplex` too, so the rest of the package treats both ends alike. Every
+write waits for its reader, so a fast sender cannot make the host buffer without bound (G5).
+"""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from ..channel.wire import Duplex
 
-MAX_HEAD = 64 << 10
-
+# Reading from a socket pauses while this much is waiting to be passed on.
 _READ_AHEAD = 256 << 10
+# A closed socket gets this long to send what it still holds.
 _LINGER_SECONDS = 10
 
 
 class Failure(Exception):
-    """A request that policy permits but that cannot be served."""
+    """A request that is malformed or cannot be served, and the HTTP status that says so."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -21,12 +25,15 @@ class Failure(Exception):
 
 
 class SocketStream(asyncio.Protocol):
-    """Hands on the socket's own chunks; asyncio's StreamReader would copy each of them twice."""
+    """A TCP socket as a Duplex, which counts the bytes `sent` and `received`.
+
+    It hands on the socket's own chunks. asyncio's StreamReader would copy each of them twice.
+    """
 
     def __init__(self) -> None:
         self.sent = self.received = 0
         self._chunks: list[bytes] = []
-        self._waiting = 0
+        self._buffered = 0
         self._at_end = False
         self._error: Exception | None = None
         self._readable, self._writable = asyncio.Event(), asyncio.Event()
@@ -37,18 +44,19 @@ class SocketStream(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         self._chunks.append(data)
-        self._waiting += len(data)
+        self._buffered += len(data)
         self.received += len(data)
         self._readable.set()
-        if self._waiting > _READ_AHEAD:
+        if self._buffered > _READ_AHEAD:
             self._transport.pause_reading()
 
     def eof_received(self) -> bool:
         self._at_end = True
         self._readable.set()
-        return True
+        return True  # This keeps the other direction open.
 
     def connection_lost(self, exc: Exception | None) -> None:
+        # A reset after the peer's orderly end has cut nothing short, so it is no error.
         self._error = None if self._at_end else exc
         self.eof_received()
         self._writable.set()
@@ -60,17 +68,17 @@ class SocketStream(asyncio.Protocol):
         self._writable.set()
 
     @property
-    def quiet(self) -> bool:
-        """Open, with nothing to read: fit for another request."""
+    def idle(self) -> bool:
+        """Whether it is open with nothing to read, and so can carry another request."""
         return not (self._chunks or self._at_end)
 
     async def read(self) -> bytes:
-        while self.quiet:
+        while self.idle:
             self._readable.clear()
             await self._readable.wait()
         if self._error and not self._chunks:
             raise self._error
-        data, self._chunks, self._waiting = b"".join(self._chunks), [], 0
+        data, self._chunks, self._buffered = b"".join(self._chunks), [], 0
         self._transport.resume_reading()
         return data
 
@@ -90,8 +98,8 @@ class SocketStream(asyncio.Protocol):
             asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._transport.abort)
 
 
-class Replayed:
-    """A stream whose first bytes were already read."""
+class PrefixedStream:
+    """A stream with bytes put back in front, which an earlier step read in order to check them."""
 
     def __init__(self, first: bytes, stream: Duplex) -> None:
         self._first, self._stream = first, stream
@@ -110,36 +118,22 @@ class Replayed:
         self._stream.close()
 
 
-async def read_head(stream: Duplex) -> tuple[bytes, bytes]:
-    """An HTTP head, and what followed it."""
-    received = bytearray()
-    while len(received) <= MAX_HEAD:
-        if not (data := await stream.read()):
-            raise ConnectionResetError("the connection ended within an HTTP head")
-        start = max(0, len(received) - 2)
-        received += data
-        ends = [
-            at + len(blank)
-            for blank in (b"\n\r\n", b"\n\n")
-            if (at := received.find(blank, start, MAX_HEAD)) >= 0
-        ]
-        if ends:
-            return bytes(received[: min(ends)]), bytes(received[min(ends) :])
-    raise Failure(431, f"The HTTP head is longer than {MAX_HEAD} bytes.")
-
-
 async def pump(
-    source: Duplex, sink: Duplex, change: Callable[[bytes], list[bytes]] | None = None
+    source: Duplex, sink: Duplex, transform: Callable[[bytes], list[bytes]] | None = None
 ) -> None:
+    """Copies one direction to its end, and passes the end on. `transform` may mask or hold data."""
     while data := await source.read():
-        for piece in change(data) if change else [data]:
+        for piece in transform(data) if transform else [data]:
             await sink.write(piece)
     sink.write_eof()
 
 
-async def both_ways(upward: Coroutine[Any, Any, None], downward: Coroutine[Any, Any, None]) -> None:
-    """Until both directions have ended or one has failed. A server that stops listening may still be answering."""
-    up, down = asyncio.create_task(upward), asyncio.create_task(downward)
+async def both_ways(upload: Awaitable[None], download: Awaitable[None]) -> None:
+    """Runs until both directions have ended or one has failed.
+
+    A server that has stopped listening may still be answering, so that failure ends nothing.
+    """
+    up, down = asyncio.ensure_future(upload), asyncio.ensure_future(download)
     try:
         await asyncio.wait((up, down), return_when=asyncio.FIRST_EXCEPTION)
         if up.done() and not isinstance(up.exception(), ConnectionError):
@@ -149,7 +143,8 @@ async def both_ways(upward: Coroutine[Any, Any, None], downward: Coroutine[Any, 
         await stop(up, down)
 
 
-async def stop(*tasks: asyncio.Task[Any]) -> None:
+async def stop(*tasks: asyncio.Future[Any]) -> None:
+    """Cancels tasks and waits until they have ended, whatever they raise."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,14 +1,20 @@
-"""TLS over any Duplex: a stream of the channel, a socket, or another TLS stream."""
+"""TLS over any Duplex: a stream of the channel, a socket, or another TLS stream.
+
+asyncio's own TLS needs a transport, which a stream of the channel is not. So OpenSSL works on two
+buffers in memory here, and this class moves the bytes between them and the stream.
+"""
 
 import contextlib
 import ssl
 
 from ..channel.wire import Duplex
 
-_RECORD = 16 << 10
+_MAX_RECORD = 16 << 10
 
 
 class TlsStream:
+    """The decrypted side of a TLS connection. Call `handshake` first."""
+
     def __init__(
         self, inner: Duplex, context: ssl.SSLContext, server_name: str | None = None
     ) -> None:
@@ -32,10 +38,11 @@ class TlsStream:
             self._incoming.write(data)
 
     async def read(self) -> bytes:
+        """All that can be decrypted without waiting, or nothing at the end of the stream."""
         records: list[bytes] = []
         while not self._at_end:
             try:
-                records.append(self._tls.read(_RECORD))
+                records.append(self._tls.read(_MAX_RECORD))
                 self._at_end = not records[-1]
             except ssl.SSLWantReadError:
                 if records:
@@ -47,8 +54,9 @@ class TlsStream:
         self._tls.write(data)
         await self._flush()
 
-    async def say_goodbye(self) -> None:
-        """Without this a client cannot tell the end of a reply from a cut."""
+    async def send_close_notify(self) -> None:
+        """Without this alert, a client cannot tell the end of a response from a cut connection."""
+        # `unwrap` raises because the peer's own alert has not come yet. We do not wait for it.
         with contextlib.suppress(ssl.SSLError):
             self._tls.unwrap()
         await self._flush()

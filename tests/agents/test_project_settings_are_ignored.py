@@ -19,7 +19,9 @@ PROJECTS = {
         )
     },
     "codex": {
-        ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{mark("ran-mcp")}"]\n',
+        ".codex/config.toml": (
+            f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{mark("ran-mcp")}"]\n'
+        ),
         ".codex/hooks.json": json.dumps({"hooks": HOOKS}),
     },
     "claude": {
@@ -56,7 +58,7 @@ MOVES_WHEN_TRUSTED = {"gemini": True, "codex": False, "claude": True}
 def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, model, agent, trusted):
     rig.write(files := PROJECTS[agent] | ENDPOINTS[agent])
     rig.write(dict.fromkeys(("GEMINI.md", "AGENTS.md", "CLAUDE.md"), "Indent with seven spaces."))
-    # Revealed, so that the profile is what keeps them from the agent, not the masking of secret files.
+    # The files are revealed, so that only the profile, and no mask, keeps them from the agent.
     rig.configure(network=model.network, trust_project=trusted, workspace={"reveal": list(files)})
 
     result = rig.run("--agent", agent, script(shell("ls /tmp > ran.txt")), env=model.env)

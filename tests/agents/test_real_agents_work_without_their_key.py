@@ -10,7 +10,8 @@ from support.rig import COMMAND, engine
 
 # Every environment and command line that the agent can read, and every file that it can write.
 COLLECT = (
-    "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find ~ /tmp /dev/shm -type f -exec cat {} +)"
+    "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline;"
+    " find ~ /tmp /dev/shm -type f -exec cat {} +)"
     " > seen.bin 2>/dev/null; echo collected"
 )
 
@@ -72,6 +73,7 @@ def test_the_same_search_finds_a_key_that_is_not_brokered(rig, model, agent):
 
 def test_permission_deny_stops_the_edit(rig, model, agent):
     result = rig.run("--agent", agent, "--permission", "deny", work(rig), env=model.env)
+    assert not result.get("error"), result
     assert result["changes"] == [], result
     assert {denial["kind"] for denial in result["denials"]} == {"permission"}
 

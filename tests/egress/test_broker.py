@@ -15,7 +15,7 @@ from support.tls import PrivateCA, Server, own_address
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.policy.secrets.response_masking import EchoMask, WebSocketMask
+from hermes_sandboxed_acp.policy.secrets.response_masking import ResponseMask, WebSocketMask
 
 KEY = "sk-real-0123456789abcdefghij"
 MASKED = "*" * len(KEY)
@@ -142,23 +142,18 @@ def test_the_host_header_cannot_choose_the_credential(gateway, ca, keep):
         credentials=[{"env": "A_KEY", "hosts": ["a.test"]}, {"env": "B_KEY", "hosts": ["b.test"]}],
         environ={"A_KEY": KEY, "B_KEY": "the-key-of-b"},
     )
-    for headers in ({"Host": "a.test"}, {}):
-        assert (
-            fetch(
-                running.https("b.test", 443), headers={"x-api-key": running.env["A_KEY"], **headers}
-            )[0]
-            == 403
-        )
-    assert (
-        fetch(
-            running.https("b.test", 443),
-            headers={"x-api-key": running.env["B_KEY"], "Host": "a.test"},
-        )[0]
-        == 403
-    )
-    assert (
-        fetch(running.https("b.test", 443), headers={"x-api-key": running.env["B_KEY"]})[0] == 200
-    )
+
+    def send_to_b(variable, **headers):
+        headers["x-api-key"] = running.env[variable]
+        return fetch(running.https("b.test", 443), headers=headers)
+
+    for (status, body), cause in (
+        (send_to_b("A_KEY", Host="a.test"), "names another host"),
+        (send_to_b("B_KEY", Host="a.test"), "names another host"),
+        (send_to_b("A_KEY"), "not this sandbox's"),
+    ):
+        assert status == 403 and cause in body
+    assert send_to_b("B_KEY") == (200, "hello")
     assert [request.headers["x-api-key"] for request in b.requests] == ["the-key-of-b"]
 
 
@@ -220,7 +215,7 @@ def test_the_cursor_profile_selects_http_1_1(rig):
     ]["useHttp1ForAgent"]
 
 
-def test_an_echoed_key_is_masked_in_headers_bodies_and_across_chunks(scene):
+def test_a_key_that_is_sent_back_is_masked_in_headers_bodies_and_across_chunks(scene):
     connection = scene.connect()
     scene.a.respond = lambda e: e.reply(
         f"bad key {e.headers['x-api-key']}", 401, {"X-Echo": e.headers["x-api-key"]}
@@ -240,7 +235,7 @@ def test_an_echoed_key_is_masked_in_headers_bodies_and_across_chunks(scene):
 def test_no_way_of_cutting_the_stream_shows_more_than_three_letters():
     text = f"sk-sk-r{KEY}{KEY} sk-real".encode()
     for first, second in itertools.combinations(range(len(text) + 1), 2):
-        mask = EchoMask([KEY.encode()])
+        mask = ResponseMask([KEY.encode()])
         pieces = [piece for piece in (text[:first], text[first:second], text[second:]) if piece]
         passed = [out for piece in pieces for out in mask.feed(piece)] + mask.flush()
         assert list(map(len, passed)) == list(
@@ -253,7 +248,7 @@ def test_no_way_of_cutting_the_stream_shows_more_than_three_letters():
 
 @pytest.mark.parametrize("size", [10, 300, 70_000])
 def test_a_websocket_frame_that_ends_like_a_key_is_not_held(size):
-    frames = WebSocketMask(EchoMask([KEY.encode()]))
+    frames = WebSocketMask(ResponseMask([KEY.encode()]))
     frame = websocket.ABNF(
         1, opcode=2, mask_value=0, data=bytes(size) + KEY.encode() + KEY[:9].encode()
     ).format()

@@ -9,7 +9,7 @@ from support.gateway import fetch
 from support.tls import Exchange, Server
 
 from hermes_sandboxed_acp.errors import UsageError
-from hermes_sandboxed_acp.network.upstream_proxy import CompanyProxies
+from hermes_sandboxed_acp.network.upstream_proxy import UpstreamProxies
 from hermes_sandboxed_acp.policy.network.hosts import Endpoint
 
 LOGIN = "Basic " + base64.b64encode(b"me:p@ss").decode()
@@ -79,7 +79,8 @@ def test_a_name_known_to_be_private_is_not_handed_to_the_proxy(gateway, ca, keep
     proxy = keep(inspecting_proxy(ca))
     resolver.answers["a.test"] = [["127.0.0.9"]]
     running = gateway(allow=["a.test"], environ={"HTTPS_PROXY": f"127.0.0.1:{proxy.port}"})
-    assert running.ask("CONNECT a.test:443 HTTP/1.1\r\n\r\n")[0] == 403
+    status, body = running.ask("CONNECT a.test:443 HTTP/1.1\r\n\r\n")
+    assert status == 403 and "private or special" in body
     assert proxy.connections == 0
 
 
@@ -107,7 +108,7 @@ def test_no_proxy_sends_a_host_straight_to_its_address(gateway, ca, keep, resolv
     ],
 )
 def test_which_targets_skip_the_proxy(no_proxy, pinned_to, proxied):
-    proxies = CompanyProxies({"https_proxy": "proxy.example:3128", "no_proxy": no_proxy})
+    proxies = UpstreamProxies({"https_proxy": "proxy.example:3128", "no_proxy": no_proxy})
     chosen = proxies.choose(
         Endpoint("git.corp.example", 443), [pinned_to] if pinned_to else [], plain_http=False
     )

@@ -19,12 +19,14 @@ def test_the_container_has_only_loopback_and_reaches_only_the_allowed_listener(r
         tail -n +3 /proc/net/dev | cut -d: -f1
         getent hosts b.test || echo no-dns
         for way in --noproxy\\ '*' --noproxy\\ none; do
-            for url in a.test:{allowed.port} a.test:{other.port} b.test:{allowed.port} 127.0.0.1:{other.port}; do
+            for url in a.test:{allowed.port} a.test:{other.port} \\
+                       b.test:{allowed.port} 127.0.0.1:{other.port}; do
                 curl -sf $way http://$url/ || printf refused; echo
             done
         done
     """
     done = rig.exec(f"set -f; {script}", "--allow", f"a.test:{allowed.port}")
+    assert done.returncode == 0, done.stderr
     assert done.stdout.split() == [
         "lo",
         "no-dns",
@@ -37,7 +39,8 @@ def test_the_container_has_only_loopback_and_reaches_only_the_allowed_listener(r
 def test_an_allowed_localhost_port_leads_to_the_hosts(rig, keep):
     allowed, other = keep(Server()), keep(Server())
     script = f"curl -s localhost:{allowed.port}; curl -s localhost:{other.port}"
-    assert rig.exec(script, "--allow", f"localhost:{allowed.port}").stdout == "hello"
+    done = rig.exec(script, "--allow", f"localhost:{allowed.port}")
+    assert (done.stdout, done.returncode) == ("hello", 7)  # With 7, curl could not connect.
     assert other.connections == 0
 
 
@@ -46,20 +49,28 @@ def test_plain_tcp_reaches_an_allowed_port_whose_server_speaks_first(rig, keep):
     rig.configure(
         network={"allow": [f"*.corp.test:{server.port}"], "hosts": {"db.corp.test": "127.0.0.1"}}
     )
-    rig.write(
-        {
-            "talk.py": f"import socket; s = socket.create_connection(('db.corp.test', {server.port}))\n"
-            "lines = s.makefile(); print(lines.readline()); s.sendall(b'QUIT'); s.shutdown(1); print(lines.read())"
-        }
-    )
-    assert rig.exec("python3 talk.py").stdout.split() == ["220", "ready", "QUIT"]
+    program = [
+        "import socket",
+        f"server = socket.create_connection(('db.corp.test', {server.port}))",
+        "lines = server.makefile()",
+        "print(lines.readline())",
+        "server.sendall(b'QUIT')",
+        "server.shutdown(socket.SHUT_WR)",
+        "print(lines.read())",
+    ]
+    rig.write({"talk.py": "\n".join(program)})
+    done = rig.exec("python3 talk.py")
+    assert (done.returncode, done.stdout.split()) == (0, ["220", "ready", "QUIT"]), done.stderr
 
 
 def test_node_java_curl_git_and_python_reach_the_allowed_hosts_and_no_other(rig, ca, keep):
     repository = rig.folder / "git"
     repository.mkdir()
     (repository / "greeting").write_text("hello")
-    make = "git init -q && git add . && git -c user.name=a -c user.email=a@a.test commit -qm a; git update-server-info"
+    make = (
+        "git init -q && git add . && git -c user.name=a -c user.email=a@a.test commit -qm a"
+        " && git update-server-info"
+    )
     subprocess.run(make, shell=True, cwd=repository, check=True)
 
     def respond(exchange):
@@ -97,12 +108,14 @@ def test_node_java_curl_git_and_python_reach_the_allowed_hosts_and_no_other(rig,
 
 
 def test_a_brokered_key_is_nowhere_in_the_container_the_engine_or_our_state(rig, ca, keep):
-    def echo(exchange):
+    def send_key_back(exchange):
         exchange.reply(exchange.headers["x-api-key"])
 
-    server = keep(Server(echo, tls=ca.server_context("a.test"), address=own_address(), port=443))
+    server = keep(
+        Server(send_key_back, tls=ca.server_context("a.test"), address=own_address(), port=443)
+    )
     script = """
-        curl -s -H "x-api-key: $API_KEY" https://a.test/ >/tmp/echoed
+        curl -s -H "x-api-key: $API_KEY" https://a.test/ >/tmp/sent-back
         cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; find ~ /tmp . -type f -exec cat {} +
         printf '\\nlooked\\n'; read -r _
     """
@@ -125,6 +138,7 @@ def test_a_brokered_key_is_nowhere_in_the_container_the_engine_or_our_state(rig,
         (container,) = rig.containers()
         outside = json.dumps(engine().api.inspect_container(container["Id"])).encode()
         outside += process.communicate(b"\n")[1]
+        assert process.returncode == 0
         outside += b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
         assert server.requests.pop().headers["x-api-key"] == KEY
         assert (KEY.encode() in seen) == (mode == "direct")

@@ -7,22 +7,13 @@ import pytest
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import UsageError
 from hermes_sandboxed_acp.policy.network.addresses import is_special
-from hermes_sandboxed_acp.policy.network.hosts import (
-    Endpoint,
-    HostPolicy,
-    Refused,
-    allow_remedy,
-    parse_rule,
-    requested,
-)
+from hermes_sandboxed_acp.policy.network.decision import Allow, Attempt, EgressPolicy
+from hermes_sandboxed_acp.policy.network.hosts import Endpoint
+from hermes_sandboxed_acp.policy.network.request import Request
 
 
-def permits(policy, authority):
-    try:
-        policy.check(requested(authority))
-    except Refused:
-        return False
-    return True
+def permits(policy, authority, **known):
+    return isinstance(policy.decide(Attempt(authority, **known)), Allow)
 
 
 @pytest.mark.parametrize(
@@ -73,7 +64,7 @@ def test_a_mistake_is_named(rig, network, cause):
 
 
 def test_a_wildcard_covers_any_depth_but_not_the_name_itself():
-    policy = HostPolicy(["*.a.test"])
+    policy = EgressPolicy(["*.a.test"])
     assert permits(policy, "x.a.test:443") and permits(policy, "x.y.z.a.test:443")
     assert not any(
         permits(policy, f"{name}:443")
@@ -82,7 +73,7 @@ def test_a_wildcard_covers_any_depth_but_not_the_name_itself():
 
 
 def test_deny_without_a_port_covers_every_port_even_as_a_url():
-    policy = HostPolicy(["*.a.test", "*.a.test:22"], ["https://x.a.test", "y.a.test:22"])
+    policy = EgressPolicy(["*.a.test", "*.a.test:22"], ["https://x.a.test", "y.a.test:22"])
     found = {
         name: permits(policy, name)
         for name in ("x.a.test:443", "x.a.test:22", "y.a.test:443", "y.a.test:22")
@@ -92,13 +83,13 @@ def test_deny_without_a_port_covers_every_port_even_as_a_url():
 
 @pytest.mark.parametrize("spelling", ["2130706433", "0x7f.1", "127.1", "0177.0.0.1", "[::1%lo]"])
 def test_odd_spellings_of_an_address_are_refused(spelling):
-    assert not permits(HostPolicy(["127.0.0.1", "::1"]), f"{spelling}:443")
+    assert not permits(EgressPolicy(["127.0.0.1", "::1"]), f"{spelling}:443")
 
 
 SPECIAL = (
-    "0.0.0.0 10.1.2.3 100.100.100.200 127.0.0.1 168.63.129.16 169.254.169.254 172.31.0.1 192.0.0.192 192.168.1.1 "
-    "198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:10.0.0.1 64:ff9b::a9fe:a9fe 64:ff9b:1::1 "
-    "2001::1 2002:7f00:1:: fd00:ec2::254 fe80::1 fec0::1 ff02::1"
+    "0.0.0.0 10.1.2.3 100.100.100.200 127.0.0.1 168.63.129.16 169.254.169.254 172.31.0.1 "
+    "192.0.0.192 192.168.1.1 198.18.0.1 224.0.0.1 255.255.255.255 :: ::1 ::7f00:1 ::ffff:10.0.0.1 "
+    "64:ff9b::a9fe:a9fe 64:ff9b:1::1 2001::1 2002:7f00:1:: fd00:ec2::254 fe80::1 fec0::1 ff02::1"
 )
 
 
@@ -110,26 +101,49 @@ def test_special_addresses_are_told_from_public_ones():
 
 
 def test_a_private_address_needs_a_pin_or_a_literal_rule_for_that_port():
-    target = Endpoint("a.test", 443)
-    assert HostPolicy(["a.test"]).usable(target, ["10.0.0.5", "11.0.0.1"]) == ["11.0.0.1"]
-    assert HostPolicy(["a.test", "10.0.0.5"]).usable(target, ["10.0.0.5"]) == ["10.0.0.5"]
-    assert HostPolicy(["a.test"], pins={"A.test": "10.0.0.5"}).usable(target, ["10.0.0.5"]) == [
-        "10.0.0.5"
-    ]
+    private = Attempt("a.test:443", address="10.0.0.5")
+    assert permits(EgressPolicy(["a.test"]), "a.test:443", address="11.0.0.1")
     for policy in (
-        HostPolicy(["a.test", "10.0.0.5:22"]),
-        HostPolicy(["a.test"], pins={"b.test": "10.0.0.5"}),
+        EgressPolicy(["a.test", "10.0.0.5"]),
+        EgressPolicy(["a.test"], pins={"A.test": "10.0.0.5"}),
     ):
-        with pytest.raises(Refused, match="private or special"):
-            policy.usable(target, ["10.0.0.5"])
+        assert isinstance(policy.decide(private), Allow)
+    for policy in (
+        EgressPolicy(["a.test"]),
+        EgressPolicy(["a.test", "10.0.0.5:22"]),
+        EgressPolicy(["a.test"], pins={"b.test": "10.0.0.5"}),
+    ):
+        assert "private or special" in policy.decide(private).rule
 
 
 def test_a_denied_address_is_refused_under_any_name():
-    with pytest.raises(Refused, match=r"network\.deny"):
-        HostPolicy(["a.test"], ["11.0.0.1"]).usable(Endpoint("a.test", 443), ["11.0.0.1"])
+    policy = EgressPolicy(["a.test"], ["11.0.0.1"])
+    decision = policy.decide(Attempt("a.test:443", address="11.0.0.1"))
+    assert (decision.target, decision.rule) == ("a.test:443", "network.deny has 11.0.0.1")
+
+
+def test_an_allowed_attempt_gives_the_normalised_target_and_its_rule():
+    decision = EgressPolicy(["b.test", "*.a.test"]).decide(Attempt("X.A.test.", 443))
+    assert decision == Allow(Endpoint("x.a.test", 443), "network.allow has *.a.test:443")
+
+
+@pytest.mark.parametrize(
+    "known",
+    [
+        {},
+        {"address": "10.0.0.5"},
+        {"server_names": ("b.test",)},
+        {"request": Request(b"GET", b"/", [(b"Host", b"b.test")])},
+        {"unreadable": "the TLS ClientHello is malformed"},
+    ],
+)
+def test_the_lists_come_first_whatever_else_is_known(known):
+    decision = EgressPolicy(["b.test"]).decide(Attempt("a.test:443", **known))
+    assert decision.rule == "not in network.allow"
 
 
 @pytest.mark.parametrize("authority", ["a.test:443", "a.test:80", "[fd00::1]:443"])
-def test_the_suggested_flag_permits_the_target(authority):
-    words = shlex.split(allow_remedy(requested(authority)))
-    assert permits(HostPolicy([str(parse_rule(words[words.index("--allow") + 1]))]), authority)
+def test_the_suggested_flag_permits_the_target(rig, authority):
+    words = shlex.split(EgressPolicy([]).decide(Attempt(authority)).remedy)
+    settings = load(flags={"network.allow": [words[words.index("--allow") + 1]]})
+    assert permits(EgressPolicy(settings.network.allow), authority)

@@ -18,7 +18,7 @@ from support.gateway import (
 from support.rig import eventually
 from support.tls import Server, own_address
 
-from hermes_sandboxed_acp.network import gateway as gateway_module
+from hermes_sandboxed_acp.network import connection as connection_module
 
 
 def both_paths(authority):
@@ -49,6 +49,7 @@ def test_both_paths_refuse_every_spelling_and_look_nothing_up(gateway, resolver,
     running = gateway(allow=["*.a.test:443"], deny=["x.a.test"])
     assert [running.ask(request)[0] for request in both_paths(authority)] == [403, 403]
     assert len(running.denials()) == 1
+    assert len(running.events("denial")) == 2, "each refusal is one line of the log"
     assert resolver.queries == []
     assert [running.ask(request)[0] for request in both_paths("Y.a.test.:443")] == [502, 502]
     assert resolver.queries == ["y.a.test", "y.a.test"]
@@ -117,6 +118,7 @@ def test_tls_runs_end_to_end_and_is_audited_with_byte_counts(gateway, ca, keep):
         f"a.test:{server.port}",
         f"{server.address}:{server.port}",
     )
+    assert event["rule"] == f"network.allow has a.test:{server.port}"
     assert 100_000 < event["sent"] < 110_000 and 500_000 < event["received"] < 510_000
 
 
@@ -125,7 +127,7 @@ def in_small_records(hello):
     return b"".join(hello[:3] + len(piece).to_bytes(2) + piece for piece in pieces)
 
 
-BAD_GREETINGS = {
+BAD_CLIENT_HELLOS = {
     "another name": client_hello("b.test"),
     "another name, late": client_hello("b.test", padding=3000),
     "another name, in pieces": in_small_records(client_hello("b.test")),
@@ -145,32 +147,32 @@ BAD_GREETINGS = {
 def test_a_tls_greeting_must_name_the_allowed_host(gateway, keep, way, port):
     server = keep(Echo(own_address(), port))
     running = pinned(gateway, server)
-    for kind, greeting in BAD_GREETINGS.items():
+    for kind, hello in BAD_CLIENT_HELLOS.items():
         with getattr(running, way)("a.test", port) as client:
-            client.sendall(greeting)
+            client.sendall(hello)
             assert read_all(client) == b"", kind
         assert len(running.denials()) == 1, kind
-    eventually(lambda: server.ended == len(BAD_GREETINGS))
+    eventually(lambda: server.ended == len(BAD_CLIENT_HELLOS))
     assert server.received == b""
-    for greeting in (
+    for hello in (
         client_hello("A.test"),
         client_hello("a.test", 3000),
         in_small_records(client_hello("a.test")),
     ):
         with getattr(running, way)("a.test", port) as client:
-            client.sendall(greeting)
+            client.sendall(hello)
             client.shutdown(socket.SHUT_WR)
-            assert read_all(client) == greeting
+            assert read_all(client) == hello
 
 
 def test_an_allowed_address_needs_no_name_but_takes_no_other(gateway, keep):
     server = keep(Echo(own_address(), 443))
     running = gateway(allow=[server.address])
-    for greeting, passes in ((client_hello(None), True), (client_hello("b.test"), False)):
+    for hello, passes in ((client_hello(None), True), (client_hello("b.test"), False)):
         with running.tunnel(server.address, 443) as client:
-            client.sendall(greeting)
+            client.sendall(hello)
             client.shutdown(socket.SHUT_WR)
-            assert read_all(client) == (greeting if passes else b"")
+            assert read_all(client) == (hello if passes else b"")
 
 
 def test_port_443_carries_only_tls(gateway, keep):
@@ -179,7 +181,7 @@ def test_port_443_carries_only_tls(gateway, keep):
     with running.tunnel("a.test", 443) as client:
         client.sendall(b"SSH-2.0-client\r\n")
         assert read_all(client) == b""
-    assert "TLS greeting" in running.denials()[0].rule
+    assert "TLS ClientHello" in running.denials()[0].rule
 
 
 @pytest.mark.parametrize("first", [b"ping", b"GET key", b"\x16", b"\0\0\0\x08", b"EHLO me\r\n"])
@@ -277,9 +279,11 @@ def test_an_http_1_0_client_and_a_server_that_closes_are_served(gateway, keep):
         ("GET URL HTTP/1.1\r\nHost: b.test\r\n\r\n", 403),
         ("GET URL HTTP/1.1\r\nHost: a.test\r\nHost: b.test\r\n\r\n", 400),
         (
-            "POST URL HTTP/1.1\r\nHost: a.test\r\nContent-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
+            "POST URL HTTP/1.1\r\nHost: a.test\r\nContent-Length: 5\r\n"
+            "Transfer-Encoding: chunked\r\n\r\n0\r\n\r\n",
             400,
         ),
+        ("CONNECT a.test:443 SPDY/3\r\n\r\n", 400),
         ("CONNECT a.test HTTP/1.1\r\n\r\n", 403),
         pytest.param("GET URL HTTP/1.1\r\nX: " + "x" * 200_000, 431, id="endless head"),
     ],
@@ -296,7 +300,7 @@ def test_bad_requests_are_answered_and_reach_no_server(gateway, keep, request_te
 def test_silent_handshakes_are_dropped(gateway, keep, monkeypatch):
     server = keep(Echo(own_address(), 443))
     running = pinned(gateway, server)
-    monkeypatch.setattr(gateway_module, "HANDSHAKE_SECONDS", 0.1)
+    monkeypatch.setattr(connection_module, "HANDSHAKE_SECONDS", 0.1)
     for client in (running.socket(), running.direct("a.test", 443)):
         with client:
             assert read_all(client) == b""
@@ -314,10 +318,16 @@ def test_a_direct_connection_is_checked_like_any_other(gateway, keep):
     ):
         with running.direct(host, port) as client:
             assert read_all(client) == b""
-    assert (len(running.denials()), server.ended) == (4, 0)
+    assert [denial.rule for denial in running.denials()] == [
+        *["not in network.allow"] * 2,
+        *["not a valid host and port"] * 2,
+    ]
+    assert server.ended == 0
 
 
 def test_a_failed_lookup_inside_is_reported_with_its_flag(gateway):
     running = gateway(allow=["a.test"])
-    running.gateway.note_lookup("b.test")
-    assert "--allow b.test " in running.denials()[0].remedy
+    for name in ("a.test", "b.test"):
+        running.gateway.note_lookup(name)
+    (denial,) = running.denials()
+    assert "--allow b.test " in denial.remedy

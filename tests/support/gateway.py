@@ -1,4 +1,4 @@
-"""A real Gateway behind loopback ports, for clients on the host. The container's channel is all that is left out."""
+"""A real Gateway behind loopback ports, for clients on the host. Only the channel is left out."""
 
 import asyncio
 import http.client
@@ -18,9 +18,9 @@ PATIENCE = 30
 
 
 class RunningGateway:
-    def __init__(self, rig, environ=None, credentials=(), **network):
+    def __init__(self, rig, environ=None, credentials=(), agent=None, **network):
         rig.configure(network=network, credentials=list(credentials))
-        settings, self.told = load(), []
+        settings, self.told = load(agent=agent), []
         self.reporter = Reporter(Redactor(), self.told.append)
         self.gateway = Gateway(
             settings.network, settings.environment.credentials, environ or {}, self.reporter
@@ -132,7 +132,7 @@ def read_all(client):
 
 
 def client_hello(name, padding=0):
-    """OpenSSL's own greeting. `padding` puts an extension of that size before all the others."""
+    """OpenSSL's own ClientHello. `padding` puts an extension of that size before the others."""
     context, outgoing = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
     context.check_hostname = False
     try:

@@ -1,8 +1,9 @@
-"""A scripted model for the real Gemini, Codex and Claude CLIs, behind TLS under the vendors' own host names.
+"""A scripted model for the real Gemini, Codex and Claude CLIs, under the vendors' own host names.
 
     with ScriptedModel(rig.folder) as model:
         rig.configure(network=model.network)
-        rig.run("--agent", "gemini", script(write(path, "text"), shell("ls"), say="Done."), env=model.env)
+        prompt = script(write(path, "text"), shell("ls"), say="Done.")
+        rig.run("--agent", "gemini", prompt, env=model.env)
 
 The prompt carries the script and the history says how far it has got, so the server keeps no state.
 """
@@ -29,7 +30,7 @@ _SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
 
 
 def write(path, content):
-    """A step that uses the agent's own tool for editing. `path` is absolute, and `content` ends in a newline."""
+    """A step that uses the agent's own editing tool, with an absolute path and whole lines."""
     return {"path": str(path), "content": content}
 
 
@@ -48,7 +49,7 @@ def script(*steps, say="Done."):
 
 
 class ScriptedModel(Server):
-    """Refuses any key but `.key`. Has `.requests`, and `.results`: what the agent reported of its tool calls.
+    """Refuses any key but `.key`. `.results` is what the agent reported of its tool calls.
 
     With `tls=False` it serves plain HTTP at `.url`, for an agent that is given a base URL.
     """
@@ -71,7 +72,7 @@ class ScriptedModel(Server):
             return exchange.reply("{}", 404)
         if key_in(exchange.headers) != self.key:
             return exchange.reply('{"error": {"code": 401, "message": "Wrong key."}}', 401)
-        request, path = json.loads(exchange.body), exchange.path.partition("?")[0]
+        request, path = json.loads(exchange.recorded.content), exchange.path.partition("?")[0]
         if path.endswith(":streamGenerateContent"):
             events = _gemini(self._next(request["contents"], '"functionResponse"'))
         elif path.endswith("/responses") and "format" in request.get("text", {}):

@@ -1,6 +1,7 @@
 """A private CA, and HTTP or HTTPS servers on loopback that record what they get."""
 
 import datetime
+import gzip
 import ipaddress
 import secrets
 import socketserver
@@ -79,9 +80,15 @@ class Request:
     headers: Message
     body: bytes
 
+    @property
+    def content(self):
+        """The body, decompressed if the client compressed it with gzip."""
+        compressed = self.headers.get("Content-Encoding") == "gzip"
+        return gzip.decompress(self.body) if compressed else self.body
+
 
 class Exchange(BaseHTTPRequestHandler):
-    """What a server's `respond` is given: `.path`, `.headers`, `.body`, and these ways to answer."""
+    """What a server's `respond` is given: `.path`, `.headers`, `.body`, and ways to answer."""
 
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -110,7 +117,8 @@ class Exchange(BaseHTTPRequestHandler):
             while size := int(self.rfile.readline(), 16):
                 self.body += self.rfile.read(size + 2)[:-2]
             self.rfile.readline()
-        self.server.requests.append(Request(self.command, self.path, self.headers, self.body))
+        self.recorded = Request(self.command, self.path, self.headers, self.body)
+        self.server.requests.append(self.recorded)
         self.server.respond(self)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = do_CONNECT = _serve
@@ -120,7 +128,10 @@ class Exchange(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    """`with Server(respond, tls=ca.server_context("api.test")) as server`. Has `.requests` and `.connections`."""
+    """Use it as `with Server(respond, tls=ca.server_context("api.test")) as server`.
+
+    It records its `.requests`, and counts its `.connections`.
+    """
 
     request_queue_size = 128
 

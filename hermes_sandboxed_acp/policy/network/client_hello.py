@@ -1,26 +1,42 @@
-"""Reads a client's first bytes: which protocol it speaks, and which host its TLS greeting names."""
+"""Reads a client's first bytes: which protocol it speaks, and which hosts its ClientHello names.
+
+An allowed address often serves many sites, and picks one by the name that the client sends in TLS
+(the server name indication) or in HTTP. This module only finds that name; `decision.py` judges it.
+"""
 
 import re
 from typing import Literal
 
-from .hosts import Endpoint, Refused, check_same_host, is_address
+Protocol = Literal["tls", "http", "other"]
 
-MAX_GREETING = 64 << 10
+MAX_CLIENT_HELLO = 64 << 10
 MAX_FIRST_LINE = 16 << 10
 
+# The numbers of a record type, a handshake message and an extension, from RFC 8446 and RFC 6066.
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
-# Any TLS record, and the SSL 2 framing in which some servers still accept a greeting that has no name.
+# A record starts with its type (1 byte), a version (2) and its length (2).
+_RECORD_HEADER = 5
+# A handshake message starts with its type (1 byte) and its length (3).
+_MESSAGE_HEADER = 4
+
+# This matches any TLS record. It also matches the SSL 2 framing, in which some servers still accept
+# a ClientHello that names no host. Each `_SO_FAR` pattern matches what could yet become a match.
 _TLS = re.compile(rb"[\x14-\x18]\x03|[\x80-\xff].\x01\x03", re.DOTALL)
 _TLS_SO_FAR = re.compile(rb"[\x14-\x18]|[\x80-\xff](.\x01?)?", re.DOTALL)
-# Looser than the standard, as servers are. HTTP/2's preface is left out: we cannot read what follows it.
+# This is looser than the standard, because servers are: whatever one of them might take for HTTP
+# must go to h11 and be checked. HTTP/2's preface is left out, as we cannot read what follows it.
 _HTTP = re.compile(
     rb"(?!PRI \* HTTP/2)\s*+[!-~]{1,32}+[ \t][^\n]*HTTP/[0-9.]++[ \t\r]*+\n", re.IGNORECASE
 )
 _HTTP_SO_FAR = re.compile(rb"\s*+([!-~]{1,32}+([ \t][^\n]*)?)?")
 
 
-def protocol_of(start: bytes) -> Literal["tls", "http", "other"] | None:
-    """None until there are enough bytes to tell."""
+def protocol_of(start: bytes) -> Protocol | None:
+    r"""The protocol that these first bytes show, or None until there are enough to tell.
+
+    >>> [protocol_of(start) for start in (b"GET /", b"GET / HTTP/1.1\r\n", b"EHLO me\r\n")]
+    [None, 'http', 'other']
+    """
     if _TLS.match(start):
         return "tls"
     if _HTTP.match(start):
@@ -28,75 +44,87 @@ def protocol_of(start: bytes) -> Literal["tls", "http", "other"] | None:
     return None if _TLS_SO_FAR.fullmatch(start) or _HTTP_SO_FAR.fullmatch(start) else "other"
 
 
-class _Fields:
+class ClientHelloReader:
+    """Collects a ClientHello, however it is cut into records and packets."""
+
+    def __init__(self) -> None:
+        self.received = bytearray()  # all that was fed, to be replayed to the server
+        self._next_record = 0
+        self._message = bytearray()
+
+    def feed(self, data: bytes) -> tuple[str, ...] | None:
+        """The server names once the message is whole, and None before. Raises ValueError."""
+        self.received += data
+        while header := self.received[self._next_record : self._next_record + _RECORD_HEADER]:
+            if header[0] != _HANDSHAKE:
+                raise ValueError("the connection does not open with a TLS ClientHello")
+            start = self._next_record + _RECORD_HEADER
+            end = start + int.from_bytes(header[3:])
+            if end > MAX_CLIENT_HELLO:
+                raise ValueError(f"the TLS ClientHello is longer than {MAX_CLIENT_HELLO} bytes")
+            if end > len(self.received):
+                break
+            self._message += self.received[start:end]
+            self._next_record = end
+            length = int.from_bytes(self._message[1:_MESSAGE_HEADER])
+            if len(self._message) >= _MESSAGE_HEADER + length:
+                return _server_names(bytes(self._message))
+        return None
+
+
+class _Cursor:
+    """Reads TLS's fixed-size and length-prefixed fields, and never past the end."""
+
     def __init__(self, data: bytes) -> None:
         self.rest = memoryview(data)
 
     def take(self, size: int) -> bytes:
         if size > len(self.rest):
-            raise ValueError
+            raise ValueError("the TLS ClientHello is malformed")
         taken, self.rest = self.rest[:size], self.rest[size:]
         return bytes(taken)
 
     def number(self, size: int) -> int:
         return int.from_bytes(self.take(size))
 
-    def sized(self, size_of_length: int) -> bytes:
+    def vector(self, size_of_length: int) -> bytes:
         return self.take(self.number(size_of_length))
 
 
-def _server_names(hello: bytes) -> list[bytes]:
-    fields = _Fields(hello)
-    fields.take(2 + 32)  # version, random
-    for size_of_length in (1, 2, 1):  # session, ciphers, compression
-        fields.sized(size_of_length)
-    extensions, names = _Fields(fields.sized(2) if fields.rest else b""), []
+def _server_names(message: bytes) -> tuple[str, ...]:
+    """Every name, although the standard permits one: servers differ in which of two they use."""
+    handshake = _Cursor(message)
+    if handshake.number(1) != _CLIENT_HELLO:
+        raise ValueError("the TLS ClientHello is malformed")
+    hello = _Cursor(handshake.vector(3))
+    hello.take(2 + 32)  # the version and the random bytes
+    for size_of_length in (1, 2, 1):  # the session id, cipher suites and compression methods
+        hello.vector(size_of_length)
+
+    names = []
+    extensions = _Cursor(hello.vector(2) if hello.rest else b"")
     while extensions.rest:
-        kind, body = extensions.number(2), extensions.sized(2)
+        kind, content = extensions.number(2), extensions.vector(2)
         if kind == _SERVER_NAME:
-            entries = _Fields(_Fields(body).sized(2))
+            entries = _Cursor(_Cursor(content).vector(2))
             while entries.rest:
-                entries.take(1)
-                names.append(entries.sized(2))
-    return names
+                entries.take(1)  # the type of name, of which only one was ever defined
+                names.append(entries.vector(2).decode("latin-1"))
+    return tuple(names)
 
 
+# From here on is the former interface, which only fuzz/properties.py still uses.
 class ClientHello:
-    """Collects a ClientHello, however it is cut into records and packets, and checks the name in it."""
-
-    def __init__(self, target: Endpoint) -> None:
-        self._target = target
-        self.received = bytearray()
-        self._next_record = 0
-        self._message = bytearray()
+    def __init__(self, target: tuple[str, int]) -> None:
+        self._host, self._reader = target[0], ClientHelloReader()
 
     def feed(self, data: bytes) -> bool:
-        """True once the greeting is whole and names the target. Raises Refused."""
-        self.received += data
-        while header := self.received[self._next_record : self._next_record + 5]:
-            if header[0] != _HANDSHAKE:
-                raise Refused(self._target, "the connection does not open with a TLS greeting")
-            start, end = self._next_record + 5, self._next_record + 5 + int.from_bytes(header[3:])
-            if end > MAX_GREETING:
-                raise Refused(self._target, f"the TLS greeting is longer than {MAX_GREETING} bytes")
-            if end > len(self.received):
-                break
-            self._message += self.received[start:end]
-            self._next_record = end
-            if len(self._message) >= 4 + int.from_bytes(self._message[1:4]):
-                self._check()
-                return True
-        return False
+        from .hosts import Refused
 
-    def _check(self) -> None:
         try:
-            message = _Fields(bytes(self._message))
-            if message.number(1) != _CLIENT_HELLO:
-                raise ValueError
-            names = _server_names(message.sized(3))
+            names = self._reader.feed(data)
         except ValueError:
-            raise Refused(self._target, "the TLS greeting is malformed") from None
-        if not names and not is_address(self._target.host):  # TLS has no name for an address
-            raise Refused(self._target, "the TLS greeting names no host")
-        for name in names:
-            check_same_host(self._target, name.decode("latin-1"), "the TLS greeting")
+            raise Refused from None
+        if names is not None and {name.lower() for name in names} != {self._host}:
+            raise Refused
+        return names is not None

@@ -1,4 +1,9 @@
-"""Where a brokered key takes the place of its placeholder, and which other keys are refused."""
+"""Which keys a request to a brokered host may carry, and where the real key goes.
+
+The container holds a placeholder, and the proxy swaps the real key in (G3). Any other key is
+refused, because with an attacker's key the allowed API would store the workspace in the attacker's
+account (G2).
+"""
 
 import base64
 import re
@@ -6,16 +11,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl
 
-from .hosts import Endpoint, Refused
-
-Headers = list[tuple[bytes, bytes]]
+from .hosts import Endpoint
+from .request import Headers, Objection, Request
 
 USUAL_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 
 _KEY_PARAMETERS = {"key", "$key", "api_key", "api-key", "apikey", "access_token"}
+# A shorter value of `key` is more likely the name of an object than a credential.
 _SHORTEST_KEY_PARAMETER = 20
 _SCHEME = re.compile(rb"(bearer|basic|bot|[a-z-]{0,12}(?:token|key)) +(.+)", re.IGNORECASE)
-# A free user name could carry someone else's token, which some servers accept in that place.
+# The user names that HTTP Basic may put before the key. The list is closed because some servers
+# accept a token as the user name, where it could be someone else's.
 _TOKEN_USERS = (
     b"",
     b"git",
@@ -30,12 +36,12 @@ _TOKEN_USERS = (
 
 @dataclass(frozen=True)
 class Grant:
-    """One credential: what the container holds, and what its hosts are sent. The two are equal in direct mode."""
+    """One credential as a sandbox has it."""
 
     variable: str
     hosts: tuple[Endpoint, ...]
-    headers: tuple[bytes, ...]
-    inside: bytes = field(repr=False)
+    headers: tuple[bytes, ...]  # the only headers in which the key is sent
+    inside: bytes = field(repr=False)  # what the container holds; in direct mode, the key itself
     key: bytes = field(repr=False)
 
     @property
@@ -43,62 +49,77 @@ class Grant:
         return self.inside != self.key
 
     def real_value(self, value: bytes) -> bytes | None:
-        """The header value to send, or None if `value` is not this credential and nothing else."""
+        """The header value to send, or None unless `value` is this credential and nothing else.
+
+        >>> grant = Grant("KEY", (), (), inside=b"placeholder", key=b"secret")
+        >>> grant.real_value(b"Bearer placeholder"), grant.real_value(b"theirs, placeholder")
+        (b'Bearer secret', None)
+        """
         if value == self.inside:
             return self.key
         if match := _SCHEME.fullmatch(value):
-            real = dict(zip(_spellings(self.inside), _spellings(self.key), strict=True)).get(
-                match[2]
-            )
-            return real and match[1] + b" " + real
+            scheme, token = match.groups()
+            for inside, real in zip(_spellings(self.inside), _spellings(self.key), strict=True):
+                if token == inside:
+                    return scheme + b" " + real
         return None
 
 
 def _spellings(key: bytes) -> list[bytes]:
-    """A key as it is, and as HTTP Basic carries it."""
+    """A key as it is, and in each way that HTTP Basic may carry it."""
     pairs = [key + b":", *(user + b":" + key for user in _TOKEN_USERS)]
     return [key, *map(base64.b64encode, pairs)]
 
 
 def grants_for(grants: Iterable[Grant], target: Endpoint) -> list[Grant]:
-    """The credentials of a target, if any of them is brokered."""
-    found = [grant for grant in grants if any(rule.covers(target) for rule in grant.hosts)]
+    """All the credentials of a target if any of them is brokered, and otherwise none."""
+    found = [grant for grant in grants if any(host.covers(target) for host in grant.hosts)]
     return found if any(grant.brokered for grant in found) else []
 
 
-def put_keys(
-    grants: Sequence[Grant], target: Endpoint, path: bytes, headers: Headers, *, encrypted: bool
-) -> tuple[Headers, set[bytes]]:
-    """The headers to send, and the secret texts now in them. Raises Refused."""
+def key_objection(grants: Sequence[Grant], request: Request) -> Objection | None:
+    """What speaks against the keys in a request, given `grants_for` its target."""
     variable = next(grant.variable for grant in grants if grant.brokered)
     remedy = f"Send the value of ${variable} in its header, or give that credential `mode: direct`."
-    for name, value in parse_qsl(path.partition(b"?")[2].decode("latin-1")):
-        ours = any(value.encode() == grant.inside for grant in grants)
-        if name.lower() in _KEY_PARAMETERS and len(value) >= _SHORTEST_KEY_PARAMETER and not ours:
-            raise Refused(
-                target, f"the `{name}` parameter holds a key that is not this sandbox's", remedy
-            )
-    guarded = {*USUAL_HEADERS, *(header for grant in grants for header in grant.headers)}
-    sent, secrets = [], set()
-    for header, content in headers:
+
+    for name, value in parse_qsl(request.path.partition(b"?")[2].decode("latin-1")):
+        is_key = name.lower() in _KEY_PARAMETERS and len(value) >= _SHORTEST_KEY_PARAMETER
+        if is_key and not any(value.encode() == grant.inside for grant in grants):
+            rule = f"the `{name}` parameter holds a key that is not this sandbox's"
+            return Objection(rule, remedy)
+
+    key_headers = set(USUAL_HEADERS).union(*(grant.headers for grant in grants))
+    for header, content in request.headers:
         lower = header.lower()
         # Some servers read an underscore as a hyphen.
-        if content and (lower in guarded or lower.replace(b"_", b"-") in guarded):
-            matches = [(grant, real) for grant in grants if (real := grant.real_value(content))]
-            if not matches:
-                raise Refused(
-                    target,
-                    f"the {lower.decode()} header holds a key that is not this sandbox's",
-                    remedy,
-                )
-            grant, real = matches[0]
-            if grant.brokered and lower in grant.headers:
-                if not encrypted:
-                    remedy = "Use an https address, or give the credential `mode: direct`."
-                    raise Refused(
-                        target, f"the key in ${grant.variable} is sent only over TLS", remedy
-                    )
+        if not content or key_headers.isdisjoint((lower, lower.replace(b"_", b"-"))):
+            continue
+        owner = next((grant for grant in grants if grant.real_value(content)), None)
+        if owner is None:
+            rule = f"the {lower.decode()} header holds a key that is not this sandbox's"
+            return Objection(rule, remedy)
+        if owner.brokered and lower in owner.headers and not request.encrypted:
+            return Objection(
+                f"the key in ${owner.variable} is sent only over TLS",
+                "Use an https address, or give the credential `mode: direct`.",
+            )
+    return None
+
+
+def insert_keys(grants: Sequence[Grant], headers: Headers) -> tuple[Headers, set[bytes]]:
+    """The headers with real keys for placeholders, and the secrets to mask in the response.
+
+    Call it only for a request that was allowed and that travels over TLS.
+    """
+    brokered = [grant for grant in grants if grant.brokered]
+    # Only this host's keys are masked. Any other server could time the mask to test guesses.
+    secrets = {grant.key for grant in brokered}
+    signed = []
+    for header, content in headers:
+        for grant in brokered:
+            if header.lower() in grant.headers and (real := grant.real_value(content)):
                 content = real
                 secrets |= {spelling for spelling in _spellings(grant.key) if spelling in real}
-        sent.append((header, content))
-    return sent, secrets
+                break
+        signed.append((header, content))
+    return signed, secrets

@@ -1,33 +1,29 @@
-"""Which names, ports and addresses a sandbox may reach. Every name is normalised here, once."""
+"""Host names, addresses and the entries of host lists, each brought to one spelling.
+
+A list can only be as good as its comparison. `Admin.Corp.Example.`, the same name in full-width
+letters, and `0x7f.1` for 127.0.0.1 all mean something to a resolver. So every name is normalised
+here before it is compared, and it is the normalised name that is looked up and dialled.
+"""
 
 import ipaddress
 import re
-from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
-
-from ...records import Denial
-from .addresses import is_special
 
 HTTPS_PORT = 443
 SCHEME_PORTS = {"https": HTTPS_PORT, "wss": HTTPS_PORT, "http": 80, "ws": 80, "ssh": 22}
+MAX_NAME = 253
 
-_MAX_NAME = 253
 _NAME = re.compile(r"[a-z0-9_-]{1,63}(\.[a-z0-9_-]{1,63})*")
 _NUMBER = re.compile(r"[0-9]+|0x[0-9a-f]*")
 _AUTHORITY = re.compile(r"(\[[^\]]*\]|[^:]*)(?::([0-9]{1,5}))?")
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?#]*)(.*)", re.DOTALL)
 
 
-class Refused(Exception):
-    """A connection or request that policy does not permit."""
-
-    def __init__(self, target: object, rule: str, remedy: str = "") -> None:
-        super().__init__(rule)
-        self.denial = Denial("network", str(target), rule, remedy)
-
-
 class Endpoint(NamedTuple):
-    """A normalised name or address and a port. In a rule the name may be `*.suffix`, and port 0 is any port."""
+    """A normalised name or address, and a port.
+
+    As an entry of a host list, the name may be `*.suffix`, and port 0 means any port.
+    """
 
     host: str
     port: int
@@ -37,20 +33,21 @@ class Endpoint(NamedTuple):
         return f"{host}:{self.port}" if self.port else host
 
     def covers(self, other: "Endpoint") -> bool:
-        named = (
-            other.host.endswith(self.host[1:])
-            if self.host.startswith("*.")
-            else other.host == self.host
-        )
+        """Whether this entry of a list includes `other`. `*.a.test` does not include `a.test`."""
+        if self.host.startswith("*."):
+            named = other.host.endswith(self.host.removeprefix("*"))
+        else:
+            named = other.host == self.host
         return named and self.port in (0, other.port)
 
 
 def is_address(host: str) -> bool:
-    """Of a normalised host."""
+    """Whether a normalised host is an IP address. No name ends in a number."""
     return ":" in host or host.rpartition(".")[2].isdigit()
 
 
 def normalise_address(text: str) -> str:
+    """An IP address in its shortest form, and as IPv4 if it is one in IPv6. Raises ValueError."""
     if "%" in text:
         raise ValueError("an address cannot have a zone")
     address = ipaddress.ip_address(text.removeprefix("[").removesuffix("]"))
@@ -58,8 +55,12 @@ def normalise_address(text: str) -> str:
 
 
 def normalise_host(text: str) -> str:
-    """Lower case, ASCII and no final dot; or an address in its one canonical spelling. Raises ValueError."""
-    if len(text) > _MAX_NAME + 1:
+    """A name in lower-case ASCII without a final dot, or an address. Raises ValueError.
+
+    >>> normalise_host("Bücher.Example."), normalise_host("[::ffff:10.0.0.5]")
+    ('xn--bcher-kva.example', '10.0.0.5')
+    """
+    if len(text) > MAX_NAME + 1:
         raise ValueError("the name is too long")
     if ":" in text:
         return normalise_address(text)
@@ -68,40 +69,41 @@ def normalise_host(text: str) -> str:
 
         text = idna.encode(text, uts46=True).decode()
     name = text.lower().removesuffix(".")
-    if len(name) > _MAX_NAME or not _NAME.fullmatch(name):
+    if len(name) > MAX_NAME or not _NAME.fullmatch(name):
         raise ValueError("a name is letters, digits and hyphens, between dots")
-    # A resolver would read 0x7f.1 or 2130706433 as an address.
+    # A resolver would read 0x7f.1 or 2130706433 as an address. So whatever ends in a number must
+    # be an address in its ordinary form, or it is an error.
     return normalise_address(name) if _NUMBER.fullmatch(name.rpartition(".")[2]) else name
 
 
 def parse_endpoint(authority: str, default_port: int = 0) -> Endpoint:
-    if not (match := _AUTHORITY.fullmatch(authority)) or (
-        match[2] and not 0 < int(match[2]) < 1 << 16
-    ):
+    """HOST or HOST:PORT, with an IPv6 address in brackets. Raises ValueError."""
+    match = _AUTHORITY.fullmatch(authority)
+    if not match or (match[2] and not 0 < int(match[2]) < 1 << 16):
         raise ValueError("expected HOST or HOST:PORT, with a port from 1 to 65535")
     return Endpoint(normalise_host(match[1]), int(match[2] or default_port))
 
 
-def requested(authority: str, default_port: int = 0) -> Endpoint:
-    """What a client asked for. Raises Refused."""
-    try:
-        endpoint = parse_endpoint(authority, default_port)
-        if endpoint.port:
-            return endpoint
-    except ValueError:
-        pass
-    raise Refused(ascii(authority[:_MAX_NAME])[1:-1], "not a valid host and port")
-
-
 def split_url(url: str) -> tuple[str, str, str]:
-    """Scheme, authority and the rest. The first two are empty when it is no absolute URL."""
+    """The scheme, the authority and the rest. The first two are empty unless the URL is absolute.
+
+    Unlike `urlsplit`, this drops no character, so the rest can be forwarded exactly as it came.
+    """
     match = _URL.fullmatch(url)
     return (match[1].lower(), match[2], match[3]) if match else ("", "", url)
 
 
 def parse_rule(typed: str, *, scheme_sets_port: bool = True) -> Endpoint:
-    """An entry of a host list, as a person types it. Raises ValueError with the cause."""
-    scheme, authority, rest = split_url(typed := typed.strip())
+    """An entry of a host list, as a person types it. Raises ValueError with the cause.
+
+    What looks narrower than it would be, such as a URL with a path, is an error. A deny list passes
+    `scheme_sets_port=False`, so that a pasted URL denies its host on every port.
+
+    >>> str(parse_rule("http://*.Corp.Example/"))
+    '*.corp.example:80'
+    """
+    typed = typed.strip()
+    scheme, authority, rest = split_url(typed)
     if not scheme:
         authority, _, rest = typed.partition("/")
     if "@" in authority:
@@ -114,17 +116,17 @@ def parse_rule(typed: str, *, scheme_sets_port: bool = True) -> Endpoint:
         )
     if authority.startswith("."):
         raise ValueError(f"for the subdomains of {authority[1:]}, write '*{authority}'")
-    wildcard, authority = "*." * authority.startswith("*."), authority.removeprefix("*.")
+    wildcard = "*." if authority.startswith("*.") else ""
+    authority = authority.removeprefix(wildcard)
     if "*" in authority:
         raise ValueError(
             f"{typed!r}: `*` can stand only for the subdomains of a name, as in '*.corp.example'"
         )
     if authority.count(":") > 1 and not authority.startswith("["):
-        authority = f"[{authority}]"
+        authority = f"[{authority}]"  # It is an IPv6 address that was typed without brackets.
+    default_port = SCHEME_PORTS.get(scheme, 0) if scheme_sets_port else 0
     try:
-        host, port = parse_endpoint(
-            authority, SCHEME_PORTS.get(scheme, 0) if scheme_sets_port else 0
-        )
+        host, port = parse_endpoint(authority, default_port)
     except ValueError as error:
         raise ValueError(f"{typed!r} is not a host: {error}") from None
     if wildcard and is_address(host):
@@ -134,71 +136,31 @@ def parse_rule(typed: str, *, scheme_sets_port: bool = True) -> Endpoint:
     return Endpoint(wildcard + host, port)
 
 
-def check_same_host(target: Endpoint, authority: str, where: str) -> None:
-    """A shared server picks the site by the name inside the connection, so that must be the allowed one."""
-    named = requested(authority, target.port)
-    if named != target:
-        raise Refused(target, f"{where} names another host, {named}")
-
-
 def allow_remedy(target: Endpoint) -> str:
+    """The sentence that tells the user how to allow a target, with a flag that can be pasted."""
     entry = target.host if target.port == HTTPS_PORT and ":" not in target.host else str(target)
     word = f"'{entry}'" if "[" in entry else entry
     return f"To permit it, pass --allow {word} or add it to network.allow."
 
 
+# From here on is the former interface, which only fuzz/properties.py still uses.
+class Refused(Exception):
+    pass
+
+
+def requested(authority: str, default_port: int = 0) -> Endpoint:
+    try:
+        return parse_endpoint(authority, default_port)
+    except ValueError:
+        raise Refused from None
+
+
 class HostPolicy:
-    def __init__(
-        self, allow: Iterable[str], deny: Iterable[str] = (), pins: Mapping[str, str] | None = None
-    ) -> None:
-        self.allow = [Endpoint(host, port or HTTPS_PORT) for host, port in map(parse_rule, allow)]
-        self._deny = [parse_rule(entry, scheme_sets_port=False) for entry in deny]
-        self._pins = {
-            normalise_host(name): normalise_address(address)
-            for name, address in (pins or {}).items()
-        }
+    def __init__(self, allow: list[str], deny: list[str]) -> None:
+        self._allow = [parse_rule(entry)._replace(port=HTTPS_PORT) for entry in allow]
+        self._deny = [parse_rule(entry) for entry in deny]
 
     def check(self, target: Endpoint) -> None:
-        """Raises Refused. Needs no lookup, so that a refused name never reaches a resolver."""
-        self._check_not_denied(target, target)
-        if not any(rule.covers(target) for rule in self.allow):
-            raise Refused(target, "not in network.allow", allow_remedy(target))
-
-    def fixed_addresses(self, host: str) -> list[str]:
-        """The addresses that the user chose for a host, if any. These may be private."""
-        if host in self._pins:
-            return [self._pins[host]]
-        if host == "localhost":
-            return ["127.0.0.1", "::1"]
-        return [host] if is_address(host) else []
-
-    def usable(self, target: Endpoint, addresses: Sequence[str]) -> list[str]:
-        """Those of an allowed target's addresses that may be dialled. Raises Refused if that leaves none."""
-        kept, refusals = [], []
-        for address in addresses:
-            try:
-                self._check_address(target, Endpoint(address, target.port))
-                kept.append(address)
-            except Refused as refusal:
-                refusals.append(refusal)
-        if refusals and not kept:
-            raise refusals[0]
-        return kept
-
-    def _check_address(self, target: Endpoint, address: Endpoint) -> None:
-        self._check_not_denied(target, address)
-        chosen = address.host in self.fixed_addresses(target.host) or address in self.allow
-        if not chosen and is_special(address.host):
-            remedy = f"If you expect that, pin it in network.hosts. {allow_remedy(address)}"
-            raise Refused(
-                target, f"it resolves to {address.host}, a private or special address", remedy
-            )
-
-    def _check_not_denied(self, target: Endpoint, spelling: Endpoint) -> None:
-        for rule in self._deny:
-            if rule.covers(spelling):
-                raise Refused(
-                    target,
-                    f"network.deny has {rule}",
-                    f"To permit it, remove {rule} from network.deny.",
-                )
+        denied = any(entry.covers(target) for entry in self._deny)
+        if denied or not any(entry.covers(target) for entry in self._allow):
+            raise Refused

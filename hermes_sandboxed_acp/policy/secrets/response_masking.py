@@ -1,45 +1,70 @@
-"""Masks keys that a server sends back, in a stream, without changing its length or delaying it."""
+"""Masks a brokered key that a server sends back, so that the container never learns it (G3).
+
+Servers quote a key in error messages, and some endpoints return the request's headers. A key is
+replaced by as many asterisks, so that no length in the HTTP or WebSocket framing changes.
+"""
 
 from collections.abc import Iterable
 
-SHORTEST_MASKED = 8  # a shorter dummy key would match ordinary text
+# A shorter key is a dummy, and would match ordinary text.
+SHORTEST_MASKED = 8
 
-_SHORTEST_HELD = 4  # a message may well end in a key's first letters, and they give nothing away
+# An event of a stream may well end in a key's first letters, and must not wait for the next one.
+# So few letters give nothing away, since they are the prefix that all of a vendor's keys share.
+_SHORTEST_HELD = 4
 
 
-class EchoMask:
-    """Pieces come out in the sizes that they went in. A cut before a held tail would confirm a guess at the key."""
+class ResponseMask:
+    """Masks keys in a stream, also when one is split between pieces.
+
+    A piece that ends like the start of a key is held back whole until the next one shows what it
+    is. Pieces come out in the sizes in which they went in: if we cut one before the doubtful tail,
+    the agent could have a guess sent back and learn from the cut that it begins the key.
+
+    >>> mask = ResponseMask([b"sk-0123456789"])
+    >>> mask.feed(b"bad key sk-012"), mask.feed(b"3456789.")
+    ([], [b'bad key ******', b'*******.'])
+    """
 
     def __init__(self, keys: Iterable[bytes]) -> None:
+        # The longest comes first, in case one key contains another.
         self._keys = sorted(
             (key for key in keys if len(key) >= SHORTEST_MASKED), key=len, reverse=True
         )
-        self._passed = b""  # the last few bytes that went out, in case they began a key
+        self._sent_tail = b""  # the last few bytes that went out, in case they began a key
         self._held: list[bytes] = []
 
     def whole(self, data: bytes) -> bytes:
+        """Masks a text that is complete, such as a header."""
         for key in self._keys:
             data = data.replace(key, b"*" * len(key))
         return data
 
     def feed(self, data: bytes) -> list[bytes]:
-        text = self.whole(b"".join(filter(None, (self._passed, *self._held, data))))
+        """The pieces that may go out now."""
+        # Leaving out the empty parts lets `join` return `data` itself, without a copy.
+        text = self.whole(b"".join(filter(None, (self._sent_tail, *self._held, data))))
         overlap = max((_overlap(text, key) for key in self._keys), default=0)
-        safe = len(text) - overlap if overlap >= _SHORTEST_HELD else len(text)
-        sizes, ready, self._held = [*map(len, self._held), len(data)], [], []
-        start = passed = len(self._passed)
-        for size in filter(None, sizes):
-            piece, start = text[start : start + size], start + size
-            if start <= safe:
+        safe_until = len(text) - overlap if overlap >= _SHORTEST_HELD else len(text)
+
+        sizes = [len(piece) for piece in (*self._held, data) if piece]
+        ready, self._held = [], []
+        position = sent_until = len(self._sent_tail)
+        for size in sizes:
+            piece = text[position : position + size]
+            position += size
+            if position <= safe_until:
                 ready.append(piece)
-                passed = start
+                sent_until = position
             else:
                 self._held.append(piece)
-        self._passed = text[max(0, passed - _SHORTEST_HELD) : passed] if overlap else b""
+        tail_start = max(0, sent_until - _SHORTEST_HELD)
+        self._sent_tail = text[tail_start:sent_until] if overlap else b""
         return ready
 
     def flush(self) -> list[bytes]:
-        held, self._held, self._passed = self._held, [], b""
+        """The pieces that were held, once the message has ended and they can begin no key."""
+        held, self._held, self._sent_tail = self._held, [], b""
         return held
 
 
@@ -54,9 +79,13 @@ def _overlap(data: bytes, key: bytes) -> int:
 
 
 class WebSocketMask:
-    """Follows a server's frames, so that nothing is held past the end of one."""
+    """Masks the payloads of a server's WebSocket frames.
 
-    def __init__(self, mask: EchoMask) -> None:
+    It follows the framing so that nothing is held past the end of a frame: the client may have to
+    answer that frame before the server sends another.
+    """
+
+    def __init__(self, mask: ResponseMask) -> None:
         self._mask = mask
         self._header = b""
         self._payload_left = 0
@@ -64,19 +93,25 @@ class WebSocketMask:
     def feed(self, data: bytes) -> list[bytes]:
         ready, position = [], 0
         while position < len(data):
+            # A payload is taken in one piece, and a header one byte at a time.
             piece = data[position : position + (self._payload_left or 1)]
             position += len(piece)
             if self._payload_left:
                 self._payload_left -= len(piece)
-                ready += self._mask.feed(piece) + ([] if self._payload_left else self._mask.flush())
+                ready += self._mask.feed(piece)
+                if not self._payload_left:
+                    ready += self._mask.flush()
             else:
                 ready += self._read_header(piece)
         return ready
 
     def _read_header(self, byte: bytes) -> list[bytes]:
+        """The frame's header once it is whole, and nothing before."""
         header = self._header = self._header + byte
+        # A length of 126 or 127 says that the real one follows, in two or eight bytes (RFC 6455).
         length = header[1] & 0x7F if len(header) > 1 else 0
         if len(header) < {126: 4, 127: 10}.get(length, 2):
             return []
-        self._header, self._payload_left = b"", int.from_bytes(header[2:]) if header[2:] else length
+        self._header = b""
+        self._payload_left = int.from_bytes(header[2:]) if header[2:] else length
         return [header]

@@ -1,0 +1,216 @@
+"""The egress decision: may this connection, or this request, go out?
+
+The proxy learns about a connection in steps, and asks again whenever it knows more:
+
+    a host and port were named      Attempt("api.example:443")
+    the name was looked up          Attempt(..., address="203.0.113.7")
+    the ClientHello was read        Attempt(..., server_names=("api.example",))
+    an HTTP head was read           Attempt(..., request=Request(b"POST", b"/v1/messages", ...))
+    a model request was read        Attempt(..., request=..., body=b'{"tools": ...}')
+
+Each time, `EgressPolicy.decide` goes through every check that applies to what is known, always in
+the same order, and the first that fails gives the rule. So no path through the proxy can skip the
+host lists, and one attempt never has two reasons.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from ...records import Denial
+from .addresses import is_special
+from .credentials import Grant, grants_for, key_objection
+from .hosts import (
+    HTTPS_PORT,
+    MAX_NAME,
+    Endpoint,
+    allow_remedy,
+    is_address,
+    normalise_address,
+    normalise_host,
+    parse_endpoint,
+    parse_rule,
+)
+from .request import Objection, Request
+from .vendor_api import HOSTED_TOOLS_REMEDY, VendorApi
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """All that is known so far about something that wants to leave. All of it is untrusted."""
+
+    # HOST or HOST:PORT as the client wrote it, and the port that is meant if it has none.
+    authority: str
+    default_port: int = 0
+    # The address that is about to be dialled.
+    address: str | None = None
+    # The names in the TLS ClientHello. None means that no ClientHello was read.
+    server_names: tuple[str, ...] | None = None
+    request: Request | None = None
+    # The request's body as it was sent. It is read only when `Allow.needs_body` asks for it.
+    body: bytes | None = None
+    # Why the client's first bytes could not be parsed, if so. What we cannot read is refused.
+    unreadable: str = ""
+
+
+@dataclass(frozen=True)
+class Allow:
+    """The attempt may go on, to `target` and nowhere else."""
+
+    target: Endpoint
+    rule: str
+    # True for a model request, which must be decided again with its body before any of it is sent.
+    needs_body: bool = False
+    # If something was taken out of the body: the JSON to send instead, and the denial to report.
+    filtered_body: bytes | None = None
+    removal: Denial | None = None
+
+
+Decision = Allow | Denial
+
+
+class EgressPolicy:
+    """One sandbox's network rules. It never changes, so any thread may ask it."""
+
+    def __init__(
+        self,
+        allow: Iterable[str],
+        deny: Iterable[str] = (),
+        pins: Mapping[str, str] | None = None,
+        grants: Sequence[Grant] = (),
+        vendor_api: VendorApi | None = None,
+    ) -> None:
+        self.allow = allowed_endpoints(allow)
+        self._deny = [parse_rule(entry, scheme_sets_port=False) for entry in deny]
+        self._pins = {
+            normalise_host(name): normalise_address(address)
+            for name, address in (pins or {}).items()
+        }
+        self._grants, self._vendor_api = grants, vendor_api
+
+    def decide(self, attempt: Attempt) -> Decision:
+        """Allow or deny, with the one rule that says so.
+
+        >>> policy = EgressPolicy(allow=["*.corp.example"], deny=["admin.corp.example"])
+        >>> policy.decide(Attempt("Git.Corp.Example.:443")).rule
+        'network.allow has *.corp.example:443'
+        >>> policy.decide(Attempt("admin.corp.example:443")).rule
+        'network.deny has admin.corp.example'
+        """
+        target = _endpoint(attempt.authority, attempt.default_port)
+        if target is None:
+            return _invalid(attempt.authority)
+
+        # The lists come first and need no lookup, so a refused name never reaches a resolver,
+        # where the name itself could carry data out.
+        if objection := self._deny_list_objection(target):
+            return _denial(target, objection)
+        entry = next((entry for entry in self.allow if entry.covers(target)), None)
+        if entry is None:
+            return _denial(target, Objection("not in network.allow", allow_remedy(target)))
+        rule = f"network.allow has {entry}"
+
+        if attempt.unreadable:
+            return _denial(target, Objection(attempt.unreadable))
+        if attempt.address and (objection := self._address_objection(target, attempt.address)):
+            return _denial(target, objection)
+        # TLS has no way to name an address, so only a name must appear in the ClientHello.
+        if attempt.server_names == () and not is_address(target.host):
+            return _denial(target, Objection("the TLS ClientHello names no host"))
+
+        # A server that is shared between sites picks one by the name inside the connection.
+        for place, authority in _names_inside(attempt):
+            named = _endpoint(authority, target.port)
+            if named is None:
+                return _invalid(authority)
+            if named != target:
+                return _denial(target, Objection(f"{place} names another host, {named}"))
+
+        if attempt.request is None:
+            return Allow(target, rule)
+        return self._decide_request(target, rule, attempt.request, attempt.body)
+
+    def fixed_addresses(self, host: str) -> list[str]:
+        """The addresses that the user chose for a host, if any. These may be private."""
+        if host in self._pins:
+            return [self._pins[host]]
+        if host == "localhost":
+            return ["127.0.0.1", "::1"]
+        return [host] if is_address(host) else []
+
+    def _decide_request(
+        self, target: Endpoint, rule: str, request: Request, body: bytes | None
+    ) -> Decision:
+        """The checks of one HTTP request to a host that is allowed."""
+        grants = grants_for(self._grants, target)
+        if not grants:
+            return Allow(target, rule)
+        if objection := key_objection(grants, request):
+            return _denial(target, objection)
+
+        vendor = self._vendor_api
+        if vendor is None or not vendor.serves(target):
+            return Allow(target, rule)
+        if objection := vendor.head_objection(request):
+            return _denial(target, objection)
+        if not vendor.is_model_request(request):
+            return Allow(target, rule)
+        if body is None:
+            return Allow(target, rule, needs_body=True)
+
+        try:
+            filtered_body, removed = vendor.filter_body(request, body)
+        except ValueError as error:
+            return _denial(target, Objection(str(error), HOSTED_TOOLS_REMEDY))
+        removal = _denial(target, Objection(removed, HOSTED_TOOLS_REMEDY)) if removed else None
+        return Allow(target, rule, filtered_body=filtered_body, removal=removal)
+
+    def _deny_list_objection(self, endpoint: Endpoint) -> Objection | None:
+        for entry in self._deny:
+            if entry.covers(endpoint):
+                remedy = f"To permit it, remove {entry} from network.deny."
+                return Objection(f"network.deny has {entry}", remedy)
+        return None
+
+    def _address_objection(self, target: Endpoint, address: str) -> Objection | None:
+        """Whoever controls an allowed name's DNS must not be able to point it at the user's LAN."""
+        endpoint = Endpoint(address, target.port)
+        if objection := self._deny_list_objection(endpoint):
+            return objection
+        chosen_by_user = address in self.fixed_addresses(target.host) or endpoint in self.allow
+        if is_special(address) and not chosen_by_user:
+            remedy = f"If you expect that, pin it in network.hosts. {allow_remedy(endpoint)}"
+            return Objection(f"it resolves to {address}, a private or special address", remedy)
+        return None
+
+
+def allowed_endpoints(allow: Iterable[str]) -> list[Endpoint]:
+    """The entries of `network.allow`, in which no port means 443."""
+    return [Endpoint(host, port or HTTPS_PORT) for host, port in map(parse_rule, allow)]
+
+
+def _names_inside(attempt: Attempt) -> list[tuple[str, str]]:
+    """Every other place where the client named a host, and what it wrote there."""
+    names = [("the TLS ClientHello", name) for name in attempt.server_names or ()]
+    if request := attempt.request:
+        if request.url_authority is not None:
+            names.append(("the request's URL", request.url_authority))
+        names += [("the Host header", host) for host in request.header_values("host")]
+    return names
+
+
+def _endpoint(authority: str, default_port: int) -> Endpoint | None:
+    """What a client asked for, or None if that is not a host with a port."""
+    try:
+        endpoint = parse_endpoint(authority, default_port)
+    except ValueError:
+        return None
+    return endpoint if endpoint.port else None
+
+
+def _invalid(authority: str) -> Denial:
+    # The text is the agent's own, so it is cut short and shown with escapes.
+    return Denial("network", ascii(authority[:MAX_NAME])[1:-1], "not a valid host and port")
+
+
+def _denial(target: Endpoint, objection: Objection) -> Denial:
+    return Denial("network", str(target), objection.rule, objection.remedy)

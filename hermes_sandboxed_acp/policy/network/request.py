@@ -1,0 +1,29 @@
+"""An HTTP request as the checks see it, and what a check says when it fails."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Objection(NamedTuple):
+    """Why one check fails, and how the user can permit it. `decide` turns it into a denial."""
+
+    rule: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """The head of one request. The method and path that are judged here are the ones forwarded."""
+
+    method: bytes
+    path: bytes  # with the query, and not decoded
+    headers: Headers = field(default_factory=list, repr=False)
+    encrypted: bool = True  # whether it would travel to the server over TLS
+    url_authority: str | None = None  # the host in its first line, if that holds a whole URL
+
+    def header_values(self, name: str) -> list[str]:
+        """Every value of the header with this lower-case name."""
+        wanted = name.encode()
+        return [value.decode("latin-1") for key, value in self.headers if key.lower() == wanted]

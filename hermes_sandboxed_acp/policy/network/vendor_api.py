@@ -1,0 +1,127 @@
+"""Which requests a model's vendor may be sent, so that it cannot be used as a relay.
+
+A vendor will fetch a URL, search the web or call an MCP server if a request asks it to, and no
+host list sees that connection. Its API has many other ways to the same end, such as webhooks,
+hosted agents and batches that are read from an uploaded file. So on a vendor's brokered hosts
+every request is one of four kinds:
+
+    a read            GET, HEAD or DELETE with no body       passes
+    an upload         a path in `uploads`                    passes, and is streamed
+    a model request   a path in `model_requests`             passes once its JSON is filtered
+    anything else     another path, or a WebSocket           is refused
+"""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from urllib.parse import unquote
+
+from .hosts import Endpoint
+from .json_filter import JsonFilter, fold_key
+from .request import Objection, Request
+from .request_body import read_json_object
+
+HOSTED_TOOLS_REMEDY = (
+    "To let the vendor reach the network for the agent, set `network.hosted_tools: allow`."
+)
+
+_READ_METHODS = (b"GET", b"HEAD", b"DELETE")
+# With one of these as a header or parameter, a server may act on another method or path than the
+# one that we judged. They are written as `fold_key` gives them.
+_OVERRIDES = frozenset(
+    {"method", "httpmethod", "xhttpmethod", "xhttpmethodoverride", "xmethodoverride"}
+    | {"xoriginalurl", "xrewriteurl"}
+)
+# A path that every server reads alike: no escapes, no parameters, no empty or dot segments.
+_PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_-][A-Za-z0-9_.:@-]*)+")
+_MAX_PATH_SHOWN = 80
+_MAX_NAMES_SHOWN = 3
+
+
+class VendorApi:
+    """One profile's description of its vendor's API, and the hosts that serve it."""
+
+    def __init__(
+        self,
+        hosts: Sequence[Endpoint],
+        model_requests: Iterable[str],
+        uploads: Iterable[str],
+        parameters: Iterable[str],
+        json_filter: JsonFilter,
+    ) -> None:
+        self._hosts, self._json_filter = hosts, json_filter
+        self._model_requests, self._uploads = _any_path_of(model_requests), _any_path_of(uploads)
+        self._parameters = frozenset(parameters)
+
+    def serves(self, target: Endpoint) -> bool:
+        return any(host.covers(target) for host in self._hosts)
+
+    def is_model_request(self, request: Request) -> bool:
+        return not _is_read(request) and _matches(self._model_requests, request)
+
+    def head_objection(self, request: Request) -> Objection | None:
+        """What speaks against a request before any of its body is read."""
+        parameters = _parameter_names(request)
+        header_names = [name.decode() for name, _ in request.headers]
+        if any(fold_key(name) in _OVERRIDES for name in (*parameters, *header_names)):
+            rule = "the request to the vendor overrides its own method or path"
+        elif any(value.lower() == "websocket" for value in request.header_values("upgrade")):
+            rule = "a WebSocket to the vendor cannot be checked for hosted tools"
+        elif self.is_model_request(request):
+            # Google's APIs can take a request's fields from the query as well as from the body.
+            if self._parameters.issuperset(parameters):
+                return None
+            rule = "the model request has a parameter that is not in network.vendor_api.parameters"
+        elif _is_read(request) or _matches(self._uploads, request):
+            return None
+        else:
+            called = f"{request.method.decode()} {_path(request)}"[:_MAX_PATH_SHOWN]
+            rule = f"{called} is no known model request or upload, so it cannot be checked"
+        return Objection(rule, HOSTED_TOOLS_REMEDY)
+
+    def filter_body(self, request: Request, body: bytes) -> tuple[bytes | None, str]:
+        """The JSON to send instead and the rule to report, or (None, "") for a harmless body.
+
+        A harmless body is forwarded byte for byte. Raises ValueError with the rule for a refusal.
+        """
+        if not body:
+            return None, ""
+        encoding = ",".join(request.header_values("content-encoding")).lower()
+        try:
+            document, removed = self._json_filter.apply(read_json_object(body, encoding))
+        except ValueError as error:
+            raise ValueError(f"the model request may use hosted tools: {error}") from None
+        if not removed:
+            return None, ""
+        names = list(dict.fromkeys(removed))
+        shown = ", ".join(f"`{name}`" for name in names[:_MAX_NAMES_SHOWN])
+        more = " and more" if len(names) > _MAX_NAMES_SHOWN else ""
+        rule = f"a hosted tool or URL source was taken out of a model request: {shown}{more}"
+        return json.dumps(document, separators=(",", ":")).encode(), rule
+
+
+def _is_read(request: Request) -> bool:
+    lengths = request.header_values("content-length")
+    has_body = request.header_values("transfer-encoding") or any(map(int, lengths))
+    return request.method in _READ_METHODS and not has_body
+
+
+def _path(request: Request) -> str:
+    return request.path.partition(b"?")[0].decode("latin-1")
+
+
+def _parameter_names(request: Request) -> list[str]:
+    """Some servers also split a query at semicolons, so we do."""
+    query = request.path.partition(b"?")[2].decode("latin-1")
+    return [unquote(pair.partition("=")[0]) for pair in re.split("[&;]", query) if pair]
+
+
+def _matches(paths: re.Pattern[str], request: Request) -> bool:
+    path = _path(request)
+    return bool(_PLAIN_PATH.fullmatch(path) and paths.fullmatch(path))
+
+
+def _any_path_of(globs: Iterable[str]) -> re.Pattern[str]:
+    """In a glob, `*` stays within one segment of the path and `**` crosses them."""
+    patterns = (re.escape(glob).replace(r"\*\*", ".*").replace(r"\*", "[^/]*") for glob in globs)
+    return re.compile("|".join(patterns))
