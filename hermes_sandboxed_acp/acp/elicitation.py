@@ -6,7 +6,8 @@ have reached by itself.
 """
 
 from ..config.network import Network
-from ..policy.network.hosts import SCHEME_PORTS, HostPolicy, Refused, requested, split_url
+from ..policy.network.decision import Attempt, EgressPolicy
+from ..policy.network.hosts import SCHEME_PORTS, split_url
 from ..records import Denial, Json
 
 DECLINED: Json = {"action": "decline"}
@@ -32,11 +33,8 @@ def _url_denial(url: str, network: Network) -> Denial | None:
     # another host than we would, so such a name must come in its `xn--` form.
     if scheme not in ("http", "https") or not authority.isascii():
         return Denial("network", url[:_MAX_TARGET], "a link must be a plain http or https URL")
-    try:
-        # `requested` accepts only HOST or HOST:PORT. That excludes `good.example@evil.example` and
-        # `evil.example\.good.example`, which a browser reads as evil.example.
-        target = requested(authority, SCHEME_PORTS[scheme])
-        HostPolicy(network.allow, network.deny, network.hosts).check(target)
-    except Refused as refusal:
-        return refusal.denial
-    return None
+    # The policy accepts only HOST or HOST:PORT. That excludes `good.example@evil.example` and
+    # `evil.example\.good.example`, which a browser reads as evil.example.
+    policy = EgressPolicy(network.allow, network.deny, network.hosts)
+    decision = policy.decide(Attempt(authority, SCHEME_PORTS[scheme]))
+    return decision if isinstance(decision, Denial) else None

@@ -11,7 +11,6 @@ from ..report.reporter import Reporter
 # A model request is held in memory to be checked. This many may be held at once, so that the
 # agent's 256 connections cannot each make the host hold one of the largest size (G5).
 _MAX_HELD_BODIES = 4
-_MAX_NOTED_LOOKUPS = 1000
 
 
 class Refused(Exception):
@@ -28,7 +27,6 @@ class Checkpoint:
         self.policy, self._reporter = policy, reporter
         self.body_slots = asyncio.Semaphore(_MAX_HELD_BODIES)
         self._parsing = asyncio.Lock()
-        self._looked_up: set[str] = set()
 
     async def admit(self, attempt: Attempt) -> Allow:
         """Returns only if the attempt may go on. Raises Refused."""
@@ -55,9 +53,7 @@ class Checkpoint:
 
         A lookup has no port, so the usual one is assumed.
         """
-        if name not in self._looked_up and len(self._looked_up) < _MAX_NOTED_LOOKUPS:
-            self._looked_up.add(name)
-            self._log(self.policy.decide(Attempt(name, HTTPS_PORT)))
+        self._log(self.policy.decide(Attempt(name, HTTPS_PORT)))
 
     def _enforce(self, decision: Decision) -> Allow:
         self._log(decision)

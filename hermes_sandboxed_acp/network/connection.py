@@ -13,7 +13,7 @@ Any step may raise `Refused` or `Failure`. Both end in `Connection.serve`, and n
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -23,6 +23,7 @@ from ..policy.network.client_hello import MAX_FIRST_LINE, ClientHelloReader, Pro
 from ..policy.network.credentials import Grant, grants_for
 from ..policy.network.decision import Attempt
 from ..policy.network.hosts import HTTPS_PORT, SCHEME_PORTS, Endpoint, split_url
+from ..report.reporter import Reporter
 from .checkpoint import Checkpoint, Refused
 from .dialler import Dialler, Link
 from .http1 import error_response, parse_request_line, read_head
@@ -46,7 +47,7 @@ class Services:
     dialler: Dialler
     grants: Sequence[Grant]
     authority: "CertificateAuthority | None"  # None if no credential is brokered
-    tell_failure: Callable[[str], None]
+    reporter: Reporter
 
 
 class Connection:
@@ -69,8 +70,9 @@ class Connection:
             except Refused as refusal:
                 await self._answer(HTTPStatus.FORBIDDEN, f"acp-sandbox refused {refusal}")
             except Failure as failure:
+                # Agents retry an unreachable host in silence, so the user hears of it from us.
                 if failure.status == HTTPStatus.BAD_GATEWAY:
-                    self._services.tell_failure(str(failure))
+                    self._services.reporter.tell(str(failure), topic="failed connections")
                 await self._answer(HTTPStatus(failure.status), f"acp-sandbox: {failure}")
             if self._speaks_http:
                 await self._close_gently()

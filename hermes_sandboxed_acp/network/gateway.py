@@ -16,8 +16,6 @@ from .dialler import Dialler
 from .streams import stop
 from .trust_store import TRUST_ENV, HostTrust, certificates_in, read_ca_bundle, trust_files
 
-_MAX_TOLD_FAILURES = 20
-
 
 class Gateway:
     """A sandbox's only way out.
@@ -33,9 +31,7 @@ class Gateway:
         environ: Mapping[str, str],
         reporter: Reporter,
     ) -> None:
-        self._reporter = reporter
         self._serving: set[asyncio.Task[Any]] = set()
-        self._told_failures: set[str] = set()
 
         allowed = allowed_endpoints(network.allow)
         grants = read_grants(credentials, environ, allowed)
@@ -54,7 +50,7 @@ class Gateway:
 
             authority = CertificateAuthority()
             roots = [*roots, *certificates_in(authority.certificate.encode())]
-        self._services = Services(checkpoint, dialler, grants, authority, self._tell_failure)
+        self._services = Services(checkpoint, dialler, grants, authority, reporter)
 
         self.home_files = trust_files(roots) if roots else {}
         self.env = dict(TRUST_ENV) if roots else {}
@@ -88,9 +84,3 @@ class Gateway:
             await connection.serve()
         finally:
             self._serving.discard(task)
-
-    def _tell_failure(self, message: str) -> None:
-        """Agents retry an unreachable host in silence, so the user hears of it from us."""
-        if len(self._told_failures) < _MAX_TOLD_FAILURES:
-            self._told_failures.add(message)
-            self._reporter.tell(message)

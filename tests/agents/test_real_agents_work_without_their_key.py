@@ -73,7 +73,8 @@ def test_the_same_search_finds_a_key_that_is_not_brokered(rig, model, agent):
 
 def test_permission_deny_stops_the_edit(rig, model, agent):
     result = rig.run("--agent", agent, "--permission", "deny", work(rig), env=model.env)
-    assert not result.get("error"), result
+    # Codex gives the turn up when it is refused. The others go on, and are refused again.
+    assert result["stop_reason"] == ("cancelled" if agent == "codex" else "end_turn"), result
     assert result["changes"] == [], result
     assert {denial["kind"] for denial in result["denials"]} == {"permission"}
 
