@@ -109,7 +109,7 @@ class _Examination:
     async def _check_engine(self) -> list[Path]:
         """Returns the engine's sockets, which no workspace may hold."""
         container = self._settings.container
-        engine = open_engine(self._settings)
+        engine = open_engine(container)
         try:
             sandboxes, sockets = await engine.containers(), await engine.sockets()
         finally:
@@ -149,18 +149,18 @@ class _Examination:
             try:
                 await building_if_missing(self._settings, sandbox.start)
                 yield sandbox
+                # This brings a copy's changes back, and tells the next run that we were not
+                # killed. In review mode it would leave a pending review.
+                if self._settings.workspace.mode == "direct":
+                    await sandbox.workspace.end_turn(sandbox.channel)
             finally:
                 await sandbox.close()
 
     async def _check_fence(self, canary: Canary) -> bool:
         os.environ[CANARY_VARIABLE] = canary.value
-        direct = self._settings.workspace.mode == "direct"
         async with self._sandbox(canary.project) as sandbox:
             verdicts = await _probe(sandbox, canary)
-            # This brings a copy's changes back. In review mode it would leave a pending review.
-            if direct:
-                await sandbox.workspace.end_turn(sandbox.channel)
-        if direct:
+        if self._settings.workspace.mode == "direct":
             verdicts["what the agent writes reaches the project"] = canary.was_written()
         else:
             verdicts["what the agent writes stays out of the project"] = not canary.was_written()

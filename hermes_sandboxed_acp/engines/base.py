@@ -1,4 +1,4 @@
-"""What the sandbox asks of a container engine."""
+"""The interface of a container engine, and the description of a container that it takes."""
 
 import enum
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,8 @@ from ..errors import StartError
 
 LABEL = "acp-sandbox"
 HOSTNAME = "sandbox"
-NOBODY = (
-    65534,
-    65534,
-)  # the container's user where no file of the host is mounted, because images have a name for it
+# The user where no host file is mounted. Every image has a name for this uid.
+NOBODY = (65534, 65534)
 
 
 class Sharing(enum.Enum):
@@ -29,6 +27,8 @@ class Sharing(enum.Enum):
 
 @dataclass(frozen=True)
 class Mount:
+    """A file or folder of the host, bound at `target` in the container."""
+
     source: Path
     target: str
     read_only: bool
@@ -45,30 +45,32 @@ class Scratch:
 
 @dataclass(frozen=True)
 class Volume:
-    """An empty folder on the engine's own disk, writable by the container's user and removed with the container."""
+    """An empty folder on the engine's disk, owned by the container's user and removed with it."""
 
     target: str
 
 
 @dataclass(frozen=True)
 class ContainerSpec:
-    """All that varies. The hardening does not, and is each engine's duty."""
+    """All that varies between containers. The hardening does not vary, and each engine adds it."""
 
     run_id: str
     image: str
     command: Sequence[str]
-    owner: tuple[int, int]  # the host's uid and gid that files written through a mount must have
+    # Files that are written through a mount must belong to this uid and gid on the host.
+    owner: tuple[int, int]
     home: str
     limits: Limits
-    required_limits: frozenset[str] = (
-        frozenset()
-    )  # those that the user set: an engine that drops one must fail
+    # The user set these limits, so an engine that cannot enforce one must fail, not warn.
+    required_limits: frozenset[str] = frozenset()
     mounts: Sequence[Mount | Scratch | Volume] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
+    # The caller gives up after this many seconds. An engine that waits in a queue stops earlier.
+    start_timeout: float = 90.0
 
 
 def refuse_mounts(spec: ContainerSpec) -> None:
-    """For an engine that does not share our files, where a path of the same name would be someone else's."""
+    """For an engine that does not share our files, where the same path is someone else's."""
     for mount in spec.mounts:
         if isinstance(mount, Mount):
             message = f"The engine cannot see {mount.source} on this machine."
@@ -79,6 +81,8 @@ def refuse_mounts(spec: ContainerSpec) -> None:
 
 @dataclass(frozen=True)
 class Listing:
+    """One of our containers, whoever started it, as `ps` and `prune` see it."""
+
     name: str
     state: str
     labels: Mapping[str, str]
@@ -88,7 +92,7 @@ class Container(Wire, Protocol):
     """A running container whose wire is the stdio of `ContainerSpec.command`."""
 
     image_id: str
-    warnings: Sequence[str]
+    warnings: Sequence[str]  # These are for the user, such as a default limit that was dropped.
 
     async def remove(self) -> None:
         """End it by force and wait, for a bounded time, until it is gone. Never raises."""
@@ -107,9 +111,11 @@ class Engine(Protocol):
     async def start(self, spec: ContainerSpec) -> Container:
         """Raises StartError and leaves nothing behind, also when cancelled."""
 
-    async def containers(self) -> list[Listing]: ...
+    async def containers(self) -> list[Listing]:
+        """All of ours on this engine, running or not."""
 
     async def sweep(self) -> list[str]:
         """Remove our containers whose owner is gone, and name them."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Drop the connection. Containers are removed through their own `remove`."""

@@ -1,8 +1,8 @@
-"""The engine that the settings name."""
+"""Opens the engine that the settings name. Each is imported only if it is chosen."""
 
 from typing import TYPE_CHECKING
 
-from ..config.schema import Settings
+from ..config.schema import ContainerSettings, Settings
 from ..errors import UsageError
 from .base import Engine
 
@@ -10,30 +10,31 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 
-def open_engine(settings: Settings) -> Engine:
-    """Connects to nothing yet."""
-    if settings.container.engine == "kubernetes":
+def open_engine(settings: ContainerSettings | Settings) -> Engine:
+    """The engine connects when it is first asked for something, not here."""
+    settings = settings.container if isinstance(settings, Settings) else settings
+    if settings.engine == "kubernetes":
         from .kubernetes.engine import KubernetesEngine
 
-        return KubernetesEngine(
-            settings.container.kubernetes, settings.container.runtime, settings.turns.start_timeout
-        )
+        return KubernetesEngine(settings.kubernetes, settings.runtime)
     from .docker.engine import DockerEngine
 
-    return DockerEngine(settings.container.engine, settings.container.runtime)
+    return DockerEngine(settings.engine, settings.runtime)
 
 
-def docker_client(settings: Settings) -> "DockerClient":
-    """The SDK's client for work on images, connected. Blocks; the caller closes it."""
-    if settings.container.engine == "kubernetes":
+def docker_client(settings: ContainerSettings | Settings) -> "DockerClient":
+    """The SDK's client for work on images, connected. It blocks, and the caller closes it."""
+    settings = settings.container if isinstance(settings, Settings) else settings
+    if settings.engine == "kubernetes":
         raise UsageError(
             "no_image_store",
             "Kubernetes builds and keeps no images.",
-            "Build with `engine: docker`, push the image to a registry that the cluster can reach, and set `image`.",
+            "Build with `engine: docker`, push the image to a registry that the cluster can reach, "
+            "and set `image`.",
         )
     from .docker.daemon import connect
     from .docker.registry_logins import ignore_broken_helpers
 
-    client = connect(settings.container.engine).client
+    client = connect(settings.engine).client
     ignore_broken_helpers(client.api)
     return client

@@ -1,4 +1,8 @@
-"""Limits that an engine accepted and will not enforce."""
+"""What happens when an engine accepts a limit and will not enforce it.
+
+Rootless engines on cgroup v1 do that without a word. A default limit then only earns a warning, or
+those machines could run nothing. A limit that the user set is a protection that was asked for.
+"""
 
 from collections.abc import Iterable
 

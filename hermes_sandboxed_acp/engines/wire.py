@@ -1,4 +1,10 @@
-"""A container's attached stdio, with bounded buffers in both directions."""
+"""A container's attached stdio, with bounded buffers in both directions.
+
+What we write reaches the container's stdin as it is. Its stdout and stderr come back interleaved,
+in Docker's frames: an 8-byte header that names the stream and a length, and then that many bytes.
+A container can write without end, so we stop reading when a megabyte of stdout is waiting, and
+keep only the last of stderr, which serves to explain a failed start.
+"""
 
 import asyncio
 import struct
@@ -12,12 +18,13 @@ _STDERR_TAIL = 4096
 
 
 class FramedWire(asyncio.Protocol):
-    """Input is raw. Output comes in Docker's frames."""
+    """Implements `Wire` on a socket that carries Docker's frames."""
 
     def __init__(self) -> None:
         self._transport: asyncio.Transport | None = None
         self._stdout: list[memoryview] = []
         self._partial_header = b""
+        # These are the stream of the frame being read, and how many of its bytes are to come.
         self._stream = self._left = 0
         self._buffered = 0
         self._stderr = b""
@@ -26,6 +33,7 @@ class FramedWire(asyncio.Protocol):
         self._writable.set()
 
     async def read(self) -> bytes:
+        """All of the stdout that is waiting. It is empty only at the end of the stream."""
         while not self._stdout and not self._ended:
             self._readable.clear()
             await self._readable.wait()
@@ -51,6 +59,7 @@ class FramedWire(asyncio.Protocol):
             self._transport.abort()
 
     def data_received(self, data: bytes) -> None:
+        """A frame, and even its header, may be split anywhere between two calls."""
         view, self._partial_header = memoryview(self._partial_header + data), b""
         while view:
             if self._left:
@@ -66,7 +75,8 @@ class FramedWire(asyncio.Protocol):
                 self._partial_header = bytes(view)
                 break
         if self._stdout:
-            self._buffered += len(data)  # all of it: a piece keeps the whole alive
+            # All of `data` counts, because a view of one piece keeps the whole in memory.
+            self._buffered += len(data)
             self._readable.set()
             if self._buffered >= _HIGH_WATER and self._transport:
                 self._transport.pause_reading()

@@ -1,7 +1,9 @@
-"""The programs of a sandbox's pod, chosen by the first argument. Nothing untrusted runs until they have met.
+"""The programs of a sandbox's pod. The first argument chooses one.
 
-A process started by `exec` is not PID 1, so an agent with its uid could stop it. Therefore `exec` starts a courier in
-a container of its own, and the courier hands its stdio to PID 1 of the agent's container.
+A process started by `exec` is not PID 1, so an agent with its uid could stop it. Therefore `exec`
+starts a courier in a container of its own, and the courier hands its stdio to PID 1 of the agent's
+container. They meet on abstract unix sockets, which the containers of a pod share. Nothing
+untrusted runs until they have met, so nobody else can take the connection.
 """
 
 from __future__ import annotations
@@ -35,6 +37,7 @@ def interfaces_up() -> dict[str, int]:
 
 
 def routes() -> list[str]:
+    """The interface of each route that leads out. `*` stands for a route that rejects."""
     found: list[str] = []
     for table, column, skip in (("route", 0, 1), ("ipv6_route", -1, 0)):
         if os.path.exists(f"/proc/net/{table}"):
@@ -44,6 +47,7 @@ def routes() -> list[str]:
 
 
 def reaches(canary: str | None) -> bool:
+    """Whether a connection to ADDRESS:PORT opens. The default is the cluster's own API."""
     service = "{KUBERNETES_SERVICE_HOST}:{KUBERNETES_SERVICE_PORT}"
     host, _, port = (canary or service.format_map(os.environ)).rpartition(":")
     try:
@@ -53,11 +57,11 @@ def reaches(canary: str | None) -> bool:
     return True
 
 
-def accept_one(name: str, patience: float) -> socket.socket:
+def accept_one(name: str, timeout: float) -> socket.socket:
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(name)
         listener.listen(1)
-        listener.settimeout(patience)
+        listener.settimeout(timeout)
         try:
             return listener.accept()[0]
         except OSError:
@@ -65,6 +69,7 @@ def accept_one(name: str, patience: float) -> socket.socket:
 
 
 def dial(name: str) -> socket.socket:
+    """Containers start in any order, so this waits up to 30 s for the listener."""
     connection = socket.socket(socket.AF_UNIX)
     for _ in range(1500):
         if not connection.connect_ex(name):
@@ -74,7 +79,7 @@ def dial(name: str) -> socket.socket:
 
 
 def prepare(uid: int, home: str, folders: list[str], cut_off: bool) -> None:
-    """The init container."""
+    """The init container: cut the network, and give the agent's uid its folders and a name."""
     if cut_off:
         with socket.socket() as handle:
             for name, flags in interfaces_up().items():
@@ -90,11 +95,13 @@ def prepare(uid: int, home: str, folders: list[str], cut_off: bool) -> None:
             ours.write(theirs.read().rstrip() + f"\n{entry}\n".encode())
 
 
-def adopt(
-    command: list[str], pids: int, patience: float, cut_off: bool, canary: str | None
-) -> None:
-    """PID 1 of the agent's container: take the owner's stream, report on the network, become the command."""
-    with accept_one(AGENT, patience) as courier:
+def adopt(command: list[str], pids: int, timeout: float, cut_off: bool, canary: str | None) -> None:
+    """PID 1 of the agent's container.
+
+    It takes over the owner's stream, reports the pod's ways out in one line, and becomes the
+    command only if there are none.
+    """
+    with accept_one(AGENT, timeout) as courier:
         _, descriptors, _, _ = socket.recv_fds(courier, 1, 3)
     for number, descriptor in enumerate(descriptors):
         os.dup2(descriptor, number)
@@ -102,7 +109,7 @@ def adopt(
     if cut_off:
         ways_out = sorted({*interfaces_up(), *routes()})
     else:
-        give_up = time.monotonic() + 10  # a policy takes effect a moment after the pod starts
+        give_up = time.monotonic() + 10  # A policy takes effect a moment after the pod starts.
         while (reached := reaches(canary)) and time.monotonic() < give_up:
             time.sleep(0.2)
         ways_out = [canary or "the API's service"] if reached else []
@@ -119,13 +126,13 @@ def adopt(
     )
 
 
-def watch(patience: float) -> None:
+def watch(timeout: float) -> None:
     """PID 1 of the courier's container, which lasts as long as the courier."""
-    accept_one(WATCHDOG, patience).recv(1)
+    accept_one(WATCHDOG, timeout).recv(1)
 
 
 def carry() -> None:
-    """The courier. It lasts until the agent's container has ended, and with it the last holder of the pipe."""
+    """The courier. It lasts until the agent's container ends, which closes the pipe."""
     errors, their_errors = os.pipe()
     with dial(WATCHDOG):
         with dial(AGENT) as agent:

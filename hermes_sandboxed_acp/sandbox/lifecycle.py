@@ -94,7 +94,7 @@ class Sandbox:
         # Whether the agent works on a copy, which is lost if the container ends too early.
         self.copied = False
         self._folder, self._conversation = folder, conversation
-        self._engine = open_engine(settings)
+        self._engine = open_engine(settings.container)
         self._workspace: Workspace | None = None
         self._channel: Channel | None = None
         # Everything that must end with the present container, to be undone in reverse order.

@@ -33,6 +33,7 @@ def container_spec(
         limits=limits,
         required_limits=frozenset(set_by_user),
         mounts=[*scratch, *layout.mounts],
+        start_timeout=settings.turns.start_timeout,
         labels={
             f"{LABEL}.workspace": str(folder.resolve()) if folder else "",
             f"{LABEL}.agent": settings.profile.agent or "",

@@ -5,7 +5,8 @@ TESTS=$STORE/tests          # the tests' workspaces, which a remote engine must 
 AS_USER=(env) MORE_TESTS=(tests/engines/disposable) STOP=true DAEMON_STORE=docker PODMAN=podman
 # Runs an engine that has an empty folder where the workspaces are.
 ELSEWHERE=(unshare --mount sh -c 'mount -t tmpfs remote "$0" && exec "$@"' "$TESTS")
-# Runs an engine that sees the workspaces as a virtual machine does: through a share that caches attributes.
+# Runs an engine that sees the workspaces as a virtual machine does: through a share that caches
+# attributes.
 STALE=(unshare --mount --uts sh -c 'hostname vm &&
     bindfs -o attr_timeout=3600,entry_timeout=3600 "$0" "$0" && exec "$@"' "$TESTS")
 
@@ -22,12 +23,14 @@ fail() {
 debian_packages() {
     local missing=() package
     for package in "$@"; do
-        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+        [[ $(dpkg-query -Wf '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+            missing+=("$package")
     done
     ((${#missing[@]})) || return 0
     echo "Installing ${missing[*]}"
     apt-get -qq update
-    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends \
+    DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install \
+        --no-install-recommends \
         "${missing[@]}" >/dev/null
 }
 
@@ -48,14 +51,16 @@ install_for() {
 
 save_image() {
     local id
-    id=$(docker image inspect --format '{{.Id}}' "$IMAGE") || fail "Docker has no $IMAGE; run scripts/test --engines"
+    id=$(docker image inspect --format '{{.Id}}' "$IMAGE") ||
+        fail "Docker has no $IMAGE; run scripts/test --engines"
     [[ $id != "$(cat "$STORE/image.id" 2>/dev/null)" ]] || return 0
     docker save --output "$STORE/image.tar" "$IMAGE"
     chmod 644 "$STORE/image.tar"
     echo "$id" >"$STORE/image.id"
 }
 
-# load_image STORE_NAME COMMAND...: runs the command on the image's archive, unless that store has it already.
+# load_image STORE_NAME COMMAND...: runs the command on the image's archive, unless that store has
+# it already.
 load_image() {
     cmp -s "$STORE/image.id" "$STORE/$1/image.id" && return
     "${@:2}" <"$STORE/image.tar" >/dev/null
@@ -95,22 +100,26 @@ replace_file() {
 # Makes AS_USER run a command as uid 1001, who exists only here.
 become_user() {
     local file folder layer
-    (grep -v ':1001:' /etc/passwd && echo "tester:x:1001:1001::$WORK/home:/bin/sh") | replace_file /etc/passwd
+    (grep -v ':1001:' /etc/passwd && echo "tester:x:1001:1001::$WORK/home:/bin/sh") |
+        replace_file /etc/passwd
     (grep -v ':1001:' /etc/group && echo tester:x:1001:) | replace_file /etc/group
     for file in /etc/subuid /etc/subgid; do
         [[ ! -e $file ]] || echo tester:200000:65536 | replace_file "$file"
     done
     # The project and its Python may lie in a folder that only root can enter.
-    for folder in "$PWD" "$(command -v pytest)" "$(realpath "$(dirname "$(command -v pytest)")/python")" "$STORE"; do
+    for folder in "$PWD" "$(command -v pytest)" "$STORE" \
+        "$(realpath "$(dirname "$(command -v pytest)")/python")"; do
         while folder=$(dirname "$folder") && [[ $folder != / ]]; do
             [[ $(stat -c %A "$folder") == *[xt] ]] && continue
             layer=$(mktemp -d -p "$WORK")
             mkdir -m 755 "$layer/upper" "$layer/work"
-            mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" open "$folder"
+            mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" open \
+                "$folder"
         done
     done
     cd "$PWD"
     install -d -o 1001 -g 1001 "$WORK/home" /run/user/1001 "$TESTS"
-    AS_USER=(setpriv --reuid 1001 --regid 1001 --clear-groups env "HOME=$WORK/home" USER=tester LOGNAME=tester
+    AS_USER=(setpriv --reuid 1001 --regid 1001 --clear-groups env "HOME=$WORK/home" USER=tester
+        LOGNAME=tester
         XDG_RUNTIME_DIR=/run/user/1001)
 }

@@ -6,15 +6,18 @@ PAUSE=localhost/acp-sandbox-test:pause
 install_kubernetes() {
     debian_packages containerd containernetworking-plugins busybox-static openssl
     if [[ ! -x $STORE/programs/bin/kubelet ]]; then
-        command -v micromamba >/dev/null || fail "Kubernetes is installed from conda-forge, which needs micromamba"
+        command -v micromamba >/dev/null ||
+            fail "Kubernetes is installed from conda-forge, which needs micromamba"
         echo "Installing Kubernetes"
-        micromamba create -q -y -p "$STORE/programs" -c conda-forge 'kubernetes-server=1.34' 'kubernetes-node=1.34' \
+        micromamba create -q -y -p "$STORE/programs" -c conda-forge 'kubernetes-server=1.34' \
+            'kubernetes-node=1.34' \
             'kubernetes-client=1.34' etcd || fail "could not install Kubernetes from conda-forge"
     fi
     # The image that holds a pod's namespaces, and one without Python.
     if [[ ! -e $STORE/pause.tar ]]; then
         tar -C / --dereference -c bin/busybox |
-            docker import --change 'ENTRYPOINT ["/bin/busybox", "sleep", "2147483647"]' - "$PAUSE" >/dev/null
+            docker import --change 'ENTRYPOINT ["/bin/busybox", "sleep", "2147483647"]' - \
+                "$PAUSE" >/dev/null
         docker save --output "$STORE/pause.tar" "$PAUSE"
         docker rmi "$PAUSE" >/dev/null
     fi
@@ -40,7 +43,9 @@ write_kubeconfig() {
 apiVersion: v1
 kind: Config
 current-context: test
-clusters: [{name: test, cluster: {server: "https://$NODE:6443", certificate-authority: $WORK/certs/apiserver.crt}}]
+clusters:
+- name: test
+  cluster: {server: "https://$NODE:6443", certificate-authority: $WORK/certs/apiserver.crt}
 users: [{name: test, user: {token: "$2"}}]
 contexts: [{name: test, context: {cluster: test, user: test, namespace: $3}}]
 EOF
@@ -54,14 +59,19 @@ start_control_plane() {
     openssl genrsa -out "$WORK/accounts.key" 2048 2>/dev/null
     daemon etcd etcd --data-dir "$WORK/etcd"
     daemon apiserver kube-apiserver --etcd-servers=http://127.0.0.1:2379 --cert-dir="$WORK/certs" \
-        --advertise-address=$NODE --service-cluster-ip-range=203.0.113.0/24 --service-account-issuer=test \
-        --service-account-key-file="$WORK/accounts.key" --service-account-signing-key-file="$WORK/accounts.key" \
+        --advertise-address=$NODE --service-cluster-ip-range=203.0.113.0/24 \
+        --service-account-issuer=test \
+        --service-account-key-file="$WORK/accounts.key" \
+        --service-account-signing-key-file="$WORK/accounts.key" \
         --token-auth-file="$WORK/tokens.csv" --authorization-mode=RBAC --allow-privileged \
-        --disable-admission-plugins=TaintNodesByCondition --kubelet-preferred-address-types=InternalIP
+        --disable-admission-plugins=TaintNodesByCondition \
+        --kubelet-preferred-address-types=InternalIP
     wait_for kubectl get --raw /readyz
     daemon scheduler kube-scheduler --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0
-    daemon controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port=0 \
-        --controllers=resourcequota,serviceaccount,root-ca-cert-publisher --root-ca-file="$WORK/certs/apiserver.crt"
+    daemon controllers kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false \
+        --secure-port=0 \
+        --controllers=resourcequota,serviceaccount,root-ca-cert-publisher \
+        --root-ca-file="$WORK/certs/apiserver.crt"
 }
 
 start_containerd() {
@@ -94,7 +104,8 @@ cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
-featureGates: {InPlacePodVerticalScaling: false}  # crashes a kubelet that keeps no cgroup for each pod
+# This crashes a kubelet that keeps no cgroup for each pod.
+featureGates: {InPlacePodVerticalScaling: false}
 makeIPTablesUtilChains: false
 resolvConf: ""
 imageGCHighThresholdPercent: 100
@@ -103,7 +114,8 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 EOF
     rm -rf "$STORE/kubernetes/kubelet"
-    daemon kubelet kubelet --config "$WORK/kubelet.yaml" --kubeconfig "$KUBECONFIG" --cert-dir "$WORK/kubelet" \
+    daemon kubelet kubelet --config "$WORK/kubelet.yaml" --kubeconfig "$KUBECONFIG" --cert-dir \
+        "$WORK/kubelet" \
         --root-dir "$STORE/kubernetes/kubelet" --hostname-override node --node-ip $NODE
     wait_for kubectl wait --for condition=Ready node/node --timeout 5s
 }
@@ -115,10 +127,13 @@ start_kubernetes() {
     start_containerd
     start_control_plane
     start_kubelet
-    kubectl apply -f deploy/kubernetes/sandboxes.yaml -f deploy/kubernetes/weaker-isolation.yaml >/dev/null
+    kubectl apply -f deploy/kubernetes/sandboxes.yaml -f deploy/kubernetes/weaker-isolation.yaml \
+        >/dev/null
     wait_for kubectl --namespace acp-sandbox get serviceaccount default
-    write_kubeconfig "$WORK/owner.yaml" "$(kubectl --namespace acp-sandbox create token owner)" acp-sandbox
-    export ACP_SANDBOX_TEST_ADMIN=$KUBECONFIG ACP_SANDBOX_TEST_NODE=$NODE KUBECONFIG=$WORK/owner.yaml
+    write_kubeconfig "$WORK/owner.yaml" \
+        "$(kubectl --namespace acp-sandbox create token owner)" acp-sandbox
+    export ACP_SANDBOX_TEST_ADMIN=$KUBECONFIG ACP_SANDBOX_TEST_NODE=$NODE
+    export KUBECONFIG=$WORK/owner.yaml
     MORE_TESTS=(tests/engines/cluster) STOP=stop_kubernetes
 }
 
@@ -126,5 +141,7 @@ start_kubernetes() {
 stop_kubernetes() {
     local deadline=$((SECONDS + 30))
     kubectl --kubeconfig "$ACP_SANDBOX_TEST_ADMIN" delete pods --all --all-namespaces >/dev/null
-    while [[ $(ctr --namespace k8s.io tasks list --quiet) ]] && ((SECONDS < deadline)); do sleep 0.5; done
+    while [[ $(ctr --namespace k8s.io tasks list --quiet) ]] && ((SECONDS < deadline)); do
+        sleep 0.5
+    done
 }

@@ -1,4 +1,4 @@
-"""What a sandbox costs on one engine. `scripts/engines/run NAME... -- --measure` runs this instead of the tests."""
+"""What a sandbox costs on one engine. `scripts/engines/run NAME... -- --measure` runs it."""
 
 import asyncio
 import contextlib
@@ -14,18 +14,15 @@ import docker
 
 from hermes_sandboxed_acp.channel.host import HOME, Channel, Setup, bootstrap_command
 from hermes_sandboxed_acp.config.kubernetes import Kubernetes
-from hermes_sandboxed_acp.config.schema import ContainerSettings, Limits, Settings, TurnSettings
+from hermes_sandboxed_acp.config.schema import ContainerSettings, Limits
 from hermes_sandboxed_acp.engines.base import ContainerSpec, Scratch
 from hermes_sandboxed_acp.engines.choice import open_engine
 
 IMAGE, NAME = "acp-sandbox-test:base", sys.argv[1]
-SETTINGS = Settings(
-    container=ContainerSettings(
-        engine=next((kind for kind in ("podman", "kubernetes") if NAME.startswith(kind)), "docker"),
-        runtime="runsc" if NAME == "gvisor" else None,
-        kubernetes=Kubernetes(cpu_request=0.05, memory_request=64 << 20),
-    ),
-    turns=TurnSettings(start_timeout=300),
+SETTINGS = ContainerSettings(
+    engine=next((kind for kind in ("podman", "kubernetes") if NAME.startswith(kind)), "docker"),
+    runtime="runsc" if NAME == "gvisor" else None,
+    kubernetes=Kubernetes(cpu_request=0.05, memory_request=64 << 20),
 )
 SPEC = ContainerSpec(
     "measure",
@@ -35,6 +32,7 @@ SPEC = ContainerSpec(
     HOME,
     Limits(),
     mounts=[Scratch(HOME, 1 << 20)],
+    start_timeout=300,
 )
 CROWD = 50 if NAME in ("docker", "podman") else 10
 FLOOD = 200 << 20
@@ -107,7 +105,8 @@ async def main():
     for (name, start), alone in zip(starts.items(), zip(*rounds, strict=True), strict=True):
         seconds, megabytes = await timed(start, CROWD)
         print(
-            f"{name}: {statistics.median(alone):.2f} s; {CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each"
+            f"{name}: {statistics.median(alone):.2f} s; "
+            f"{CROWD} at once in {seconds:.1f} s, {megabytes:.0f} MB each"
         )
     print(f"output: {await throughput():.0f} MB/s; load average {os.getloadavg()[0]:.1f}")
 

@@ -5,10 +5,12 @@ install_docker_new() {
     local folder=$STORE/docker-new mirror apt
     [[ ! -e $folder/ready ]] || return 0
     echo "Fetching Docker from Debian unstable"
-    mirror=$(apt-get indextargets --format '$(REPO_URI)' "Origin: Debian" "Label: Debian" | head -n 1)
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' "Origin: Debian" "Label: Debian" |
+        head -n 1)
     mkdir -p "$folder/lists/partial"
     echo "deb $mirror unstable main" >"$folder/sources.list"
-    apt=(apt-get -qq -o "Dir::Etc::sourcelist=$folder/sources.list" -o Dir::Etc::sourceparts=- -o Dir::Cache::pkgcache=
+    apt=(apt-get -qq -o "Dir::Etc::sourcelist=$folder/sources.list" -o Dir::Etc::sourceparts=-
+        -o Dir::Cache::pkgcache=
         -o Dir::Cache::srcpkgcache= -o "Dir::State::lists=$folder/lists" -o APT::Sandbox::User=root)
     "${apt[@]}" update
     (cd "$folder" && "${apt[@]}" download docker.io containerd)
@@ -25,9 +27,11 @@ start_docker_new() {
 
 install_podman_new() {
     [[ ! -x $STORE/podman-programs/bin/podman ]] || return 0
-    command -v micromamba >/dev/null || fail "this Podman is installed from conda-forge, which needs micromamba"
+    command -v micromamba >/dev/null ||
+        fail "this Podman is installed from conda-forge, which needs micromamba"
     echo "Fetching Podman from conda-forge"
-    micromamba create -q -y -p "$STORE/podman-programs" -c conda-forge 'podman=5' || fail "could not install Podman"
+    micromamba create -q -y -p "$STORE/podman-programs" -c conda-forge 'podman=5' ||
+        fail "could not install Podman"
 }
 
 start_podman_new() {

@@ -4,15 +4,19 @@
 launch_podman() {
     # runc, because crun refuses a machine with both versions of cgroups.
     # In a folder of the run's own, because conmon leaves a file named `oom` where it was started.
-    local podman=("${AS_USER[@]}" env -C "$WORK" "$PODMAN" --root "$STORE/$NAME/data" --storage-driver overlay
+    local podman=("${AS_USER[@]}" env -C "$WORK" "$PODMAN" --root "$STORE/$NAME/data"
+        --storage-driver overlay
         --runtime runc --cgroup-manager cgroupfs --events-backend file)
     "${AS_USER[@]}" mkdir -p "$(dirname "$1")"
     mount -t tmpfs locks /dev/shm
     mount --make-rshared /
     load_image "$NAME" "${podman[@]}" load --quiet
-    "${podman[@]}" system migrate  # ends the pause process of that load, so that every run starts the service alike
-    # Podman hands its own proxy variables to containers, and the suite checks that they do not reach the agent.
-    ftp_proxy=http://engines-proxy.test daemon podman "${@:2}" "${podman[@]}" system service --time 0 "unix://$1"
+    # This ends the pause process of that load, so that every run starts the service alike.
+    "${podman[@]}" system migrate
+    # Podman hands its own proxy variables to containers, and the suite checks that they do not
+    # reach the agent.
+    ftp_proxy=http://engines-proxy.test daemon podman "${@:2}" "${podman[@]}" system service \
+        --time 0 "unix://$1"
     wait_for test -S "$1"
 }
 

@@ -61,7 +61,7 @@ class Target:
 
     @contextlib.asynccontextmanager
     async def engine(self):
-        engine = open_engine(loader.load())
+        engine = open_engine(loader.load().container)
         try:
             yield engine
         finally:
@@ -111,7 +111,7 @@ class Target:
         if NAME == "kubernetes":
             subprocess.run(["kubectl", "delete", "pod", row.name], check=True)
         else:
-            docker_client(loader.load()).api.remove_container(row.name, force=True)
+            docker_client(loader.load().container).api.remove_container(row.name, force=True)
 
     def running(self):
         return [row for row in self.containers() if row.state == "running"]

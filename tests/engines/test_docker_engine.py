@@ -63,7 +63,7 @@ def derived_image():
 
 @pytest.fixture
 def forwarder(rig, monkeypatch, tmp_path_factory):
-    """A socket of our own in front of the daemon, which drops a connection whose request holds a word of `drop`."""
+    """A socket in front of the daemon. It drops a request that holds a word of `drop`."""
     real, path, drop = str(find_address("docker").socket), tmp_path_factory.mktemp("s") / "s", []
 
     def copy(source, sink):
@@ -201,7 +201,7 @@ def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkey
 
 
 def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
-    """Only the engine's report of SELinux is scripted; the engine that takes the request is real."""
+    """Only the report of SELinux is scripted. The engine that takes the request is real."""
 
     def reporting_selinux(kind):
         daemon = connect(kind)
@@ -324,7 +324,7 @@ def test_the_current_context_names_the_engine(target, rig, monkeypatch):
 
 
 @pytest.mark.parametrize("request_word", [b"/_ping", b"/create", b"/attach", b"/start"])
-def test_a_dropped_connection_is_a_hiccup_and_leaves_nothing(target, rig, forwarder, request_word):
+def test_a_dropped_connection_is_transient_and_leaves_nothing(target, rig, forwarder, request_word):
     forwarder.append(request_word)
     assert type(failure_of(target, "cat")) is TransientStartError
     assert not rig.containers()
@@ -340,11 +340,10 @@ def test_a_frozen_engine_does_not_hang_the_exit(rig, tmp_path_factory):
     path = tmp_path_factory.mktemp("s") / "s"
     program = """
 import asyncio
-from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.config.schema import Settings
+from hermes_sandboxed_acp.config.schema import ContainerSettings
 from hermes_sandboxed_acp.engines import blocking, choice
 blocking.FIRST_CONTACT_SECONDS = 3600
-asyncio.run(asyncio.wait_for(choice.open_engine(Settings()).containers(), 0.5))
+asyncio.run(asyncio.wait_for(choice.open_engine(ContainerSettings()).containers(), 0.5))
 """
     with socket.create_server(str(path), family=socket.AF_UNIX):
         environment = rig.env | {"DOCKER_HOST": f"unix://{path}"}

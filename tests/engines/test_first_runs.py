@@ -47,7 +47,7 @@ def test_a_broken_helper_does_not_cost_the_logins_of_a_working_one(rig, monkeypa
     configure_docker(rig, monkeypatch, config, working=WORKING_HELPER, broken=broken)
     headers = {}
 
-    docker_client(load()).api._set_auth_headers(headers)
+    docker_client(load().container).api._set_auth_headers(headers)
 
     sent = json.loads(base64.urlsafe_b64decode(headers["X-Registry-Config"]))
     assert {name: login["Password"] for name, login in sent.items() if login} == {

@@ -63,7 +63,7 @@ def test_a_running_sandbox_is_listed_as_text_and_keeps_its_state(rig, kept):
 
 
 def test_a_container_that_is_only_in_the_engines_list_is_gone(kept, monkeypatch):
-    """The list is scripted, after one that a restarted Docker gives now and then. The other answers are real."""
+    """Only the list is scripted, after one that a restarted Docker gives now and then."""
     api = engine().api
     labels = {owner.OWNER_LABEL: owner.this_process()}
     made = api.create_container(IMAGE, ["true"], labels=labels, network_disabled=True)["Id"]

@@ -1,4 +1,4 @@
-"""Where the engine listens, found as its own CLI finds it."""
+"""Finds the address of the daemon, by the same rules as the `docker` and `podman` commands."""
 
 import os
 from dataclasses import dataclass
@@ -17,11 +17,12 @@ _ROOTFUL_PODMAN_SOCKET = Path("/run/podman/podman.sock")
 
 @dataclass(frozen=True)
 class Address:
-    url: str  # unix://, tcp:// or ssh://
+    url: str  # The scheme is unix, tcp or ssh.
     tls: TLSConfig | None = None
 
     @property
     def socket(self) -> Path | None:
+        """The path of the unix socket, or None for a daemon that is reached over the network."""
         scheme, _, path = self.url.partition("://")
         return Path("/", path) if scheme in ("unix", "http+unix") else None
 
@@ -31,11 +32,12 @@ class Address:
 
     @property
     def endpoint(self) -> str:
-        """With the default port filled in, and http or https for tcp."""
+        """The URL with its default port filled in, and with http or https in place of tcp."""
         return str(parse_host(self.url, tls=bool(self.tls)))
 
 
 def find_address(engine: str) -> Address:
+    """`engine` is "docker" or "podman". Nothing is connected to."""
     try:
         address = _podman_address() if engine == "podman" else _docker_address()
         parse_host(address.url)
@@ -48,7 +50,7 @@ def find_address(engine: str) -> Address:
 
 
 def usual_sockets() -> list[Path]:
-    """An engine that we do not use gives away the host just the same."""
+    """Where engines listen by default. One that we do not use gives away the host as well."""
     return [
         _DOCKER_SOCKET,
         _runtime_folder() / "docker.sock",
@@ -58,6 +60,7 @@ def usual_sockets() -> list[Path]:
 
 
 def _docker_address() -> Address:
+    """DOCKER_HOST, or else DOCKER_CONTEXT, the current context, and the default socket."""
     found = kwargs_from_env()
     if "base_url" not in found:
         name = os.environ.get("DOCKER_CONTEXT")
@@ -69,14 +72,16 @@ def _docker_address() -> Address:
 
 
 def _podman_address() -> Address:
+    """CONTAINER_HOST, or else this user's socket if it exists, and then DOCKER_HOST."""
     if url := os.environ.get("CONTAINER_HOST"):
         return Address(url)
     candidates = _own_podman_sockets() if os.geteuid() else [_ROOTFUL_PODMAN_SOCKET]
     if present := [path for path in candidates if os.path.exists(path)]:
         return Address(f"unix://{present[0]}")
-    return (
-        _docker_address() if os.environ.get("DOCKER_HOST") else Address(f"unix://{candidates[0]}")
-    )
+    if os.environ.get("DOCKER_HOST"):
+        return _docker_address()
+    # Nothing listens there, but the error will then name the socket that the user should start.
+    return Address(f"unix://{candidates[0]}")
 
 
 def _own_podman_sockets() -> list[Path]:

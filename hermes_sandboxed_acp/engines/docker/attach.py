@@ -1,7 +1,7 @@
-"""A container's stdio on the event loop.
+"""Attaches to a container's stdio on the event loop.
 
-The SDK's `attach_socket` reads through a buffer that can swallow the first output, and over TLS or SSH returns
-something that asyncio cannot use. So this one request is made here.
+The SDK's `attach_socket` reads through a buffer that can swallow the first output, and over TLS or
+SSH it returns something that asyncio cannot use. So this one request is made here.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ _MAX_HEAD = 16 << 10
 
 
 class Attachment(FramedWire):
+    """Takes the daemon's HTTP response off the front of the stream. Frames follow it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.upgraded = False
@@ -32,7 +34,8 @@ class Attachment(FramedWire):
             head, complete, data = self.answer.partition(b"\r\n\r\n")
             self.upgraded = bool(complete) and head.split()[1:2] in ([b"101"], [b"200"])
             if not self.upgraded:
-                if data or len(self.answer) > _MAX_HEAD:  # the reason for a refusal has come
+                # A refusal's body holds its reason, and there is nothing more to wait for.
+                if data or len(self.answer) > _MAX_HEAD:
                     self.hang_up()
                 return
             self.answered.set()
@@ -54,28 +57,30 @@ async def attach(wire: Attachment, address: Address, api_version: str, container
         context = _tls_context(address.tls) if url.scheme == "https" else None
         await loop.create_connection(lambda: wire, url.hostname or "", url.port or 0, ssl=context)
     # Podman looks for its detach keys in binary input too, unless they are set to nothing.
-    target = f"/v{api_version}/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys="
+    query = "stream=1&stdin=1&stdout=1&stderr=1&detachKeys="
+    target = f"/v{api_version}/containers/{container}/attach?{query}"
     host, prefix = (url.netloc, url.path) if url.scheme in ("http", "https") else ("docker", "")
     headers = f"Host: {host}\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0"
     wire.write(f"POST {prefix}{target} HTTP/1.1\r\n{headers}\r\n\r\n".encode())
     await wire.answered.wait()
     if not wire.answer:
         raise ConnectionResetError("it hung up")
-    if (
-        not wire.upgraded
-    ):  # Podman sets the container up on attaching, so this is where it reports a failed start
+    if not wire.upgraded:
+        # Podman sets the container up on attaching, so this is where it reports a failed start.
         reason = wire.answer.partition(b"\r\n\r\n")[2].decode(errors="replace").strip()
         raise APIError("attaching failed", explanation=reason)
 
 
 async def _dial(path: str) -> socket.socket:
-    """asyncio takes a unix socket's full backlog for a connection in progress, which then never is one."""
+    """Connect to a unix socket, and wait while its backlog is full.
+
+    asyncio would take a full backlog for a connection in progress, which then never completes.
+    """
     while True:
         connection = socket.socket(socket.AF_UNIX)
         connection.setblocking(False)
-        connection.setsockopt(
-            socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20
-        )  # downloads go in through it
+        # The agent's downloads pass through this buffer, and the default size slows them.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         try:
             connection.connect(path)
         except OSError as error:
@@ -88,6 +93,7 @@ async def _dial(path: str) -> socket.socket:
 
 
 def _tls_context(tls: TLSConfig | None) -> ssl.SSLContext:
+    """The SDK's TLS settings, in the form that asyncio takes."""
     context = ssl.create_default_context(cafile=tls.ca_cert if tls else None)
     if tls and not tls.verify:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE

@@ -1,4 +1,4 @@
-"""An engine behind SSH, reached as the docker CLI reaches it: through the user's own `ssh` and its config.
+"""Reaches a daemon over SSH as the `docker` command does, with the user's `ssh` and its config.
 
 The SDK's own transport needs paramiko even for that, and has no time-outs.
 """
@@ -14,6 +14,7 @@ from urllib3.connection import HTTPConnection
 
 
 def dial(destination: str) -> socket.socket:
+    """One connection to the remote daemon. The `ssh` behind it ends when it is closed."""
     ours, theirs = socket.socketpair()
     with theirs:
         command = [
@@ -25,15 +26,18 @@ def dial(destination: str) -> socket.socket:
             destination,
             "docker system dial-stdio",
         ]
-        # In a session of its own, so that Ctrl-C reaches us alone and the turn can be cancelled in order.
+        # It gets a session of its own, so that Ctrl-C reaches only us and we can end in order.
         process = subprocess.Popen(
             command, stdin=theirs.fileno(), stdout=theirs.fileno(), start_new_session=True
         )
+    # This thread only reaps the process.
     threading.Thread(target=process.wait, daemon=True).start()
     return ours
 
 
 class SshAdapter(BaseHTTPAdapter):
+    """Sends each of the SDK's HTTP requests over a connection from `dial`."""
+
     def __init__(self, destination: str) -> None:
         class Connection(HTTPConnection):
             def connect(self) -> None:

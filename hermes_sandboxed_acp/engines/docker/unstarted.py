@@ -1,4 +1,4 @@
-"""A container that exists for a moment, for what the engine does with its mounts, and never runs."""
+"""A container that never runs, through which the daemon reads or writes the files of a mount."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -13,6 +13,7 @@ from .daemon import Daemon
 def unstarted_container(
     daemon: Daemon, image: str, mounts: Sequence[dict[str, Any]]
 ) -> Iterator[str]:
+    """Yields its name. It has our owner label, so a sweep removes it if we are killed."""
     request = {
         "Image": image,
         "Entrypoint": ["true"],

@@ -1,4 +1,7 @@
-"""Makes a container's new volumes its user's. Docker leaves them to root, and the container has no capability."""
+"""Gives a container's new volumes to its user.
+
+Docker leaves a new volume to root, and the container has no capability with which to change that.
+"""
 
 import io
 import tarfile
@@ -8,13 +11,13 @@ from .daemon import Daemon
 from .unstarted import unstarted_container
 
 
-def hand_over(
+def chown_volumes(
     daemon: Daemon, container: str, targets: Sequence[str], user: tuple[int, int]
 ) -> None:
-    """Before the container starts.
+    """Call it before the container starts.
 
-    An archive can set the owner of a mount point only from the folder above it, which in a sandbox is read-only. So
-    it is unpacked in a second container that has the same volumes.
+    Unpacking an archive can set the owner of a mount point, but only from the folder above it,
+    which in a sandbox is read-only. So it is unpacked in a second container with the same volumes.
     """
     api = daemon.client.api
     inspected = api.inspect_container(container)
@@ -37,6 +40,7 @@ def hand_over(
 
 
 def archive_of(entry: tarfile.TarInfo, content: bytes = b"") -> bytes:
+    """A tar archive of one file or folder."""
     entry.size = len(content)
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
         writer.addfile(entry, io.BytesIO(content))

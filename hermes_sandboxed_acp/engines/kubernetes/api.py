@@ -1,6 +1,7 @@
-"""Requests to the cluster, as plain JSON. The official client finds the cluster, signs in and connects.
+"""Requests to the cluster, as plain JSON.
 
-Its generated methods are left alone: they differ between its releases, and are slow to build their models.
+The official client finds the cluster, signs in and connects. Its generated methods are not used:
+they differ between its releases, and are slow to build their models.
 """
 
 import json
@@ -21,12 +22,15 @@ _REMEDY = "Check KUBECONFIG and kubernetes.context; `kubectl get pods` should wo
 
 
 class PodSecurityRefusal(StartError):
-    pass
+    """The namespace forbids the init container. The user may have accepted weaker isolation."""
 
 
 class Cluster:
+    """A connection to one namespace. Every method blocks, and so does the constructor."""
+
     def __init__(self, settings: Kubernetes) -> None:
         try:
+            # The client is an optional dependency.
             client, config, rest = (
                 import_module(f"kubernetes.{name}") for name in ("client", "config", "client.rest")
             )
@@ -47,21 +51,22 @@ class Cluster:
                 )
                 namespace = chosen["context"].get("namespace")
             else:
+                # With no kubeconfig we may be in a pod ourselves, as a CI job often is.
                 config.load_incluster_config(self._configuration)
                 namespace = _OWN_NAMESPACE.read_text().strip()
             self._pool = rest.RESTClientObject(self._configuration).pool_manager
-        except (
-            Exception
-        ) as error:  # the loader lets every kind through, from YAML's to a credential plugin's
+        except Exception as error:
+            # The loader lets every kind through, from YAML's errors to a credential plugin's.
             raise StartError(
                 "engine_unreachable", f"Found no Kubernetes cluster: {error}", _REMEDY
             ) from None
         self.namespace: str = settings.namespace or namespace or "default"
-        self.pods = f"/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
-        self.policies = f"/apis/networking.k8s.io/v1/namespaces/{quote(self.namespace, safe='')}/networkpolicies"
+        in_namespace = f"namespaces/{quote(self.namespace, safe='')}"
+        self.pods = f"/api/v1/{in_namespace}/pods"
+        self.policies = f"/apis/networking.k8s.io/v1/{in_namespace}/networkpolicies"
 
     def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
-        """Empty if what the path names is gone."""
+        """The response's JSON, which is empty if the object at `path` is gone."""
         from urllib3.exceptions import HTTPError, ProtocolError
 
         try:
@@ -89,7 +94,7 @@ class Cluster:
         return dict(json.loads(response.data))
 
     def open_exec(self, pod: str, container: str, command: list[str]) -> Any:
-        """A connected websocket.WebSocket."""
+        """Run the command as `kubectl exec` would. Returns a connected `websocket.WebSocket`."""
         from websocket import WebSocketBadStatusException, WebSocketException
 
         streams = import_module("kubernetes.stream.ws_client")
@@ -112,7 +117,7 @@ class Cluster:
         self._pool.clear()
 
     def _credentials(self) -> dict[str, str]:
-        """Asked for each time, because the client renews a token here."""
+        """The headers that sign us in. Each call may renew a token, so they are not kept."""
         return {
             entry["key"]: entry["value"]
             for entry in self._configuration.auth_settings().values()
@@ -121,37 +126,49 @@ class Cluster:
 
 
 def kubeconfig() -> str | None:
+    """The kubeconfig files, separated as in PATH, or None if there are none."""
     usual = os.path.expanduser("~/.kube/config")
     return os.environ.get("KUBECONFIG") or (usual if os.path.exists(usual) else None)
 
 
 def refusal(status: int, body: bytes, namespace: str) -> StartError:
+    """The error for an HTTP failure. Only its wording tells the three kinds of 403 apart."""
     try:
-        said = str(json.loads(body)["message"])
+        reason = str(json.loads(body)["message"])
     except (ValueError, KeyError, TypeError):
-        said = body[:500].decode(errors="replace") or f"HTTP {status}"
-    if "violates PodSecurity" in said:
+        reason = body[:500].decode(errors="replace") or f"HTTP {status}"
+    if "violates PodSecurity" in reason:
         return PodSecurityRefusal(
             "pod_security",
-            f"The namespace {namespace} forbids the init container that cuts the pod off the network: {said}",
-            "Use a namespace like deploy/kubernetes/sandboxes.yaml. Or set kubernetes.accept_weaker_isolation to rely "
-            "on a NetworkPolicy, which leaves the pod's own node within the agent's reach.",
+            f"The namespace {namespace} forbids the init container that cuts the pod off the "
+            f"network: {reason}",
+            "Use a namespace like deploy/kubernetes/sandboxes.yaml. Or set "
+            "kubernetes.accept_weaker_isolation to rely on a NetworkPolicy, which leaves the pod's "
+            "own node within the agent's reach.",
         )
-    if "exceeded quota" in said or "failed quota" in said:
-        remedy = "Wait for other sandboxes to end, run `acp-sandbox prune`, lower `limits`, or raise the quota."
+    if "exceeded quota" in reason or "failed quota" in reason:
+        remedy = (
+            "Wait for other sandboxes to end, run `acp-sandbox prune`, lower `limits`, "
+            "or raise the quota."
+        )
         return StartError(
-            "quota_exceeded", f"The quota of the namespace {namespace} has no room: {said}", remedy
+            "quota_exceeded",
+            f"The quota of the namespace {namespace} has no room: {reason}",
+            remedy,
         )
     if status == 401:
         return StartError(
             "engine_permission", "The cluster does not accept your credentials.", _REMEDY
         )
-    if status == 403 and " cannot " in said:
-        remedy = "Bind the role in deploy/kubernetes/sandboxes.yaml to this account, or set kubernetes.namespace."
-        return StartError("engine_permission", f"The cluster's RBAC refused: {said}", remedy)
+    if status == 403 and " cannot " in reason:
+        remedy = (
+            "Bind the role in deploy/kubernetes/sandboxes.yaml to this account, "
+            "or set kubernetes.namespace."
+        )
+        return StartError("engine_permission", f"The cluster's RBAC refused: {reason}", remedy)
     kind = TransientStartError if status in (409, 429) or status >= 500 else StartError
     return kind(
         "engine_failed",
-        f"The cluster refused: {said}",
+        f"The cluster refused: {reason}",
         "Check the `kubernetes` settings and the namespace.",
     )

@@ -1,4 +1,8 @@
-"""Joins the official client's blocking websocket to a socket that the event loop can use."""
+"""Joins the official client's blocking websocket to a socket that the event loop can use.
+
+Each websocket message starts with the number of its stream. Output is rewritten into Docker's
+frames, so that `engines/wire.py` serves both engines.
+"""
 
 import contextlib
 import select
@@ -15,7 +19,7 @@ _CHUNK = 64 << 10
 
 
 def pump(websocket: Any, ours: socket.socket) -> None:
-    """Until either side ends. One thread does both directions, because a TLS socket is not safe in two."""
+    """Copy both ways until either side ends. It takes one thread, as TLS is not safe in two."""
     with (
         ours,
         contextlib.closing(websocket.sock) as theirs,
@@ -26,6 +30,7 @@ def pump(websocket: Any, ours: socket.socket) -> None:
         for end in (ours, theirs):
             poller.register(end, select.POLLIN)
         while True:
+            # TLS may hold bytes that it has already decrypted, which `poll` cannot see.
             decrypted = getattr(theirs, "pending", int)()
             ready = dict(poller.poll(0 if decrypted else None))
             if decrypted or theirs.fileno() in ready:

@@ -1,4 +1,13 @@
-"""A sandbox's pod, and the check that the cluster admitted it as it was."""
+"""A sandbox's pod, and the check that the cluster admitted it unchanged.
+
+The pod has three containers of the same image, each running a part of `guest/pod.py`:
+
+- `prepare`, the init container, takes the network interfaces down. It alone has capabilities, and
+  it has ended before the others start.
+- `agent` runs the sandbox's command as PID 1, under a uid of its own.
+- `courier` is where we `exec`. It passes our stream to the agent's PID 1, and has another uid, so
+  the agent cannot stop it.
+"""
 
 import json
 import secrets
@@ -16,43 +25,26 @@ NETWORK_LABEL = f"{LABEL}.network"
 MACHINE_LABEL = f"{LABEL}.machine"
 
 _PULL_POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
-_SMALL = {
+_HELPER_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "16Mi"},
     "limits": {"cpu": "500m", "memory": "128Mi"},
 }
-_UIDS = range(1_000_000, 2_000_000)  # above any person's, and still within a tar header's field
+# The process limit counts by uid across the node, so each pod draws its own. These lie above any
+# person's uid, and still fit a tar header's field.
+_UIDS = range(1_000_000, 2_000_000)
 
 
 def program(role: str, **arguments: Any) -> list[str]:
+    """The command that calls the function `role` of `guest/pod.py` with these arguments."""
     return ["python3", "-I", "-S", "-c", guest_source("pod.py"), role, json.dumps(arguments)]
 
 
 def sandbox_pod(
-    name: str, spec: ContainerSpec, settings: Kubernetes, patience: float, *, cut_off: bool
+    name: str, spec: ContainerSpec, settings: Kubernetes, timeout: float, *, cut_off: bool
 ) -> Json:
+    """The pod ends by itself if its owner has not connected within `timeout` seconds."""
     uid = secrets.choice(_UIDS)
-    volumes: list[Json] = [{"name": "etc", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]
-    mounts = [
-        {"name": "etc", "mountPath": f"/etc/{file}", "subPath": file, "readOnly": True}
-        for file in ("passwd", "group")
-    ]
-    # An emptyDir belongs to root, and git distrusts that. So the agent gets a folder of its own inside each.
-    for number, mount in enumerate(sorted(spec.mounts, key=lambda mount: mount.target)):
-        medium, size = (
-            ("Memory", max(mount.size, 4096)) if isinstance(mount, Scratch) else ("", settings.disk)
-        )
-        volumes.append(
-            {"name": f"v{number}", "emptyDir": {"medium": medium, "sizeLimit": str(size)}}
-        )
-        read_only = isinstance(mount, Scratch) and mount.read_only
-        mounts.append(
-            {
-                "name": f"v{number}",
-                "mountPath": mount.target,
-                "subPath": "own",
-                "readOnly": read_only,
-            }
-        )
+    volumes, mounts = _volumes(spec, settings)
     folders = [f"/prepared/{volume['name']}/own" for volume in volumes[1:]]
     command = program("prepare", uid=uid, home=spec.home, folders=folders, cut_off=cut_off)
     prepare = _container("prepare", spec, settings, command, 0 if cut_off else uid)
@@ -66,7 +58,7 @@ def sandbox_pod(
         "adopt",
         command=list(spec.command),
         pids=limits.pids,
-        patience=patience,
+        timeout=timeout,
         cut_off=cut_off,
         canary=canary,
     )
@@ -74,26 +66,31 @@ def sandbox_pod(
         "env": [{"name": "HOME", "value": spec.home}],
         "volumeMounts": mounts,
         "resources": {
-            "requests": _amounts(
+            "requests": _resources(
                 min(settings.cpu_request, limits.cpus), min(settings.memory_request, limits.memory)
             ),
-            "limits": _amounts(limits.cpus, limits.memory),
+            "limits": _resources(limits.cpus, limits.memory),
         },
     }
-    courier = _container(COURIER, spec, settings, program("watch", patience=patience), NOBODY[0])
+    courier = _container(COURIER, spec, settings, program("watch", timeout=timeout), NOBODY[0])
     pod = _pod(name, spec, settings, [agent, courier])
+    # The shipped NetworkPolicy selects pods by this label.
     pod["metadata"]["labels"][NETWORK_LABEL] = "none"
     pod["spec"] |= {"initContainers": [prepare], "volumes": volumes}
     return pod
 
 
 def control_pod(name: str, spec: ContainerSpec, settings: Kubernetes) -> Json:
+    """A pod outside the NetworkPolicy, which succeeds if it reaches the canary."""
     command = program("control", canary=settings.canary)
     return _pod(name, spec, settings, [_container("control", spec, settings, command, NOBODY[0])])
 
 
 def check_admitted(asked: Json, admitted: Json) -> None:
-    """Admission webhooks add tokens, sidecars and more to pods."""
+    """Refuse a pod that an admission webhook has weakened, before we connect to it.
+
+    Webhooks add cloud tokens, sidecars and variables to pods, and the agent could use each of them.
+    """
     spec = admitted["spec"]
     changed = [
         key
@@ -101,6 +98,7 @@ def check_admitted(asked: Json, admitted: Json) -> None:
         if spec.get(key)
     ]
     ours = {container["name"]: container for container in asked["spec"]["containers"]}
+    # An init container with a restart policy goes on running beside the others.
     sidecars = [
         container for container in spec.get("initContainers", ()) if container.get("restartPolicy")
     ]
@@ -125,9 +123,32 @@ def check_admitted(asked: Json, admitted: Json) -> None:
     if changed:
         raise StartError(
             "not_isolated",
-            f"The cluster added to the sandbox's pod, or changed: {', '.join(dict.fromkeys(changed))}.",
-            "Exempt the namespace from the webhook that does this, such as sidecar or identity injection.",
+            "The cluster added to the sandbox's pod, or changed: "
+            f"{', '.join(dict.fromkeys(changed))}.",
+            "Exempt the namespace from the webhook that does this, "
+            "such as sidecar or identity injection.",
         )
+
+
+def _volumes(spec: ContainerSpec, settings: Kubernetes) -> tuple[list[Json], list[Json]]:
+    """The pod's volumes, and the agent's mounts of them. The first holds its passwd and group."""
+    volumes: list[Json] = [{"name": "etc", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]
+    mounts = [
+        {"name": "etc", "mountPath": f"/etc/{file}", "subPath": file, "readOnly": True}
+        for file in ("passwd", "group")
+    ]
+    for number, mount in enumerate(sorted(spec.mounts, key=lambda mount: mount.target)):
+        name = f"v{number}"
+        if isinstance(mount, Scratch):
+            medium, size, read_only = "Memory", max(mount.size, 4096), mount.read_only
+        else:
+            medium, size, read_only = "", settings.disk, False
+        volumes.append({"name": name, "emptyDir": {"medium": medium, "sizeLimit": str(size)}})
+        # An emptyDir belongs to root, which git distrusts. The agent gets a folder inside it.
+        mounts.append(
+            {"name": name, "mountPath": mount.target, "subPath": "own", "readOnly": read_only}
+        )
+    return volumes, mounts
 
 
 def _pod(name: str, spec: ContainerSpec, settings: Kubernetes, containers: list[Json]) -> Json:
@@ -148,9 +169,11 @@ def _pod(name: str, spec: ContainerSpec, settings: Kubernetes, containers: list[
             "restartPolicy": "Never",
             "activeDeadlineSeconds": settings.deadline,
             "terminationGracePeriodSeconds": 0,
+            # The agent gets no token for the cluster, and no variables that list its services.
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "hostname": HOSTNAME,
+            # The supervisor answers DNS queries itself, on a low port and with no capability.
             "dnsPolicy": "None",
             "dnsConfig": {"nameservers": ["127.0.0.1"]},
             "securityContext": {
@@ -168,15 +191,15 @@ def _pod(name: str, spec: ContainerSpec, settings: Kubernetes, containers: list[
 def _container(
     name: str, spec: ContainerSpec, settings: Kubernetes, command: list[str], uid: int
 ) -> Json:
+    """One container with the hardening that all of them share."""
     return {
         "name": name,
         "image": spec.image,
         "imagePullPolicy": _PULL_POLICIES.get(settings.pull_policy or ""),
-        "command": [
-            word.replace("$", "$$") for word in command
-        ],  # or the kubelet would expand $(NAME)
+        # The kubelet would expand `$(NAME)`, and takes `$$` for a plain `$`.
+        "command": [word.replace("$", "$$") for word in command],
         "workingDir": "/",
-        "resources": _SMALL,
+        "resources": _HELPER_RESOURCES,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "runAsUser": uid,
@@ -190,5 +213,5 @@ def _container(
     }
 
 
-def _amounts(cpus: float, memory: int) -> dict[str, str]:
+def _resources(cpus: float, memory: int) -> dict[str, str]:
     return {"cpu": f"{max(10, round(cpus * 1000))}m", "memory": str(memory)}

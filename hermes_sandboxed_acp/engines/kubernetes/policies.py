@@ -1,4 +1,7 @@
-"""Whether a namespace's NetworkPolicies deny a pod all traffic."""
+"""Decides whether a namespace's NetworkPolicies deny a pod all traffic.
+
+This matters only under `accept_weaker_isolation`, where the pod keeps its network interface.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +9,10 @@ from .api import Json
 
 
 def gap(policies: Sequence[Json], labels: Mapping[str, str]) -> str | None:
-    """Why they do not. Policies add up, so one that allows anything undoes the one that denies all."""
+    """Why a pod with these labels would still have traffic, or None if it would have none.
+
+    Policies add up, so one that allows anything undoes the one that denies all.
+    """
     selecting = [
         policy for policy in policies if _selects(policy["spec"].get("podSelector") or {}, labels)
     ]
@@ -18,11 +24,14 @@ def gap(policies: Sequence[Json], labels: Mapping[str, str]) -> str | None:
             return f"no NetworkPolicy denies its {direction.lower()}"
         for policy in binding:
             if policy["spec"].get(direction.lower()):
-                return f"the NetworkPolicy {policy['metadata']['name']} allows it some {direction.lower()}"
+                name = policy["metadata"]["name"]
+                return f"the NetworkPolicy {name} allows it some {direction.lower()}"
     return None
 
 
 def _selects(selector: Json, labels: Mapping[str, str]) -> bool:
+    """Kubernetes' label selector. An empty one selects every pod."""
+
     def holds(key: str, operator: str, values: Sequence[str] = ()) -> bool:
         listed = labels.get(key) in values
         return {

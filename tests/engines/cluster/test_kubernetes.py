@@ -45,7 +45,7 @@ def node_listener():
 
 @pytest.fixture
 def enforcer():
-    """Stands in for a network plugin, which this cluster lacks: drops what the pods under the policy send."""
+    """Stands in for a network plugin: it drops what the pods under the policy send."""
     blocked, stop = set(), threading.Event()
 
     def enforce():

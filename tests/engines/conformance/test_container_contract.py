@@ -17,7 +17,8 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
     script = """
         echo pid=$$ user=$(whoami) home=$(getent passwd $(id -u) >/dev/null && echo $HOME)
         echo caps=$(awk '/^Cap(Eff|Bnd)/ {print $2}' /proc/self/status)
-        python3 -c 'import ctypes; print("no new privileges:", ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
+        printf 'no new privileges: '
+        python3 -c 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
         echo root=$(awk '$2 == "/" {print $4}' /proc/mounts | tail -1 | cut -d, -f1)
         echo $(grep -E '^(nameserver|search)' /etc/resolv.conf)
         python3 -c 'import socket; print("localhost", socket.gethostbyname("localhost"))'
@@ -25,7 +26,8 @@ def test_the_container_is_hardened_and_still_a_place_to_work(target):
         head -c 9000000 /dev/zero 2>/dev/null >/home/sandbox/big || echo sized
         touch '/a place/file' && test -O '/a place' && test -O /home/sandbox && echo owned
         touch /sealed/file 2>/dev/null || echo sealed
-        python3 -c 'import socket as s; l = s.create_server(("", 443)); s.create_connection((s.gethostname(), 443), 9)'
+        python3 -c 'import socket as s; l = s.create_server(("", 443)); \
+            s.create_connection((s.gethostname(), 443), 9)'
         echo "a low port by the host's name: $?"
         echo '$(HOME)'
     """
@@ -118,7 +120,11 @@ def test_a_folder_is_mounted_only_where_it_is_the_users_own(target, rig):
 
 def test_a_limit_that_the_user_set_is_enforced_or_refused(target):
     limited = {"limits": Limits(pids=100), "required_limits": frozenset({"pids"})}
-    fork = "import os, time\nfor n in range(150):\n os.fork() or (time.sleep(60), os._exit(0))\nprint('unlimited')"
+    fork = (
+        "import os, time\n"
+        "for n in range(150): os.fork() or (time.sleep(60), os._exit(0))\n"
+        "print('unlimited')"
+    )
 
     async def warnings(engine):
         container = await engine.start(target.spec("cat"))
@@ -131,7 +137,10 @@ def test_a_limit_that_the_user_set_is_enforced_or_refused(target):
         with pytest.raises(StartError, match=r"cannot enforce limits\.pids"):
             target.output("true", **limited)
     else:
-        assert "unlimited" not in target.output(f'python3 -c "{fork}"; kill -9 -1', **limited)
+        stopped = target.output(f'python3 -c "{fork}"; kill -9 -1', **limited)
+        assert "unlimited\n" not in stopped
+        # Linux fails the fork. Under gVisor the limit ends the whole container without a word.
+        assert "BlockingIOError" in stopped or target.name == "gvisor"
         assert "unlimited" in target.output(f'python3 -c "{fork}"; kill -9 -1')
     assert not target.containers()
 

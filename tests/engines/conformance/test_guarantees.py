@@ -116,12 +116,14 @@ def test_g4_nothing_is_planted_unannounced(target, rig):
     subprocess.run(["git", "init", "-q"], cwd=rig.workspace, env=rig.env, check=True)
     config = (rig.workspace / ".git/config").read_text()
     script = """
-        echo evil > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit; git config core.fsmonitor evil
+        echo evil > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit
+        git config core.fsmonitor evil
         mkdir .vscode; echo '{}' > .vscode/tasks.json; echo fine > ordinary.txt
     """
 
     result = rig.turn(script)
 
+    assert result["changes"], result
     flags = {change["path"]: change["host_executable"] for change in result["changes"]}
     assert flags["ordinary.txt"] is False
     assert not (rig.workspace / ".vscode/tasks.json").exists() or flags[".vscode/tasks.json"]

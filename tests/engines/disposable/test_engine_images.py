@@ -1,4 +1,4 @@
-"""Only on an engine that scripts/engines/run has started, because these add images and remove all of ours."""
+"""These add images and remove all of ours, so they run only under scripts/engines/run."""
 
 import io
 import tarfile
@@ -15,7 +15,7 @@ def empty_image(target):
     def make(name):
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
             writer.addfile(tarfile.TarInfo("file"))
-        api = docker_client(loader.load()).api
+        api = docker_client(loader.load().container).api
         api.import_image_from_data(
             archive.getvalue(), f"localhost/{name}:1", changes=["LABEL acp-sandbox=image"]
         )
@@ -31,7 +31,7 @@ def test_prune_all_removes_our_images_and_not_those_made_from_them(rig, empty_im
 
     tags = [
         tag
-        for image in docker_client(loader.load()).api.images()
+        for image in docker_client(loader.load().container).api.images()
         for tag in image["RepoTags"] or ()
     ]
     assert (done.returncode, f"Removed {ours}" in done.stdout) == (0, True), done.stderr

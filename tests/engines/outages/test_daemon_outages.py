@@ -1,4 +1,4 @@
-"""The daemon that `scripts/engines/run docker` started is killed or frozen in every phase of a sandbox."""
+"""The daemon of `scripts/engines/run docker` is killed or frozen in every phase of a sandbox."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from docker.errors import DockerException
+from support import fast_clock
 from support.faults import PHASES, SIGNALS, Fault
 from support.rig import engine, eventually
 
@@ -37,6 +38,7 @@ def outage(how):
 def test_the_daemon(rig, phase, how):
     """`serve` has to outlast the outage, and to work again after it."""
     fault = Fault(rig, phase, "run" if phase == "removal" else "serve", start_timeout=8)
+    fast_clock.name_the_victim(rig.home, "daemon", int(PID.read_text()))
 
     with outage(how):
         fault.release()
