@@ -30,8 +30,7 @@ debian_packages() {
     echo "Installing ${missing[*]}"
     apt-get -qq update
     DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600 install \
-        --no-install-recommends \
-        "${missing[@]}" >/dev/null
+        --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 install_for() {
@@ -113,13 +112,12 @@ become_user() {
             [[ $(stat -c %A "$folder") == *[xt] ]] && continue
             layer=$(mktemp -d -p "$WORK")
             mkdir -m 755 "$layer/upper" "$layer/work"
-            mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" open \
-                "$folder"
+            mount -t overlay -o "lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work" \
+                open "$folder"
         done
     done
     cd "$PWD"
     install -d -o 1001 -g 1001 "$WORK/home" /run/user/1001 "$TESTS"
     AS_USER=(setpriv --reuid 1001 --regid 1001 --clear-groups env "HOME=$WORK/home" USER=tester
-        LOGNAME=tester
-        XDG_RUNTIME_DIR=/run/user/1001)
+        LOGNAME=tester XDG_RUNTIME_DIR=/run/user/1001)
 }

@@ -64,17 +64,16 @@ start_docker_stale() {
 }
 
 start_docker_tls() {
-    local tls=$WORK/tls new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes
-        -days 2)
+    local tls=$WORK/tls
+    local new=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)
     local signed=(-CA "$tls/ca.pem" -CAkey "$tls/ca.key" -addext basicConstraints=CA:FALSE)
     mkdir "$tls"
     {
-        "${new[@]}" -subj /CN=ca -keyout "$tls/ca.key" -out "$tls/ca.pem" -addext \
-            keyUsage=keyCertSign
+        "${new[@]}" -subj /CN=ca -keyout "$tls/ca.key" -out "$tls/ca.pem" \
+            -addext keyUsage=keyCertSign
         "${new[@]}" -subj /CN=client -keyout "$tls/key.pem" -out "$tls/cert.pem" "${signed[@]}"
         "${new[@]}" -subj /CN=server -keyout "$tls/server.key" -out "$tls/server.pem" \
-            "${signed[@]}" \
-            -addext subjectAltName=IP:127.0.0.1
+            "${signed[@]}" -addext subjectAltName=IP:127.0.0.1
     } 2>"$STORE/logs/$NAME.openssl.log"
     launch_dockerd elsewhere --host tcp://127.0.0.1:2376 --tlsverify --tlscacert "$tls/ca.pem" \
         --tlscert "$tls/server.pem" --tlskey "$tls/server.key"

@@ -104,7 +104,7 @@ cgroupDriver: cgroupfs
 cgroupsPerQOS: false
 enforceNodeAllocatable: []
 failSwapOn: false
-# This crashes a kubelet that keeps no cgroup for each pod.
+# This feature crashes a kubelet that keeps no cgroup for each pod.
 featureGates: {InPlacePodVerticalScaling: false}
 makeIPTablesUtilChains: false
 resolvConf: ""
@@ -114,8 +114,8 @@ authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 EOF
     rm -rf "$STORE/kubernetes/kubelet"
-    daemon kubelet kubelet --config "$WORK/kubelet.yaml" --kubeconfig "$KUBECONFIG" --cert-dir \
-        "$WORK/kubelet" \
+    daemon kubelet kubelet --config "$WORK/kubelet.yaml" --kubeconfig "$KUBECONFIG" \
+        --cert-dir "$WORK/kubelet" \
         --root-dir "$STORE/kubernetes/kubelet" --hostname-override node --node-ip $NODE
     wait_for kubectl wait --for condition=Ready node/node --timeout 5s
 }

@@ -5,8 +5,7 @@ launch_podman() {
     # runc, because crun refuses a machine with both versions of cgroups.
     # In a folder of the run's own, because conmon leaves a file named `oom` where it was started.
     local podman=("${AS_USER[@]}" env -C "$WORK" "$PODMAN" --root "$STORE/$NAME/data"
-        --storage-driver overlay
-        --runtime runc --cgroup-manager cgroupfs --events-backend file)
+        --storage-driver overlay --runtime runc --cgroup-manager cgroupfs --events-backend file)
     "${AS_USER[@]}" mkdir -p "$(dirname "$1")"
     mount -t tmpfs locks /dev/shm
     mount --make-rshared /
