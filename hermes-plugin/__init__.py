@@ -1,6 +1,11 @@
-"""What Hermes loads: the provider names, which must hold even when the package behind them is gone.
+"""The plugin that Hermes loads. It registers our provider names, and hands requests to the package.
 
-Only the standard library and Hermes are imported here. The package is imported by the first request.
+Invariant: a name that the user has sandboxed stays ours, even if the package is gone or the config
+is broken. If this plugin failed to load, Hermes would quietly give the name back to the vendor's
+own plugin, which runs the agent on the host. So only the standard library and Hermes are imported
+here, and the package is imported by the first request, where a failure is shown.
+
+Start with `registration.py`. `takeover.py` chooses the names, and `client.py` passes a request on.
 """
 
 from .registration import register_providers

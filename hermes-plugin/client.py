@@ -1,4 +1,8 @@
-"""The OpenAI-shaped client that Hermes asks for. It makes many and closes few, so one owns nothing."""
+"""The client that Hermes asks a provider for, in the shape of OpenAI's.
+
+Hermes makes many clients and closes few, so a client owns no container. It only remembers its
+pending replies, to cancel them.
+"""
 
 import importlib
 import sys
@@ -11,14 +15,16 @@ from providers.base import ProviderProfile
 from . import remedies
 from .takeover import PACKAGE
 
+# Without this hook, Hermes would retry a failed turn and then fall back to another provider.
 RECENT_ENOUGH = hasattr(ProviderProfile, "classify_api_error")
 
 
 class SandboxUnavailable(Exception):
-    pass
+    """The package cannot be used here. The message has the remedy."""
 
 
 def backend(module):
+    """One module of the package's Hermes front."""
     if sys.platform == "win32":
         raise SandboxUnavailable(remedies.WINDOWS)
     if not RECENT_ENOUGH:
@@ -30,12 +36,13 @@ def backend(module):
 
 
 class Client:
+    # These tell Hermes to use the client as it is, for async callers and the background review too.
     HERMES_SKIP_TRANSPORT_WRAP = True
     HERMES_SKIP_ASYNC_WRAP = True
     SUPPORTS_HERMES_TOOL_CALLS = True
 
     def __init__(self, profile, begin):
-        """`begin(request)` returns a pending reply. Nothing may fail here, or Hermes would hide the reason."""
+        """`begin(request)` returns a pending reply. Hermes would hide an error raised here."""
         self.api_key = profile.name
         self.base_url = profile.base_url
         self.is_closed = False
@@ -52,10 +59,12 @@ class Client:
             reply = self._begin(request)
             with self._lock:
                 self._pending.add(reply)
+                # A cancellation may have come while `begin` ran, before the reply was known.
                 if cancellations != self._cancellations:
                     reply.cancel()
             return reply.for_hermes()
-        except ImportError as error:  # the package imports its dependencies late
+        except ImportError as error:
+            # The package imports its dependencies late, so one may turn out to be missing only now.
             raise SandboxUnavailable(remedies.package_missing(error)) from error
 
     def cancel(self):

@@ -1,4 +1,4 @@
-"""Registers NAME-acp-sandboxed for every agent, and typesafe-jev."""
+"""Registers the provider NAME-acp-sandboxed for every agent, and the reviewer typesafe-jev."""
 
 import contextlib
 import sys
@@ -14,7 +14,7 @@ from .client import RECENT_ENOUGH, Client, backend
 JEV = "typesafe-jev"
 
 
-def _final(error, **_):
+def _never_retry(error, **_):
     """A retry would repeat what the agent did, and a fallback would go on outside the sandbox."""
     return {
         "reason": "format_error",
@@ -26,6 +26,7 @@ def _final(error, **_):
 
 class AgentProfile(ProviderProfile):
     agent = ""
+    # Only a provider that the user has chosen may start a container just to list its models.
     in_use = False
 
     def create_client(self, **_):
@@ -65,15 +66,17 @@ class JevProfile(ProviderProfile):
 
 
 def _profile(kind, name, **fields):
-    # Hermes wants a command that exists on the host, and never runs it. Its stale timer spares a host without dots.
+    # Hermes gives up on a silent request after 90 s, unless the URL's host has no dots.
     host = name.replace(".", "-")
     profile = kind(name=name, auth_type="external_process", base_url=f"acp://{host}", **fields)
+    # Hermes wants a command that exists on the host, although it never runs it.
     profile.process_command = sys.executable
-    profile.classify_api_error = _final
+    profile.classify_api_error = _never_retry
     return profile
 
 
 def _unparsed_config():
+    """The config's text without comments, for when it is not valid YAML."""
     try:
         text = (get_hermes_home() / "config.yaml").read_text("utf-8", "replace")
     except OSError:
@@ -104,8 +107,11 @@ def register_providers():
         profiles.append(profile)
         register_provider(profile)
 
-    # This call has Hermes load the remaining plugins now. The last claim to a name wins, so we then repeat ours.
-    taken = {name for profile in list_providers() for name in (profile.name, *profile.aliases)}
+    # Listing the providers makes Hermes load the remaining plugins now. The last claim to a name
+    # wins, so ours are then repeated.
+    taken = set()
+    for other in list_providers():
+        taken.update((other.name, *other.aliases))
     for profile in profiles:
         register_provider(profile)
     if JEV not in taken:

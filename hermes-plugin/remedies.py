@@ -1,4 +1,4 @@
-"""What to tell the user when the package is missing or Hermes is too old."""
+"""What to tell the user when the package is missing, or cannot work in this Hermes."""
 
 import importlib.util
 import json
@@ -14,9 +14,9 @@ WINDOWS = (
     "acp-sandbox and Docker inside it."
 )
 TOO_OLD = (
-    "This Hermes is too old for sandboxed providers, which need 0.21.5 or later. Update it, or use its copilot-acp "
-    "provider:\n  HERMES_COPILOT_ACP_COMMAND={command} HERMES_COPILOT_ACP_ARGS='serve --hermes --agent junie' "
-    "hermes chat --provider copilot-acp"
+    "This Hermes is too old for sandboxed providers, which need 0.21.5 or later. Update it, or use "
+    "its copilot-acp provider:\n  HERMES_COPILOT_ACP_COMMAND={command} "
+    "HERMES_COPILOT_ACP_ARGS='serve --hermes --agent junie' hermes chat --provider copilot-acp"
 )
 
 
@@ -26,14 +26,14 @@ def too_old():
 
 
 def _source():
-    """Where the package came from, as recorded by `acp-sandbox install-hermes` or by `hermes plugins install`."""
+    """Where the package came from, as `install-hermes` or `hermes plugins install` recorded it."""
     try:
         if (record := HERE / "source.json").exists():
             return json.loads(record.read_text("utf-8"))["source"]
-        installed = json.loads((HERE.parent / ".install-metadata.json").read_text("utf-8"))[
-            HERE.name
-        ]
+        metadata = (HERE.parent / ".install-metadata.json").read_text("utf-8")
+        installed = json.loads(metadata)[HERE.name]
         url = installed["source"].partition("#")[0]
+        # pip does not understand git's short form, `git@host:path`.
         url = url if "://" in url else "ssh://" + url.replace(":", "/", 1)
         return f"git+{url}@{installed['revision']}"
     except (OSError, ValueError, KeyError):
@@ -41,7 +41,7 @@ def _source():
 
 
 def package_missing(error):
-    # Never the bare name: whatever a registry has under it is not ours.
+    # The remedy never gives the bare name, since what a registry has under it is not ours.
     source = _source()
     python = shlex.quote(sys.executable)
     if importlib.util.find_spec("pip"):
@@ -51,4 +51,7 @@ def package_missing(error):
     else:
         install = f"{python} -m ensurepip && {python} -m pip install"
     where = "Run" if source else "In a clone of hermes-sandboxed-acp, run"
-    return f"The sandbox cannot be loaded ({error}), so nothing was run. {where}: {install} {shlex.quote(source or '.')}"
+    return (
+        f"The sandbox cannot be loaded ({error}), so nothing was run. "
+        f"{where}: {install} {shlex.quote(source or '.')}"
+    )

@@ -33,8 +33,23 @@ def test_the_tests_behind_the_guarantees_exist():
     assert len(named) > 15 and not named - defined
 
 
+def keys_named_in(manual):
+    """What is written whole in backticks, and each row of a table headed "Key under `section`"."""
+    named = set(re.findall(r"`([a-z_.]+)(?:`|: )", manual))
+    for section, rows in re.findall(r"(?m)^\| Key under `(\w+)`.*\n((?:\|.*\n)+)", manual):
+        for row in rows.splitlines():
+            first_cell = row.split("|")[1]
+            named |= {f"{section}.{key}" for key in re.findall(r"`(\w+)`", first_cell)}
+    return named
+
+
 def test_every_config_key_is_described():
-    manual = "".join(page.read_text() for page in PAGES)
-    assert [
-        key for key in dotted_keys() if not re.search(rf"\b{key.rpartition('.')[2]}\b", manual)
-    ] == []
+    named = keys_named_in("".join(page.read_text() for page in PAGES))
+    assert [key for key in dotted_keys() if key not in named] == []
+
+
+def test_the_last_word_of_a_key_does_not_describe_it():
+    manual = "A reviewer has a `timeout`.\n\n"
+    manual += "| Key under `login` | |\n|---|---|\n| `env` | `hosts` |\n"
+    named = keys_named_in(manual)
+    assert "login.env" in named and not {"reviewer.timeout", "login.hosts"} & named

@@ -5,12 +5,13 @@ args: [--acp=true, --skip-update-check]
 
 network:
   allow:
-    - ingrazzio-cloud-prod.labs.jb.gg  # the model gateway; it also searches and fetches the web for the agent
+    # This is the model gateway. It also searches and fetches the web for the agent.
+    - ingrazzio-cloud-prod.labs.jb.gg
     - junie.jetbrains.com
     - api.jetbrains.ai
     - resources.jetbrains.com
 credentials:
-  # `mode: broker` should work, since the key travels unchanged as a bearer token, but it has not been tried.
+  # `mode: broker` should work, since the key travels unchanged as a bearer token. It is untried.
   - env: JUNIE_API_KEY
     hosts: [ingrazzio-cloud-prod.labs.jb.gg, junie.jetbrains.com, api.jetbrains.ai]
     mode: direct
@@ -21,8 +22,8 @@ login:
   hosts: [account.jetbrains.com, oauth.account.jetbrains.com]
   files: [.junie/secure_credentials.json]
 
-# Over ACP, Junie trusts the project's .junie folder. Its files can define hooks, turn on Brave Mode,
-# start MCP servers and name another model endpoint. Each kind of file has its own switch.
+# Over ACP, Junie trusts the project's .junie folder. Its files can define hooks, turn on Brave
+# Mode, start MCP servers and name another model endpoint. Each kind of file has its own switch.
 untrusted_project:
   env:
     JUNIE_CONFIG_DEFAULT_LOCATIONS: "false"

@@ -1,4 +1,4 @@
-"""`acp-sandbox install-hermes`"""
+"""`acp-sandbox install-hermes`: places the plugin and the skill in Hermes' home."""
 
 import click
 
@@ -29,10 +29,10 @@ def command(remove: bool) -> None:
         say(f"Nothing of ours is installed in {home}.")
     elif remove:
         say(
-            "A `sandbox:` line in Hermes' config does nothing now: the vendors' own plugins run on the host."
+            "A `sandbox:` line in Hermes' config does nothing now: "
+            "the vendors' own plugins run on the host."
         )
     else:
-        say(
-            f"Providers: {', '.join(f'{name}-acp-sandboxed' for name in profile_names(hermes=True))}"
-        )
+        providers = [f"{name}-acp-sandboxed" for name in profile_names(hermes=True)]
+        say(f"Providers: {', '.join(providers)}")
         say('Restart Hermes, then try: hermes -z "Hello" --provider junie-acp-sandboxed -m default')

@@ -1,4 +1,4 @@
-"""`acp-sandbox models`"""
+"""`acp-sandbox models`: asks the live agent which models it offers."""
 
 import json
 import os
@@ -26,11 +26,8 @@ def command(choices: Choices, as_json: bool, argv: tuple[str, ...]) -> None:
         building_if_missing(settings, lambda: live_models(settings, os.environ, say))
     )
     if as_json:
-        click.echo(
-            json.dumps(
-                {"format": 1, "models": [{"id": model, "name": name} for model, name in models]}
-            )
-        )
+        rows = [{"id": model, "name": name} for model, name in models]
+        click.echo(json.dumps({"format": 1, "models": rows}))
         return
     for model, name in models:
         click.echo(escaping.line(model if name == model else f"{model}  ({name})"))

@@ -75,7 +75,7 @@ class ConfigSource:
     hermes: bool
 
     def load(self, *, agent: str | None = None, flags: Mapping[str, Any] | None = None) -> Settings:
-        """The merged layers. With `--hermes`, the agent's keys are in our environment afterwards."""
+        """The merged layers. With `--hermes`, this also exports the agent's keys."""
         hermes_env = read_hermes_env() if self.hermes else {}
         settings = loader.load(
             file=self.file,
@@ -117,7 +117,7 @@ class Choices:
     timeout: str | None
 
     def settings(self, command: Sequence[str] = ()) -> Settings:
-        """The merged layers, of which these options are the last. `command` is what follows `--`."""
+        """The merged layers, of which these options are the last. `command` follows `--`."""
         flags = {
             "image": self.image,
             "network.allow": list(self.allow),

@@ -1,4 +1,8 @@
-"""`acp-sandbox policy`: what a run here would be allowed, without starting one."""
+"""`acp-sandbox policy`: what a run here would be allowed, without starting one.
+
+It decides nothing itself. The settings and the workspace come from `run_policy`, and the hidden and
+read-only paths from the scanner, exactly as they do for a run.
+"""
 
 import dataclasses
 import json
@@ -34,12 +38,8 @@ _SHOWN_AT_DEFAULT = (
     "network.deny",
     "workspace.mode",
 )
-_NAMES_ONLY = (
-    "env",
-    "home_files",
-    "empty_workspace_files",
-    "replies",
-)  # their values can be secrets, or pages long
+# The values of these maps are not shown, since they can be secrets or pages long.
+_NAMES_ONLY = ("env", "home_files", "empty_workspace_files", "replies")
 _MAX_COLUMN = 60
 _HEADINGS = {"hidden": "Hidden", "protected": "Read-only", "private": "The container's own folders"}
 
@@ -76,6 +76,7 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
         paths = _paths(settings, root)
     rows = list(_setting_rows(settings.sources, settings))
     configured = list(_setting_rows(settings.sources, choices.settings()))
+    # A value that no layer gave was chosen by the front.
     for row in rows:
         if row not in configured:
             row["source"] = f"the front `{policy.front}`"
@@ -113,7 +114,9 @@ def _setting_rows(sources: Sources, section: Any, prefix: str = "") -> Iterator[
 
 def _members(key: str, value: Any, origins: list[tuple[str, Any]]) -> Iterator[Json]:
     """A row for each member of a list or map, since each layer adds its own."""
-    sources = {_identity(member): source for source, given in origins for member in given}
+    sources: dict[str, str] = {}
+    for source, members in origins:
+        sources |= dict.fromkeys(map(_identity, members), source)
     for member in value:
         source = sources.get(_identity(member), origins[-1][0])
         if isinstance(value, dict):
@@ -124,19 +127,22 @@ def _members(key: str, value: Any, origins: list[tuple[str, Any]]) -> Iterator[J
 
 
 def _identity(member: Any) -> str:
-    """Credentials merge by their variable."""
+    """What makes a member the same in two layers. For a credential, that is its variable."""
     return str(member.get("env") if isinstance(member, dict) else getattr(member, "env", member))
 
 
 def _plain(value: Any) -> Any:
+    """A setting's value as plain JSON."""
     if dataclasses.is_dataclass(value):
         return {name: _plain(item) for name, item in vars(value).items() if item is not None}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
 def _paths(settings: Settings, root: Path) -> Json:
-    scanner = WorkspaceScanner(settings, root)
+    """The hidden, read-only and private paths under `root`, each with its rule."""
+    scanner = WorkspaceScanner(settings.workspace, root, settings.sources.config_file)
     tree = scanner.scan()
+    # A rule also protects paths that do not exist yet. Only those that do are listed.
     protected = {
         path or ".": rule
         for path, rule in tree.protected.items()

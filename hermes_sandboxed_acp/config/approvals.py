@@ -1,4 +1,4 @@
-"""The `approvals` and `reviewer` keys."""
+"""The `approvals` and `reviewer` keys: rules for commands, and the model that reviews the rest."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from .values import additive, choice, positive, scalar, text
 
 
 def command_rule(value: Any) -> str:
-    rule_words(rule := text(value).strip())
+    rule = text(value).strip()
+    # This raises for a rule that could never match, which must not pass for a policy.
+    rule_words(rule)
     return rule
 
 
@@ -22,7 +24,9 @@ def is_loopback(host: str) -> bool:
 
 
 def endpoint(value: Any) -> str:
-    parts = urlsplit(url := text(value).strip())
+    """A URL to which commands and a key may be sent."""
+    url = text(value).strip()
+    parts = urlsplit(url)
     if not parts.hostname or parts.port == 0 or parts.username is not None or not url.isprintable():
         raise ValueError(
             "expected a complete URL without a user name, such as https://jev.example/v1/systemone"
@@ -38,7 +42,8 @@ def endpoint(value: Any) -> str:
 class Approvals:
     allow: tuple[str, ...] = additive(command_rule)
     deny: tuple[str, ...] = additive(command_rule)
-    timeout: float = scalar(positive, 300.0)  # seconds that a person has to answer
+    # The seconds that a person has to answer.
+    timeout: float = scalar(positive, 300.0)
 
 
 @dataclass(frozen=True)
@@ -47,4 +52,5 @@ class Reviewer:
     base_url: str | None = scalar(endpoint)
     model: str = scalar(text, "jev-latest")
     policy: str = scalar(text, "")
-    timeout: float = scalar(positive, 20.0)  # seconds for one review, retries included
+    # The seconds for one review, retries included.
+    timeout: float = scalar(positive, 20.0)

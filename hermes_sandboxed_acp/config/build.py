@@ -6,7 +6,8 @@ from typing import Any
 from .values import mapping, scalar, text, variable
 
 BASE_DOCKERFILE = "images/Dockerfile.base"
-# Only our own: a build has the network, so a Dockerfile that an agent could edit would be a way out.
+# Only our own Dockerfiles are accepted. A build has the network, so one that an agent could edit
+# would be a way out.
 DOCKERFILES = (BASE_DOCKERFILE, "images/Dockerfile.npm", "Dockerfile.junie", "Dockerfile.cursor")
 
 
@@ -21,7 +22,10 @@ def _dockerfile(value: Any) -> str:
 @dataclass(frozen=True)
 class Build:
     dockerfile: str | None = scalar(_dockerfile)
-    base: str | None = scalar(text)  # the user's toolchain image
-    version: str | None = scalar(text)  # of the agent's CLI
-    network: str | None = scalar(text)  # the engine's network for the build's downloads
+    # The image to start from, which has the user's toolchain.
+    base: str | None = scalar(text)
+    # The version of the agent's CLI.
+    version: str | None = scalar(text)
+    # The engine's network for the build's downloads.
+    network: str | None = scalar(text)
     args: dict[str, str] = mapping(variable, text)

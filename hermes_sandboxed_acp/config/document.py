@@ -11,16 +11,23 @@ MAX_BYTES = 1 << 20
 
 
 class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key. PyYAML would keep the last, and so lose an earlier `deny` list."""
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        own = {id(key) for key, _ in node.value}
-        self.flatten_mapping(node)  # puts what `<<` brings in first
+        written_here = {id(key) for key, _ in node.value}
+        # This puts the keys that `<<` merges in before the block's own.
+        self.flatten_mapping(node)
         earlier: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 continue
             first_key, first_value = earlier.get(key.value, (None, None))
-            # Overriding a merged scalar is what `<<` is for; overriding a block would lose its lists.
-            if first_key and (id(first_key) in own or not isinstance(first_value, yaml.ScalarNode)):
+            # To override a merged scalar is what `<<` is for. To override a merged block would
+            # lose its lists.
+            may_override = id(first_key) not in written_here and isinstance(
+                first_value, yaml.ScalarNode
+            )
+            if first_key and not may_override:
                 problem = (
                     f"the key `{key.value}` appears twice, and the second would replace the first"
                 )
@@ -29,13 +36,14 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-# Scalars stay as typed, since each key knows its own type: YAML 1.1 would make False of `off`, 1.1 of `1.10`,
-# and a number in base 60 of `10:22`.
+# Scalars stay as they were typed, since each key knows its own type. YAML 1.1 would make False of
+# `off`, 1.1 of `1.10`, and a number in base 60 of `10:22`.
 for _tag in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
 def read_document(path: Path) -> dict[Any, Any]:
+    """The file's top-level block. Every failure names the file, the cause and a remedy."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -50,9 +58,15 @@ def read_document(path: Path) -> dict[Any, Any]:
         ) from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        remedy = "Correct the YAML. Indent with spaces, and put quotes around a value that starts with `*`."
+        remedy = (
+            "Correct the YAML. Indent with spaces, "
+            "and put quotes around a value that starts with `*`."
+        )
         if "\N{NO-BREAK SPACE}".encode() in content:
-            remedy = "It holds no-break spaces, as text copied from a page does. Retype them as plain spaces."
+            remedy = (
+                "It holds no-break spaces, as text copied from a page does. "
+                "Retype them as plain spaces."
+            )
         raise UsageError("bad_config", f"{path}{line}: {error.problem}.", remedy) from None
     except (yaml.YAMLError, RecursionError, ValueError, TypeError, OverflowError) as error:
         cause = str(error).partition("\n")[0]

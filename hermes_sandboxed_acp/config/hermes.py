@@ -7,18 +7,19 @@ from .values import additive, boolean, choice, count, list_of, positive, scalar,
 
 @dataclass(frozen=True)
 class HermesSettings:
+    # Unless this is `off`, the plugin takes over the provider names in `aliases`.
     sandbox: str = scalar(choice("docker", "podman", "kubernetes", "off"), "off")
+    aliases: tuple[str, ...] = additive(text)
+    # An `agent` works in the container. A `model` sees no project, and calls Hermes' tools.
     role: str = scalar(choice("agent", "model"), "agent")
-    aliases: tuple[str, ...] = additive(text)  # provider names that `sandbox` takes over
+    # The tools that Hermes runs for the agent, on the host. Empty means the role's default.
     forwarded_tools: tuple[str, ...] = scalar(list_of(text), ())
     secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
+    # The seconds after which an unused container is removed.
     idle_timeout: float = scalar(positive, 600.0)
-    model_workspace: str | None = scalar(
-        text
-    )  # what role `model` sees, read-only, in place of an empty folder
-    context_length: int = scalar(
-        count, 200_000
-    )  # tokens; Hermes compresses the history as it nears this
-    bare_prompt: bool = scalar(
-        boolean, False
-    )  # send the user's last message alone, with no history and no tools
+    # A folder that the role `model` sees, read-only, in place of an empty one.
+    model_workspace: str | None = scalar(text)
+    # Hermes compresses the history as it nears this many tokens.
+    context_length: int = scalar(count, 200_000)
+    # Whether the user's last message is sent alone, with no history and no tools.
+    bare_prompt: bool = scalar(boolean, False)

@@ -28,7 +28,7 @@ def read_hermes_env() -> dict[str, str]:
 
 
 def export_named_variables(settings: Settings, hermes_env: dict[str, str]) -> None:
-    """Put the variables that `settings` name into our environment, as if the user had exported them.
+    """Put the variables that `settings` name in our environment, as if they had been exported.
 
     From there they are brokered and redacted like any other key. The file wins over an exported
     value, because it does so in Hermes.

@@ -1,4 +1,4 @@
-"""The `kubernetes` keys."""
+"""The `kubernetes` keys: where a sandbox's pod runs, and what it asks of the cluster."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,18 +17,20 @@ def _endpoint(value: Any) -> str:
 class Kubernetes:
     context: str | None = scalar(text)
     namespace: str | None = scalar(text)
-    runtime_class: str | None = scalar(text)  # by default, `runtime`
+    # Unless this is set, the key `runtime` names the RuntimeClass.
+    runtime_class: str | None = scalar(text)
     pull_secrets: tuple[str, ...] = additive(text)
     pull_policy: str | None = scalar(choice("always", "ifnotpresent", "never"))
     node_selector: dict[str, str] = mapping(text, text)
-    tolerations: tuple[str, ...] = additive(text)  # keys of taints
+    # The keys of the taints to tolerate.
+    tolerations: tuple[str, ...] = additive(text)
     cpu_request: float = scalar(positive, 0.25)
     memory_request: int = scalar(size, 512 << 20)
-    disk: int = scalar(size, 10 << 30)  # for the workspace's copy
-    deadline: int = scalar(
-        count, 24 * 3600
-    )  # seconds, after which the cluster ends a pod whatever it does
+    # The room for the copy of the workspace.
+    disk: int = scalar(size, 10 << 30)
+    # The seconds after which the cluster ends a pod, whatever it is doing.
+    deadline: int = scalar(count, 24 * 3600)
     accept_weaker_isolation: bool = scalar(boolean, False)
-    canary: str | None = scalar(
-        _endpoint
-    )  # what the NetworkPolicy is tried on; by default the API's service
+    # An address that the pod must fail to reach, to show that the NetworkPolicy is enforced. By
+    # default it is the service of the cluster's API.
+    canary: str | None = scalar(_endpoint)

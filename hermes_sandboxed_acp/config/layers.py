@@ -1,16 +1,24 @@
-"""Checks one layer of config against the schema, and merges layers into Settings."""
+"""Checks one layer of config against the schema, and merges layers into Settings.
+
+A checked layer is a flat map of dotted keys, such as `{"network.allow": ("docs.example",)}`. A
+key's `rules` are the metadata of its field in the schema: its parser and its way of merging, or
+else the dataclass of its nested block.
+"""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from ..errors import UsageError
 from .schema import Settings, Sources
 
+# The names that the vendors' own Hermes plugins have for our keys.
 _SPELLINGS = {"brave_mode": "brave"}
 
 
 def near_miss(word: object, candidates: Iterable[str], cutoff: float = 0.8) -> str | None:
+    """The candidate of which `word` is probably a misspelling, if any."""
     import difflib
 
     matches = difflib.get_close_matches(
@@ -31,20 +39,21 @@ def _keys(schema: type) -> dict[str, Mapping[str, Any]]:
 
 
 def dotted_keys(schema: type = Settings) -> Iterable[str]:
+    """Every key, by its full name."""
     for name, rules in _keys(schema).items():
-        yield from (
-            (f"{name}.{key}" for key in dotted_keys(rules["section"]))
-            if "section" in rules
-            else [name]
-        )
+        if "section" in rules:
+            yield from (f"{name}.{key}" for key in dotted_keys(rules["section"]))
+        else:
+            yield name
 
 
-def home_of(word: object) -> str | None:
+def full_key_for(word: object) -> str | None:
     """The nested key that a misplaced one probably means: `network.deny` for `deny`."""
     return next((key for key in dotted_keys() if word in (key, *key.split("."))), None)
 
 
 def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    """Flags as they would be written in a file: `{"a.b": 1}` becomes `{"a": {"b": 1}}`."""
     tree: dict[str, Any] = {}
     for key, value in dotted.items():
         *sections, name = key.split(".")
@@ -57,10 +66,15 @@ def nested(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 @dataclasses.dataclass
 class Layer:
-    source: str  # a file, a profile, a variable or the command line
-    prefix: str  # where the block stands in it
+    """One block of keys. Making it checks the block, and fills `values`."""
+
+    # A file, a profile, a variable or the command line.
+    source: str
+    # Where the block stands in that source, as in `acp_sandbox.agents.junie.`.
+    prefix: str
     block: Any
-    tolerant: bool = False  # a vendor's block also holds keys that are not ours
+    # A vendor's block also holds keys that are not ours, so there an unknown one is only a warning.
+    tolerant: bool = False
     values: dict[str, Any] = dataclasses.field(init=False)
     warnings: list[str] = dataclasses.field(default_factory=list)
 
@@ -83,14 +97,17 @@ class Layer:
         values: dict[str, Any] = {}
         for written, value in (block or {}).items():
             name = _SPELLINGS.get(written) or str(written)
-            if (rules := keys.get(name)) is None:
+            rules = keys.get(name)
+            if rules is None:
                 self._unknown(written, keys, where, tolerant)
             elif "section" in rules:
                 inner = self._parse(rules["section"], value, f"{where}{name}.")
                 values |= {f"{name}.{key}": item for key, item in inner.items()}
             elif value is None or value == "":
+                # A key without a value leaves the earlier layer's in force.
                 continue
             elif "items" in rules:
+                # This is `credentials`, the one list whose entries are blocks.
                 items = value if isinstance(value, list) else [value]
                 values[name] = [
                     self._parse(rules["items"], item, f"{where}{name}.") for item in items
@@ -107,7 +124,8 @@ class Layer:
         return values
 
     def _unknown(self, written: object, keys: Iterable[str], where: str, tolerant: bool) -> None:
-        meant = near_miss(written, keys) or home_of(written)
+        """Raise for an unknown key. One that looks like ours is an error even if `tolerant`."""
+        meant = near_miss(written, keys) or full_key_for(written)
         if tolerant and not meant:
             self.warnings.append(
                 f"{self.source}: {where}{written} is not a key of the sandbox, and is ignored."
@@ -119,13 +137,15 @@ class Layer:
 
 
 def _merged(rules: Mapping[str, Any], values: list[Any]) -> Any:
+    """One key's value, from its value in each layer that sets it, earliest first."""
     if rules["merge"] == "replace":
         return values[-1]
     if rules["merge"] == "map":
-        return {key: item for value in values for key, item in value.items()}
-    items = [item for value in values for item in value]
+        return dict(chain.from_iterable(value.items() for value in values))
+    items = list(chain.from_iterable(values))
     if rules["merge"] == "add":
         return tuple(dict.fromkeys(items))
+    # Credentials with the same variable merge key by key, so that a user can change a profile's.
     by_variable: dict[str, list[dict[str, Any]]] = {}
     for item in items:
         by_variable.setdefault(item["env"], []).append(item)
@@ -135,6 +155,7 @@ def _merged(rules: Mapping[str, Any], values: list[Any]) -> Any:
 
 
 def _arguments(schema: type, layers: list[dict[str, Any]], prefix: str = "") -> dict[str, Any]:
+    """The arguments with which to make `schema`. A key that no layer sets keeps its default."""
     arguments = {}
     for field in dataclasses.fields(schema):
         name, rules = field.name, field.metadata
@@ -150,11 +171,12 @@ def _arguments(schema: type, layers: list[dict[str, Any]], prefix: str = "") -> 
 
 
 def merge(layers: list[Layer], config_file: str | None = None) -> Settings:
+    """The settings that `layers` make, earliest first, with a record of who set what."""
     origins: dict[str, list[tuple[str, Any]]] = {}
     for layer in layers:
         source = f"{layer.source}: {layer.prefix.rstrip('.')}" if layer.prefix else layer.source
         for key, value in layer.values.items():
             origins.setdefault(key, []).append((source, value))
-    warnings = tuple(warning for layer in layers for warning in layer.warnings)
+    warnings = tuple(chain.from_iterable(layer.warnings for layer in layers))
     arguments = _arguments(Settings, [layer.values for layer in layers])
     return Settings(**arguments, sources=Sources(origins, warnings, config_file))

@@ -1,4 +1,8 @@
-"""Finds the one config file and stacks its layers."""
+"""Finds the one config file and stacks its layers.
+
+`load` is the way in. `_ConfigFile` checks what no single layer can see: the mistakes at the file's
+top level, by which a whole block of policy would be ignored.
+"""
 
 import dataclasses
 import functools
@@ -11,38 +15,25 @@ import platformdirs
 
 from ..errors import UsageError
 from ..state import hermes_home
-from .layers import Layer, home_of, merge, near_miss, nested
+from .layers import Layer, full_key_for, merge, near_miss, nested
 from .schema import ENGINES, Settings
 
 BLOCK = "acp_sandbox"
 VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
 
 _PROFILES = Path(__file__).parent.parent / "agents"
+# At the top level of any file, even Hermes' own, these can only be ours with a lost indent.
 _POLICY_KEYS = {
-    *(
-        "deny",
-        "hide",
-        "protect",
-        "permission",
-        "mode",
-        "engine",
-        "runtime",
-        "network.allow",
-        "network.deny",
-    ),
-    *(
-        "workspace.mode",
-        "workspace.hide",
-        "workspace.protect",
-        "limits.memory",
-        "limits.cpus",
-        "limits.pids",
-    ),
+    *("deny", "hide", "protect", "permission", "mode", "engine", "runtime"),
+    *("network.allow", "network.deny", "workspace.mode", "workspace.hide", "workspace.protect"),
+    *("limits.memory", "limits.cpus", "limits.pids"),
 }
+# These paths are relative to the config file, wherever the command is run.
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
 
 
 def _read(path: Path) -> dict[Any, Any]:
+    # PyYAML is slow to import, and a command may have no file to read.
     from .document import read_document
 
     return read_document(path)
@@ -57,13 +48,13 @@ def _shipped_profile(name: str) -> Layer:
     return Layer(f"profile {name}", "", _read(_PROFILES / f"{name}.yaml"))
 
 
-def _is_policy(key: object, value: object) -> bool:
-    """A key of ours that has lost its indent. Hermes has a `network` of its own, so blocks are known by their keys."""
+def _lost_its_indent(key: object, value: object) -> bool:
+    """Hermes has a top-level `network` of its own, so a block is known by the keys inside it."""
     nested_keys = {f"{key}.{inner}" for inner in value} if isinstance(value, dict) else set()
     return key in _POLICY_KEYS or not nested_keys.isdisjoint(_POLICY_KEYS)
 
 
-class _File:
+class _ConfigFile:
     """The user's config file, with every block of ours checked whichever agent is chosen."""
 
     def __init__(self, named: Path | None, hermes: bool) -> None:
@@ -71,16 +62,14 @@ class _File:
         self.path = (named or usual / "config.yaml").absolute()
         self.exists = named is not None or os.path.lexists(self.path)
         self.document = _read(self.path) if self.exists else {}
+        # Hermes' config has many top-level keys of its own, some with the same names as ours.
         is_hermes = hermes or self.path.parent == hermes_home() or "model" in self.document
         self._check_top_level(must_have_a_block=named is not None, ours_alone=not is_hermes)
-        self._check_no_twin()
-        block = self.document.get(BLOCK)
-        agents = None
+        self._check_extension()
+        block, agents = self.document.get(BLOCK), None
         if isinstance(block, dict):
-            agents, block = (
-                block.get("agents"),
-                {key: value for key, value in block.items() if key != "agents"},
-            )
+            block = dict(block)
+            agents = block.pop("agents", None)
         if not isinstance(agents, dict | None):
             raise self._error(
                 f"{BLOCK}.agents: expected one block for each agent's name", "See docs/agents.md."
@@ -90,12 +79,7 @@ class _File:
             str(name): self.layer(f"{BLOCK}.agents.{name}.", keys)
             for name, keys in (agents or {}).items()
         }
-        for name, layer in self.agents.items():
-            meant = name not in shipped_names() and near_miss(name, shipped_names())
-            if meant and not layer.values.keys() & {"command", "image", "build.dockerfile"}:
-                raise self._error(
-                    f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?"
-                )
+        self._check_agent_names()
         self.vendors = {name: self.vendor_layer(name) for name in VENDOR_BLOCKS}
 
     def layer(self, prefix: str, block: Any, tolerant: bool = False) -> Layer:
@@ -103,6 +87,7 @@ class _File:
         for key in _HOST_PATHS:
             if key in layer.values:
                 layer.values[key] = str(self.path.parent / os.path.expanduser(layer.values[key]))
+        # `sandbox: podman` both takes over the vendor's provider and chooses the engine.
         engine = layer.values.get("sandbox")
         if engine in ENGINES and layer.values.setdefault("engine", engine) != engine:
             raise self._error(
@@ -116,7 +101,17 @@ class _File:
     def _error(self, cause: str, remedy: str) -> UsageError:
         return UsageError("bad_config", f"{self.path}: {cause}.", remedy)
 
+    def _check_agent_names(self) -> None:
+        """A block named almost like a shipped agent, with no program of its own, is a typo."""
+        for name, layer in self.agents.items():
+            meant = name not in shipped_names() and near_miss(name, shipped_names())
+            if meant and not layer.values.keys() & {"command", "image", "build.dockerfile"}:
+                raise self._error(
+                    f"{BLOCK}.agents.{name}: no such agent", f"Did you mean `{meant}`?"
+                )
+
     def _check_top_level(self, must_have_a_block: bool, ours_alone: bool) -> None:
+        """Refuse a misspelt block of ours, and a key of ours that stands outside its block."""
         ours = (BLOCK, *VENDOR_BLOCKS)
         for key in self.document.keys() - set(ours):
             if meant := near_miss(str(key).partition(".")[0], ours):
@@ -135,22 +130,24 @@ class _File:
                     f"{key!r} is indented with no-break spaces",
                     "Retype its indent with plain spaces.",
                 )
-            if _is_policy(key, self.document[key]) or (
-                ours_alone and (key == "agents" or home_of(key))
+            if _lost_its_indent(key, self.document[key]) or (
+                ours_alone and (key == "agents" or full_key_for(key))
             ):
                 raise self._error(
                     f"{key}: unknown key at the top level", f"Indent it under `{BLOCK}:`."
                 )
 
-    def _check_no_twin(self) -> None:
-        if not self.exists and (twin := self.path.with_suffix(".yml")).exists():
+    def _check_extension(self) -> None:
+        """A `config.yml` in place of `config.yaml` would be ignored without a word."""
+        misnamed = self.path.with_suffix(".yml")
+        if not self.exists and misnamed.exists():
             raise UsageError(
-                "bad_config", f"{twin} is not read.", f"Rename it to {self.path.name}."
+                "bad_config", f"{misnamed} is not read.", f"Rename it to {self.path.name}."
             )
 
 
 def profile_names(*, file: Path | None = None, hermes: bool = False) -> list[str]:
-    return sorted({*shipped_names(), *_File(file, hermes).agents})
+    return sorted({*shipped_names(), *_ConfigFile(file, hermes).agents})
 
 
 def load(
@@ -161,10 +158,15 @@ def load(
     flags: Mapping[str, Any] | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Settings:
-    """Later layers win: shipped profile, `acp_sandbox`, `agents.NAME`, the vendor's block, the environment, flags."""
-    config = _File(file, hermes)
+    """The merged settings for `agent`, from `file`, or else Hermes' config or the user's.
+
+    Later layers win: the shipped profile, `acp_sandbox`, `agents.NAME`, the vendor's block, the
+    environment, and `flags`, whose keys are dotted.
+    """
+    config = _ConfigFile(file, hermes)
     command_line = Layer("the command line", "", nested(flags or {}))
     layers = [config.common]
+    # An image and a command together are a whole agent, which the default one must not add to.
     if agent is None and not {"image", "command"} <= command_line.values.keys():
         agent = config.common.values.get("agent")
     if agent is not None:
@@ -177,13 +179,14 @@ def load(
             layers.insert(0, _shipped_profile(agent))
         if agent in config.agents:
             layers.append(config.agents[agent])
+    # The layers so far say which vendor's block and which variables come next.
     so_far = merge(layers)
     if so_far.profile.vendor_block:
         layers.append(
             config.vendors.get(so_far.profile.vendor_block)
             or config.vendor_layer(so_far.profile.vendor_block)
         )
-    # Reversed, so that the variable that a profile lists first wins.
+    # The order is reversed so that the variable that a profile lists first wins.
     for variable, key in reversed(so_far.profile.overrides.items()):
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))

@@ -8,7 +8,8 @@ from .values import additive, count, mapping, relative_path, scalar, text, varia
 
 
 def _port(value: Any) -> int:
-    if not 1024 <= (port := count(value)) < 1 << 16:
+    port = count(value)
+    if not 1024 <= port < 1 << 16:
         raise ValueError(f"expected a port from 1024 to 65535, not {value!r}")
     return port
 
@@ -16,7 +17,10 @@ def _port(value: Any) -> int:
 @dataclass(frozen=True)
 class Login:
     command: tuple[str, ...] = scalar(words, ())
-    env: dict[str, str] = mapping(variable, text)  # for that command only
-    hosts: tuple[str, ...] = additive(allowed_host)  # allowed during that command only
+    # These variables and hosts apply only while that command runs.
+    env: dict[str, str] = mapping(variable, text)
+    hosts: tuple[str, ...] = additive(allowed_host)
+    # The files of HOME that hold the login. Nothing else is kept.
     files: tuple[str, ...] = additive(relative_path)
-    callback_ports: tuple[int, ...] = additive(_port)  # besides the one that the sign-in URL names
+    # Loopback ports to relay, besides the one that the sign-in URL names.
+    callback_ports: tuple[int, ...] = additive(_port)

@@ -1,6 +1,8 @@
 """Every key of `acp_sandbox`, which is also the schema of an agent's profile.
 
-Plain dataclasses, because building pydantic models would add a fifth to the start of every command.
+A field is a key. The function that declares it, from `values.py`, gives its parser and says how
+layers combine. These are plain dataclasses, because building pydantic models would add a fifth to
+the start of every command.
 """
 
 from dataclasses import dataclass, field, replace
@@ -49,7 +51,8 @@ class Limits:
     memory: int = scalar(_memory, 4 << 30)
     cpus: float = scalar(positive, 2.0)
     pids: int = scalar(count, 1024)
-    lease: float = scalar(positive, 600.0)  # seconds for which a container outlasts a silent owner
+    # The seconds for which a container outlasts an owner that has gone silent.
+    lease: float = scalar(positive, 600.0)
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,7 @@ class EnvironmentSettings:
 class PermissionSettings:
     """Who answers the agent's permission requests."""
 
+    # While this is None, `run_policy` takes the default of the front.
     permission: str | None = scalar(choice(*PERMISSIONS))
     approvals: Approvals = section(Approvals)
     reviewer: Reviewer = section(Reviewer)
@@ -136,6 +140,7 @@ class TurnSettings:
 
     model: str | None = scalar(text)
     session_mode: str | None = scalar(text)
+    # Whether the agent may skip its permission requests. None leaves that to the agent.
     brave: bool | None = scalar(boolean)
     # The session config option that `brave` sets.
     brave_option: str | None = scalar(text)
@@ -149,18 +154,20 @@ class TurnSettings:
 class Sources:
     """Where the values came from, and the loader's warnings. None of these is a key."""
 
+    # For each dotted key, the name of each layer that set it, with that layer's value.
     origins: dict[str, list[tuple[str, Any]]] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     config_file: str | None = None
 
     def set_by_user(self, dotted_key: str) -> bool:
+        """Whether any layer but a shipped profile sets this key."""
         origins = self.origins.get(dotted_key, ())
         return any(not source.startswith("profile ") for source, _ in origins)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """One run's policy. Code that assembles a run holds this; each part gets only its section.
+    """All layers, merged. Code that assembles a run holds this; each part gets only its section.
 
     The keys of a `group` are written at the top level, as in `engine: podman`. Those of a
     `section` are written under its name, as in `network: {allow: [docs.example]}`.

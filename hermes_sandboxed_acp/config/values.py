@@ -1,4 +1,9 @@
-"""Parsers for single values as people type them. Each raises ValueError with the cause."""
+"""The ways to declare a key, and the parsers for single values as people type them.
+
+`scalar`, `additive`, `mapping`, `section` and `group` each make a dataclass field, whose metadata
+`layers.py` reads. A parser gets a value from YAML, a flag or a variable, where scalars are text. It
+raises ValueError with the cause, to which the caller adds the file and the key.
+"""
 
 import math
 import re
@@ -11,6 +16,7 @@ Parser = Callable[[Any], Any]
 Merge = Literal["replace", "add", "map", "by_env"]
 
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -46,6 +52,7 @@ def group(schema: type) -> Any:
 
 
 def list_of(parse: Parser) -> Parser:
+    """A parser for a list. One value alone counts as a list of one."""
     return lambda value: tuple(
         parse(item) for item in (value if isinstance(value, list | tuple) else [value])
     )
@@ -59,9 +66,8 @@ def text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | int | float):
-        raise ValueError(
-            f"expected text, not {'nothing' if value is None else f'a {type(value).__name__}'}"
-        )
+        found = "nothing" if value is None else f"a {type(value).__name__}"
+        raise ValueError(f"expected text, not {found}")
     if "\0" in str(value):
         raise ValueError("text cannot hold a NUL character")
     return str(value)
@@ -77,6 +83,7 @@ def boolean(value: Any) -> bool:
 def choice(*words: str) -> Parser:
     def parse(value: Any) -> str:
         word = text(value).strip().lower()
+        # A YAML 1.1 library that saves the file again turns `off` into `false`.
         word = "off" if word in ("false", "no") else word
         if word not in words:
             raise ValueError(f"expected one of {', '.join(words)}, not {value!r}")
@@ -108,15 +115,22 @@ def count(value: Any) -> int:
 
 
 def size(value: Any) -> int:
-    """Bytes, with binary units as Docker reads them."""
-    if not (match := _SIZE.fullmatch(text(value).strip())):
+    """Bytes, with binary units as Docker reads them: `4g`, `4GB` and `4096 MiB` are the same."""
+    match = _SIZE.fullmatch(text(value).strip())
+    if not match:
         raise ValueError(f"expected a size such as 512m or 4g, not {value!r}")
-    return int(float(match[1]) * (1 << 10 * " kmgt".index((match[2] or " ").lower())))
+    amount, unit = float(match[1]), (match[2] or "").lower()
+    return int(amount * _UNITS[unit])
 
 
 def words(value: Any) -> tuple[str, ...]:
     """A command line: a list, or one string split as a shell would."""
-    return tuple(shlex.split(value)) if isinstance(value, str) else tuple(list_of(text)(value))
+    if not isinstance(value, str):
+        return tuple(list_of(text)(value))
+    if "\N{NO-BREAK SPACE}" in value:
+        # It looks like a space, but a shell does not split there.
+        raise ValueError("it holds no-break spaces; retype them as plain spaces")
+    return tuple(shlex.split(value))
 
 
 def variable(value: Any) -> str:
@@ -126,6 +140,7 @@ def variable(value: Any) -> str:
 
 
 def relative_path(value: Any) -> str:
+    """A path that cannot leave the folder to which it is joined."""
     path = text(value).removeprefix("~/").rstrip("/")
     if not path or path.startswith("/") or ".." in path.split("/"):
         raise ValueError(f"expected a relative path without `..`, not {value!r}")

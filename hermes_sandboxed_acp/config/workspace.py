@@ -1,4 +1,4 @@
-"""The `workspace` keys."""
+"""The `workspace` keys: which folder the agent works in, and what it may do to which files."""
 
 from dataclasses import dataclass
 
@@ -9,8 +9,12 @@ from .values import additive, choice, scalar, text
 class WorkspaceSettings:
     mode: str = scalar(choice("direct", "readonly", "review"), "direct")
     path: str | None = scalar(text)
+    # Each of the rest is a list of patterns, written as in .gitignore. `hide` and `protect` add to
+    # the built-in rules for secret and for host-executable files; `reveal` and `unprotect` make
+    # exceptions to them.
     hide: tuple[str, ...] = additive(text)
     reveal: tuple[str, ...] = additive(text)
     protect: tuple[str, ...] = additive(text)
     unprotect: tuple[str, ...] = additive(text)
+    # Folders for which the container gets its own in place of the host's.
     private: tuple[str, ...] = additive(text)

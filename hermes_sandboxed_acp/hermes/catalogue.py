@@ -1,8 +1,12 @@
-"""Model lists, for Hermes' `/model` and for `acp-sandbox models`."""
+"""Lists an agent's models, for Hermes' `/model` and for `acp-sandbox models`.
+
+Hermes loads this module whenever it starts, so the imports that a container needs come late.
+"""
 
 import asyncio
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..errors import SandboxError
@@ -17,15 +21,14 @@ _log = logging.getLogger(__name__)
 async def live_models(
     settings: "Settings", environ: Mapping[str, str], show: Callable[[str], None]
 ) -> list[tuple[str, str]]:
-    """Each model's id and name, from a session in a container of its own."""
-    import dataclasses
-
+    """Each model's id and name, from a session in a container without a workspace."""
     from ..turns.conversation import Conversation
     from ..turns.run_policy import side_request_policy
 
     settings = side_request_policy(settings, "hermes").settings
-    settings = dataclasses.replace(settings, turns=dataclasses.replace(settings.turns, model=None))
-    conversation = Conversation(settings, None, permission="deny", show=show, environ=environ)
+    # A configured model that the agent lacks must not keep the user from seeing the choices.
+    settings = replace(settings, turns=replace(settings.turns, model=None))
+    conversation = Conversation(settings, None, show=show, environ=environ)
     try:
         session = await conversation.new_session()
     finally:
@@ -36,28 +39,32 @@ async def live_models(
 
 
 def model_ids(agent: str, *, refresh: bool) -> list[str] | None:
-    """Hermes asks every provider as it starts, so only one that is in use may start a container to answer."""
+    """The ids that the agent last offered, or None if they are unknown. Placed plugins call this.
+
+    Hermes asks every provider as it starts. The plugin sets `refresh` only for the one in use, so
+    that the others start no container. A stale list is returned at once, and renewed afterwards.
+    """
     from . import host
 
+    # This binds the Hermes home, to which the cache belongs.
     host.home()
-    ids, is_fresh = model_cache.recall(agent)
+    ids, is_fresh = model_cache.load(agent)
     if is_fresh or not refresh:
         return ids
 
     from .pool import POOL
 
     environ = host.environment()
+    settings = host.settings_for(agent, environ)
 
-    async def refresh_cache(settings: "Settings") -> None:
+    async def refresh_cache() -> None:
         try:
             await live_models(settings, environ, _log.info)
         except SandboxError as error:
             _log.warning("Cannot list the models of %s: %s", agent, error)
 
-    listing = asyncio.run_coroutine_threadsafe(
-        refresh_cache(host.settings_for(agent, environ)), POOL.loop
-    )
+    refreshing = asyncio.run_coroutine_threadsafe(refresh_cache(), POOL.loop)
     if ids is None:
-        listing.result()
-        ids, _ = model_cache.recall(agent)
+        refreshing.result()
+        ids, _ = model_cache.load(agent)
     return ids

@@ -76,11 +76,7 @@ class HermesConversation:
         self._notices = PendingNotices(request.home, request.policy.folder)
         self._tell = self._notices.tell
         self._conversation = Conversation(
-            self._settings,
-            request.policy.folder,
-            permission="deny",
-            show=self._tell,
-            environ=request.environ,
+            self._settings, request.policy.folder, show=self._tell, environ=request.environ
         )
         self._redactor = Redactor(host_secrets(request.environ))
         self._shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)

@@ -1,22 +1,37 @@
-"""What a request needs to know of the Hermes that makes it. Call these on Hermes' thread: they read its context."""
+"""Looks up the home, folder, variables and settings of the Hermes that makes a request.
+
+One gateway process can serve several Hermes profiles, and keeps the current one in context
+variables. So these functions must be called on the request's own thread, not on our event loop.
+"""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import state
 from ..config.loader import load
 from ..config.schema import Settings
 
-_loaded: dict[tuple[Path, str | None], tuple[bytes | None, list[str | None], Settings]] = {}
+
+class _Loaded(NamedTuple):
+    """Settings, with the content of the file and the values of the variables that made them."""
+
+    settings: Settings
+    content: bytes | None
+    overrides: list[str | None]
+
+
+# By Hermes home and agent.
+_loaded: dict[tuple[Path, str | None], _Loaded] = {}
 
 
 def home() -> Path:
+    """This profile's home. From here on, `state.hermes_home` returns it too, in this context."""
     from hermes_constants import get_hermes_home
 
     folder = Path(get_hermes_home())
-    state.bound_hermes_home.set(folder)  # one gateway serves several
+    state.bound_hermes_home.set(folder)
     return folder
 
 
@@ -27,7 +42,7 @@ def working_folder() -> Path:
 
 
 def environment() -> dict[str, str]:
-    """This profile's variables: its .env file and secret sources too, and no secret of another profile."""
+    """This profile's variables, with its `.env` and secret sources, but no other profile's keys."""
     from agent.secret_scope import current_secret_scope
     from hermes_cli.config import get_env_value, load_env
 
@@ -42,6 +57,7 @@ def environment() -> dict[str, str]:
 
 
 def setting(section: str, key: str) -> Any:
+    """One of Hermes' own settings, such as `skills.inline_shell`."""
     from hermes_cli.config import load_config_readonly
 
     block = load_config_readonly().get(section)
@@ -49,19 +65,25 @@ def setting(section: str, key: str) -> Any:
 
 
 def settings_for(agent: str | None, environ: Mapping[str, str] | None = None) -> Settings:
-    """Parsed again only when the file or an overriding variable has changed: Hermes' config is long."""
+    """The agent's merged config in this Hermes. Placed plugins call this.
+
+    Hermes' config is long, so it is parsed again only after it or an override has changed.
+    """
     environ = environment() if environ is None else environ
-    key = (home(), agent)
+    folder = home()
     try:
-        content = (key[0] / "config.yaml").read_bytes()
+        content = (folder / "config.yaml").read_bytes()
     except OSError:
-        content = None  # the loader says what is wrong, if anything
-    if content is not None and key in _loaded:
-        earlier_content, overrides, settings = _loaded[key]
-        if content == earlier_content and overrides == [
-            environ.get(name) for name in settings.profile.overrides
-        ]:
-            return settings
+        # The loader says what is wrong, if anything is.
+        content = None
+
+    def made_now(settings: Settings) -> _Loaded:
+        overrides = [environ.get(name) for name in settings.profile.overrides]
+        return _Loaded(settings, content, overrides)
+
+    earlier = _loaded.get((folder, agent))
+    if content is not None and earlier and earlier == made_now(earlier.settings):
+        return earlier.settings
     settings = load(hermes=True, agent=agent, environ=environ)
-    _loaded[key] = (content, [environ.get(name) for name in settings.profile.overrides], settings)
+    _loaded[folder, agent] = made_now(settings)
     return settings

@@ -15,17 +15,18 @@ _log = logging.getLogger(__name__)
 
 
 def _verdict(request: Json) -> str:
-    """A failure escalates. Were it raised, Hermes could put the question to the model that is asking."""
+    """APPROVE, DENY or ESCALATE, which means that a person is asked.
+
+    Any failure escalates. Were it raised, Hermes could ask the very model that is under review.
+    """
     try:
         environ = host.environment()
         settings = host.settings_for(None, environ)
-        # With no model named for the task, Hermes passes on the main conversation's.
+        reviewer = settings.permissions.reviewer
+        # With no model named for the task, Hermes passes on that of the main conversation.
         model = str(request.get("model"))
-        reviewer = (
-            dataclasses.replace(settings.permissions.reviewer, model=model)
-            if "jev" in model
-            else settings.permissions.reviewer
-        )
+        if "jev" in model:
+            reviewer = dataclasses.replace(reviewer, model=model)
         return smart_approval(
             request["messages"],
             reviewer,
@@ -41,7 +42,9 @@ def _verdict(request: Json) -> str:
 
 
 def begin(request: Json) -> Reply:
-    read_messages(request.get("messages") or ())  # refuses any other task
+    """Start on a request, in a thread so that it can be cancelled. Placed plugins call this."""
+    # This raises for any other task than an approval.
+    read_messages(request.get("messages") or ())
     reply = Reply(str(request.get("model")), stream=bool(request.get("stream")))
     context = contextvars.copy_context()
     threading.Thread(

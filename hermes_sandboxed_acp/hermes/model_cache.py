@@ -1,4 +1,4 @@
-"""The models that an agent last advertised, kept so that listing them need not start a container."""
+"""Keeps the models that an agent last offered, so that listing them need not start a container."""
 
 import contextlib
 import json
@@ -13,9 +13,8 @@ FORMAT = 1
 FRESH_SECONDS = 6 * 3600
 MAX_MODELS = 500
 
-_PLAIN_ID = re.compile(
-    r"[!-~][ -~]{0,199}"
-)  # Hermes shows these ids and writes one into its config
+# The ids come from the agent. Hermes shows them, and writes the chosen one into its config.
+_PLAIN_ID = re.compile(r"[!-~][ -~]{0,199}")
 
 
 def _path(agent: str) -> Path:
@@ -24,15 +23,16 @@ def _path(agent: str) -> Path:
 
 def store(agent: str, ids: Sequence[str]) -> None:
     plain = [name for name in ids[:MAX_MODELS] if _PLAIN_ID.fullmatch(name)]
-    with contextlib.suppress(OSError):  # a full disk is no reason to fail a turn
+    # A full disk is no reason to fail a turn.
+    with contextlib.suppress(OSError):
         write_atomically(
             _path(agent),
             json.dumps({"format": FORMAT, "time": time.time(), "models": plain}).encode(),
         )
 
 
-def recall(agent: str) -> tuple[list[str] | None, bool]:
-    """The ids, and whether they are fresh."""
+def load(agent: str) -> tuple[list[str] | None, bool]:
+    """The ids, and whether they are fresh. A missing or damaged file gives no ids."""
     try:
         stored = json.loads(_path(agent).read_bytes())
         if stored["format"] == FORMAT:

@@ -10,15 +10,16 @@ import shlex
 import sys
 from pathlib import Path
 
+OWN_SCRIPT = Path(sys.executable).with_name("acp-sandbox")
+
 _READS_CONFIG = "run|serve|exec|build|login|models|doctor|policy|ps|prune|diff|apply|discard"
 _COMMAND = re.compile(rf"(?<![\w/.-])acp-sandbox (?:({_READS_CONFIG})|log|install-hermes)\b")
 
 
-def own_program() -> str:
+def _own_program() -> str:
     """This installation's `acp-sandbox`, as a shell finds it whatever the PATH."""
-    script = Path(sys.executable).with_name("acp-sandbox")
-    if script.exists():
-        return shlex.quote(str(script))
+    if OWN_SCRIPT.exists():
+        return shlex.quote(str(OWN_SCRIPT))
     # `pip install --user` puts scripts elsewhere. Without -P, Python would look for the package in
     # the current folder first, where an agent could have put one.
     return shlex.join([sys.executable, "-P", "-m", "hermes_sandboxed_acp.cli"])
@@ -32,7 +33,7 @@ def with_hermes_commands(text: str, home: Path | None = None) -> str:
     """
 
     def rewritten(found: re.Match[str]) -> str:
-        command = own_program() + found[0].removeprefix("acp-sandbox")
+        command = _own_program() + found[0].removeprefix("acp-sandbox")
         if not found[1]:
             return command
         if home and home != Path("~/.hermes").expanduser():

@@ -1,4 +1,8 @@
-"""A turn in progress on our loop, in the shapes that Hermes' threads wait for: blocking, awaited or streamed."""
+"""Gives a turn's result the shapes of an OpenAI client's, which is what Hermes expects.
+
+The turn runs on our event loop. Hermes waits for it on one of its own threads, in any of three
+ways: it blocks, awaits, or iterates over a stream. A `Reply` connects the two sides.
+"""
 
 import asyncio
 import concurrent.futures
@@ -13,15 +17,20 @@ from typing import Any
 from ..errors import AgentError
 from ..records import Json
 
+# Hermes is let go this long after a cancellation, whether or not the agent has stopped.
 CANCEL_SECONDS = 1.7
 
 
 @dataclass
 class Answer:
+    """A finished turn. Its text is already safe to hand to Hermes."""
+
     content: str
     reasoning: str = ""
-    calls: list[Json] = field(default_factory=list)  # for Hermes to run
-    history_rows: list[Json] = field(default_factory=list)  # what the agent ran itself
+    # The tool calls that Hermes is to run.
+    calls: list[Json] = field(default_factory=list)
+    # The calls that the agent ran itself, as finished rows, and how many there were in all.
+    history_rows: list[Json] = field(default_factory=list)
     iterations: int = 0
     usage: Json | None = None
 
@@ -31,7 +40,8 @@ def cancelled() -> AgentError:
 
 
 def seconds(timeout: object) -> float | None:
-    timeout = getattr(timeout, "read", timeout)  # httpx.Timeout
+    """A request's time limit, which Hermes gives as a number or as an `httpx.Timeout`."""
+    timeout = getattr(timeout, "read", timeout)
     return float(timeout) if isinstance(timeout, int | float) else None
 
 
@@ -42,7 +52,8 @@ def _usage(reported: Json | None) -> SimpleNamespace | None:
         value = (reported or {}).get(key)
         return value if type(value) is int and 0 < value < 1 << 40 else 0
 
-    if not (prompt := tokens("inputTokens")):
+    prompt = tokens("inputTokens")
+    if not prompt:
         return None
     return SimpleNamespace(
         prompt_tokens=prompt,
@@ -73,13 +84,17 @@ def _message(
 
 
 class Reply:
+    """A turn in progress. Our side calls `emit` and `settle`; the plugin calls `for_hermes`."""
+
     def __init__(self, model: str, *, stream: bool) -> None:
         self.model = model
         self.stream = stream
         self.is_cancelled = False
         self.on_cancel: Callable[[], object] = lambda: None
         self._answer: concurrent.futures.Future[Answer] = concurrent.futures.Future()
+        # A running future cannot be cancelled, so only `settle` ends it.
         self._answer.set_running_or_notify_cancel()
+        # The streamed text. None marks its end.
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
 
     def emit(self, text: str) -> None:
@@ -87,9 +102,8 @@ class Reply:
             self._pieces.put(text)
 
     def settle(self, outcome: Answer | BaseException) -> None:
-        with contextlib.suppress(
-            concurrent.futures.InvalidStateError
-        ):  # a cancellation got there first
+        """End the turn. The first outcome stands, and that may be a cancellation's."""
+        with contextlib.suppress(concurrent.futures.InvalidStateError):
             if isinstance(outcome, Answer):
                 self._answer.set_result(outcome)
             else:
@@ -107,6 +121,7 @@ class Reply:
         timer.start()
 
     def for_hermes(self) -> Any:
+        """What `chat.completions.create` returns."""
         if self.stream:
             return _Stream(self)
         completion = _Completion(self)
@@ -115,7 +130,8 @@ class Reply:
         except RuntimeError:
             pass
         else:
-            return completion  # to be awaited; blocking here would stall the caller's loop
+            # This caller will await it, and to block here would stall its event loop.
+            return completion
         self.wait()
         return completion
 
@@ -123,7 +139,8 @@ class Reply:
         try:
             return self._answer.result()
         finally:
-            self.cancel()  # does something only if the wait was interrupted
+            # If the wait was interrupted, the agent must stop too. Otherwise this does nothing.
+            self.cancel()
 
     async def finished(self) -> None:
         try:
@@ -132,6 +149,7 @@ class Reply:
             self.cancel()
 
     def response(self, choice: Json, answer: Answer | None = None) -> SimpleNamespace:
+        """A completion or a chunk of one. Only the last chunk has an `answer`."""
         finish_reason = answer and ("tool_calls" if answer.calls else "stop")
         return SimpleNamespace(
             id=f"acp-{id(self):x}",
@@ -143,6 +161,7 @@ class Reply:
         )
 
     def chunks(self) -> Iterator[SimpleNamespace]:
+        """The text as it is emitted, and then one chunk with all else."""
         sent = 0
         try:
             while (piece := self._pieces.get()) is not None:
@@ -158,7 +177,7 @@ class Reply:
 
 
 class _Completion:
-    """One client serves Hermes' blocking and its async callers, and cannot tell them apart."""
+    """A response that can be read or awaited, since one client serves both kinds of caller."""
 
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
@@ -182,6 +201,8 @@ class _Completion:
 
 
 class _Stream:
+    """Chunks for `for` and for `async for`. An async caller awaits the stream itself first."""
+
     def __init__(self, reply: Reply) -> None:
         self._chunks = reply.chunks()
         self.close = reply.cancel

@@ -1,3 +1,5 @@
+"""Config as people type it is understood, and a mistake never drops a policy silently."""
+
 import pytest
 
 from hermes_sandboxed_acp.config.loader import load, profile_names
@@ -42,7 +44,8 @@ def test_config_as_people_type_it_means_the_same(loaded, typed):
 
 
 def test_scalars_stay_as_typed(loaded):
-    text = "junie_acp: {sandbox: off, secret_shield: Off, brave_mode: on}\nacp_sandbox: {env: {A: 1.10, B: no, C: 010}}"
+    text = "junie_acp: {sandbox: off, secret_shield: Off, brave_mode: on}\n"
+    text += "acp_sandbox: {env: {A: 1.10, B: no, C: 010}}"
     settings = loaded(text, agent="junie")
     assert (settings.hermes.sandbox, settings.hermes.secret_shield, settings.turns.brave) == (
         "off",
@@ -75,6 +78,7 @@ def test_scalars_stay_as_typed(loaded):
         ("junie_acp: {sandbox: on}", ["junie_acp.sandbox", "docker, podman"]),
         (CLEAN.replace("  ", "\xa0\xa0"), ["no-break spaces"]),
         (CLEAN.replace("engine: ", "engine:\xa0"), ["no-break spaces"]),
+        ("junie_acp: {args: --one\xa0--two}", ["junie_acp.args", "no-break spaces"]),
         ("junie_acp: {sandbox: podman, engine: docker}", ["different engines"]),
         (CLEAN + "approvals: {deny: [rm]}", ["approvals", "Indent"]),
         (CLEAN + "agents: {codex: {}}", ["agents", "Indent"]),
@@ -114,7 +118,8 @@ acp_sandbox:
   env: {A: common, B: common}
   network: {allow: [common.example], ca_bundle: ca.pem}
   credentials: [{env: JUNIE_API_KEY, mode: broker}]
-  agents: {junie: {permission: ask, env: {B: agent}, network: {allow: [agent.example]}, args: [--agent]}}
+  agents:
+    junie: {permission: ask, env: {B: agent}, network: {allow: [agent.example]}, args: [--agent]}
 junie_acp: {sandbox: podman, permission: smart, command: vendor, args: --one 'two words'}
 """
     options = {

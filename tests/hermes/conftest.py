@@ -22,7 +22,10 @@ def hermes(rig):
 
 
 class Provider:
-    """Our side of a request, in this process and with real containers. Only the look-ups in Hermes are replaced."""
+    """Our side of a request, in this process and with real containers.
+
+    Only the look-ups in Hermes are replaced.
+    """
 
     def __init__(self, rig, monkeypatch):
         self.rig, self._begin = rig, entry.begin
@@ -50,12 +53,21 @@ class Provider:
         )
 
     def begin(
-        self, messages, *, agent="junie", conversation="one", review=False, tools=(), **request
+        self,
+        messages,
+        *,
+        agent="junie",
+        conversation="one",
+        review=False,
+        terminal=False,
+        tools=(),
+        **request,
     ):
         messages = (
             [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
         )
-        request["extra_body"] = {"acp_sandbox": {"conversation": conversation, "review": review}}
+        note = {"conversation": conversation, "review": review, "terminal": terminal}
+        request["extra_body"] = {"acp_sandbox": note}
         request["tools"] = [
             {"type": "function", "function": {"name": name, "parameters": {}}} for name in tools
         ]

@@ -80,6 +80,13 @@ print(json.dumps([collect(json.loads(text))[0] for text in (rows, control)]))
     assert hermes.python(source) == [[], [directive]]
 
 
+def test_in_hermes_terminal_a_mere_mention_is_not_attached(provider, rig):
+    rig.write({"notes.md": ""})
+    mention = play([["say", f"See {rig.workspace}/notes.md."]])
+    assert "MEDIA:" not in provider.ask(mention, terminal=True).choices[0].message.content
+    assert "MEDIA:" in provider.ask(mention, terminal=False).choices[0].message.content
+
+
 def test_attachments_are_bounded_and_each_refusal_says_why(provider, rig):
     make = "mkdir 0.png; truncate -s 21M 1.png; for n in $(seq 2 10); do echo > $n.png; done"
     words = "".join(f"MEDIA:{rig.workspace}/{number}.png\n" for number in range(11))

@@ -54,10 +54,12 @@ def test_names_resolve_to_us_whatever_the_order_and_loading_imports_nothing_of_t
     hermes.add_vendor_plugin("typesafe-jev", (), folder="a-loaded-first")
     source = """
 import json, sys, providers
-names = ["junie-acp", "junie", "jetbrains-junie-acp", "junie-acp-agent", "cursor", "mine-acp-sandboxed"]
+names = ["junie-acp", "junie", "jetbrains-junie-acp", "junie-acp-agent"]
+names += ["cursor", "mine-acp-sandboxed"]
 found = [getattr(providers.get_provider_profile(name), "name", None) for name in names]
 jev = type(providers.get_provider_profile("typesafe-jev")).__name__
-print(json.dumps([found, jev, [name for name in sys.modules if name.startswith(("hermes_sandboxed", "docker"))]]))
+imported = [name for name in sys.modules if name.startswith(("hermes_sandboxed", "docker"))]
+print(json.dumps([found, jev, imported]))
 """
     hermes.configure(
         junie_acp={"sandbox": "docker"}, acp_sandbox={"agents": {"mine": {"image": "mine"}}}
@@ -85,8 +87,10 @@ junie, cursor, jev = map(providers.get_provider_profile, names)
 facts = {"approval": _smart_approve("rm -rf /tmp/x", "delete"), "unused": cursor.fetch_models()}
 facts["started"] = os.path.exists(os.environ["ACP_SANDBOX_HOME"] + "/audit")
 facts["models"] = provider_model_ids("junie-acp-sandboxed")
-facts["title"] = call_llm(task="title_generation", messages=hello, timeout=200).choices[0].message.content
-facts["awaited"] = asyncio.run(async_call_llm(task="compression", messages=hello)).choices[0].message.content
+title = call_llm(task="title_generation", messages=hello, timeout=200)
+facts["title"] = title.choices[0].message.content
+awaited = asyncio.run(async_call_llm(task="compression", messages=hello))
+facts["awaited"] = awaited.choices[0].message.content
 with aux_progress_hook(lambda: None):  # makes Hermes stream
     facts["streamed"] = call_llm(task="compression", messages=hello).choices[0].message.content
 os.environ["DOCKER_HOST"] = "unix:///no.sock"
@@ -128,7 +132,8 @@ secret_scope.set_multiplex_active(True)
 hermes_constants.set_hermes_home_override(home)
 secret_scope.set_secret_scope(secret_scope.build_profile_secret_scope(home), profile_home=str(home))
 client = providers.get_provider_profile("junie-acp").create_client()
-reply = client.chat.completions.create(messages=[dict(role="user", content={play([["shell", "env"], REPORT])!r})])
+prompt = {play([["shell", "env"], REPORT])!r}
+reply = client.chat.completions.create(messages=[dict(role="user", content=prompt)])
 print(json.dumps(reply.choices[0].message.content))
 """
     facts = report_in(hermes.python(source, env=KEYS))
@@ -172,7 +177,7 @@ def test_without_hermes_the_command_says_where_to_install(rig):
 
 
 def test_a_plugin_installed_from_git_names_that_source_when_the_package_is_missing(hermes):
-    hermes.install("--remove")
+    assert hermes.install("--remove").returncode == 0
     # What `hermes plugins install` leaves. In this build the command itself needs the internet.
     shutil.copytree(PLUGIN, hermes.home / "plugins/sandboxed-acp")
     record = {

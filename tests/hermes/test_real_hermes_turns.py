@@ -62,6 +62,7 @@ def test_cursor_has_two_tool_rounds_run_by_hermes_on_the_newest_sdk(hermes, rig)
     second = [call("read_file", path=str(rig.workspace / "copy.txt"))]
     done = hermes.oneshot(play(first, second, [REPORT]), env={"PYTHONPATH": str(newest)})
 
+    assert done.returncode == 0, done.output
     facts = report_in(done.output)
     assert facts["output"] == ".cursor\n"
     assert len(facts["prompts"]) == 3 and "only Hermes can read this" in facts["prompts"][2]
@@ -83,6 +84,7 @@ def test_one_line_takes_over_the_vendors_provider_and_a_start_from_home_gets_a_p
     done = hermes.oneshot(
         play([["shell", "ls -A; echo kept > note"], ["ask", "make"], REPORT]), cwd=rig.home
     )
+    assert done.returncode == 0, done.output
     facts = report_in(done.output)
     assert not hermes.host_mark.exists()
     assert facts["output"] == "" and Path(facts["cwd"], "note").read_text() == "kept\n"
@@ -207,6 +209,7 @@ def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(he
 def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_approvals(hermes):
     hermes.configure(acp_sandbox={"permission": "ask"})
     done = hermes.oneshot(play([["ask", "deploy"], REPORT]))
+    assert done.returncode == 0, done.output
     assert report_in(done.output)["answers"] == ["reject-once"]
     assert "permission for deploy" in done.output
 
@@ -219,7 +222,7 @@ def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
         steps = write(rig.workspace / "a.txt", "hi\n"), shell("cp a.txt b.txt; env > env.txt")
         done = hermes.oneshot(script(*steps, say="All done."), env=model.env)
 
-    assert "All done." in done.stdout, done.output
+    assert done.returncode == 0 and "All done." in done.stdout, done.output
     assert (rig.workspace / "b.txt").read_text() == "hi\n"
     assert model.key not in (rig.workspace / "env.txt").read_text()
 
@@ -245,7 +248,8 @@ try:
 except Exception as error:
     refusal = error.code
 note = junie.build_extra_body(session_id="1")["acp_sandbox"]
-print(json.dumps([junie.get_model_context_length(""), junie.fetch_models(), note["review"], refusal]))
+length = junie.get_model_context_length("")
+print(json.dumps([length, junie.fetch_models(), note["review"], refusal]))
 """
     assert hermes.python(source) == [123_000, ["small", "large"], False, "not_an_approval"]
 
@@ -253,7 +257,8 @@ print(json.dumps([junie.get_model_context_length(""), junie.fetch_models(), note
 def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(rig):
     hermes = Hermes(rig, venv("ACP_SANDBOX_TEST_HERMES_OFFICIAL"))
     hermes.configure("copilot-acp")
-    ours = f"import sys; sys.path += {[str(Path(__file__).parents[2]), str(Path(acp.__file__).parents[1])]}"
+    folders = [str(Path(__file__).parents[2]), str(Path(acp.__file__).parents[1])]
+    ours = f"import sys; sys.path += {folders}"
     told = hermes.command(
         "python",
         "-c",
@@ -274,5 +279,6 @@ def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(ri
     done = hermes.command(
         "hermes", "chat", "--provider", "copilot-acp", "-Q", "-q", prompt, env=env
     )
+    assert done.returncode == 0, done.output
     assert report_in(done.output)["output"] == "lo\n"
     assert (rig.workspace / "made.txt").read_text() == "made\n"

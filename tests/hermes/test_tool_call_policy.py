@@ -1,3 +1,5 @@
+"""Which tool calls in a reply are found, and which of them Hermes may run."""
+
 import json
 import random
 
@@ -33,7 +35,8 @@ def forwarding(*setting, role="agent", inline_shell=False, offered=OFFERED):
     "block",
     [
         FLAT,
-        '<tool_call>\n{"id": "1", "function": {"name": "memory", "arguments": "{\\"a\\": 1}"}}\n</tool_call>',
+        '<tool_call>\n{"id": "1", "function": '
+        '{"name": "memory", "arguments": "{\\"a\\": 1}"}}\n</tool_call>',
         '<tool_call>\n```json\n{"name": "memory", "arguments": {"a": 1}}\n```\n</tool_call>',
     ],
 )
@@ -48,9 +51,8 @@ def test_each_form_is_found_after_a_mention_of_the_tag(block):
 
 def test_tags_inside_a_string_stay_there():
     content = "</tool_call>" + FLAT
-    parsed = parse(
-        f"<tool_call>{json.dumps({'name': 'memory', 'arguments': {'content': content}})}</tool_call>"
-    )
+    body = json.dumps({"name": "memory", "arguments": {"content": content}})
+    parsed = parse(f"<tool_call>{body}</tool_call>")
     assert (parsed.text, parsed.calls) == ("", [Call("memory", {"content": content})])
 
 

@@ -1,3 +1,5 @@
+"""Hermes' messages as an ACP prompt, and the agent's own calls as Hermes' history."""
+
 import json
 
 import pytest
@@ -49,7 +51,7 @@ def test_only_a_history_that_carries_on_has_unseen_messages():
     assert seen.unseen([request[0], row("user", "edited"), reply, new]) is None
 
 
-def test_projected_rows_are_bounded_whatever_the_agent_sends():
+def test_history_rows_are_bounded_whatever_the_agent_sends():
     calls = [{"toolCallId": "same", "kind": ["odd"], "status": {}, "rawOutput": "x" * 10_000}] * 100
     rows = history_rows("my-agent", calls, str)
     results = rows[1::2]

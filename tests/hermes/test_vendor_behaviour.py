@@ -41,9 +41,10 @@ def test_a_missing_image_names_the_command_that_builds_it(provider):
     provider.configure(image=None, build={"version": "never-built"})
     with pytest.raises(SandboxError) as caught:
         provider.ask("hello")
-    # The doubled slash keeps Hermes' gateway from attaching the config file to the chat.
-    config = f"/{provider.home}/config.yaml"
-    assert caught.value.remedy == f"Run: {COMMAND} build --hermes junie --config {config}"
+    # Doubled slashes keep Hermes' gateway from attaching the config file to the chat.
+    assert caught.value.remedy.replace("//", "/") == (
+        f"Run: {COMMAND} build --hermes junie --config {provider.home}/config.yaml"
+    )
 
 
 def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
@@ -167,7 +168,8 @@ def test_a_mask_is_never_handed_to_hermes_to_write(provider):
 def test_cursor_is_a_model_behind_two_fences_with_all_its_requests_answered(provider, rig):
     rig.write({"project.txt": ""})
     probe = f"ls -A . {rig.workspace}; cat .cursor/cli.json ~/.cursor/cli-config.json; "
-    probe += "(echo > .cursor/cli.json || mv .cursor gone || rm .cursor/cli.json) 2>/dev/null || echo fence holds"
+    probe += "(echo > .cursor/cli.json || mv .cursor gone || rm .cursor/cli.json) 2>/dev/null"
+    probe += " || echo fence holds"
     steps = [["shell", probe], ["extensions"], ["ask", "make"], REPORT]
     response = provider.ask(play(steps), agent="cursor", model="deep-2", tools=["terminal"])
     content = response.choices[0].message.content
@@ -227,12 +229,12 @@ def test_under_run_cursor_works_in_the_workspace(rig):
     result = rig.run(
         "--agent", "cursor", "--image", vendor_image(), play([["shell", "touch made"]]), env=KEYS
     )
-    assert [change["path"] for change in result["changes"]] == ["made"]
+    assert result["status"] == 0 and [change["path"] for change in result["changes"]] == ["made"]
 
 
 def test_the_models_command_lists_both_kinds_of_advertisement(rig):
     listed = rig.cli("models", "--agent", "junie", "--image", vendor_image(), env=KEYS)
-    assert listed.stdout == "small  (Small)\nlarge  (Large)\n"
+    assert (listed.returncode, listed.stdout) == (0, "small  (Small)\nlarge  (Large)\n")
     listed = rig.cli("models", "--agent", "cursor", "--image", vendor_image(), "--json", env=KEYS)
     assert json.loads(listed.stdout)["models"][0] == {"id": "swift-1[fast=true]", "name": "Swift 1"}
 

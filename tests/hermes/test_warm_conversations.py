@@ -1,4 +1,4 @@
-"""The pool: what is kept between turns, what is kept apart, and how a turn is interrupted or streamed."""
+"""What the pool keeps between turns and what it keeps apart; cancelled and streamed turns."""
 
 import asyncio
 import json

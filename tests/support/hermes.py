@@ -1,4 +1,4 @@
-"""Real Hermes processes with our plugin installed, and the image of the scripted Junie and Cursor."""
+"""Real Hermes processes with our plugin, and the image of the scripted Junie and Cursor."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ _SDK = (
 )
 _DOCKERFILE = f"FROM {IMAGE}\nCOPY root /\n"
 
-# What a vendor's own plugin registers. Its agent would run on the host, so any use of it leaves a mark.
+# A stand-in for a vendor's own plugin. Its agent would run on the host, so any use leaves a mark.
 _VENDOR_PLUGIN = """
 import pathlib, sys
 from types import SimpleNamespace as Object
@@ -45,15 +45,17 @@ from providers.base import ProviderProfile
 def create(**request):
     pathlib.Path({mark!r}).touch()
     message = Object(content="On the host.", tool_calls=None)
-    return Object(choices=[Object(message=message, finish_reason="stop")], model="default", usage=None)
+    choice = Object(message=message, finish_reason="stop")
+    return Object(choices=[choice], model="default", usage=None)
 
 class Vendor(ProviderProfile):
     def create_client(self, **_):
         chat = Object(completions=Object(create=create))
-        return Object(chat=chat, api_key=self.name, base_url=self.base_url, is_closed=False, close=lambda: None)
+        return Object(chat=chat, api_key=self.name, base_url=self.base_url,
+                      is_closed=False, close=lambda: None)
 
-register_provider(Vendor(name={name!r}, aliases={aliases!r}, auth_type="external_process", base_url="acp://vendor",
-                         process_command=sys.executable))
+register_provider(Vendor(name={name!r}, aliases={aliases!r}, auth_type="external_process",
+                         base_url="acp://vendor", process_command=sys.executable))
 """
 
 # The steps by which Hermes gets from a model's reply to what its gateway attaches or fetches.
@@ -86,7 +88,7 @@ def venv(variable="ACP_SANDBOX_TEST_HERMES"):
 
 
 def play(*rounds):
-    """A prompt for the scripted agents: for each prompt that follows, a list of `[step, argument…]`."""
+    """A prompt for the scripted agents. Each round is one prompt's list of `[step, argument…]`."""
     return "PLAY:" + json.dumps(rounds).encode().hex()
 
 

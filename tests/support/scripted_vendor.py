@@ -1,7 +1,8 @@
 #!/usr/bin/python3
-"""Stands in for the Junie and Cursor CLIs, which need an account, with the quirks that are reported of them.
+"""Stands in for the Junie and Cursor CLIs, which need an account, with their reported quirks.
 
-Runs in the container, as `junie` or `cursor-agent`. A prompt carries its script: see `play` in support/hermes.py.
+It runs in the container, as `junie` or `cursor-agent`. A prompt carries its script: see `play` in
+support/hermes.py.
 """
 
 import asyncio

@@ -136,7 +136,7 @@ class ReplyDefuser:
 
 
 class DefusedStream:
-    """`ReplyDefuser.defuse` for text that arrives in pieces, with the same result however it is cut.
+    """`ReplyDefuser.defuse` for text that arrives in pieces. The result is the same.
 
     Every rule looks at one line. The plain start of a line is passed on at once, and the rest
     waits for the line's end.

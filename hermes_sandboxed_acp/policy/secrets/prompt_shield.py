@@ -1,4 +1,4 @@
-"""The `secret_shield` key: what happens to a secret in a Hermes conversation on its way to the agent.
+"""The `secret_shield` key: what happens to a secret on its way from Hermes to the agent.
 
 Hermes' history holds whatever the user pasted and whatever Hermes' own tools read on the host. All
 of it is replayed to the agent, which would so learn secrets that the workspace hides from it.
