@@ -76,7 +76,7 @@ def _shielded(value: Any, shield: Callable[[str], str]) -> Any:
 def render(messages: Sequence[Json], history: Sequence[Json], shield: Callable[[str], str]) -> str:
     """`messages`, the newest part of `history`, as a prompt. All text passes through `shield`."""
     # Hermes' tool results carry no name, so it is taken from the call that each one answers.
-    names = {}
+    names: dict[str | None, str] = {}
     for row in history:
         names |= {call["id"]: call["function"]["name"] for call in row.get("tool_calls") or ()}
     rendered = []
