@@ -10,6 +10,7 @@ from hermes_sandboxed_acp.config.workspace import WorkspaceSettings
 from hermes_sandboxed_acp.files.changes.edits import Edit, Entry
 from hermes_sandboxed_acp.files.changes.merge import merge_changes, merge_edits
 from hermes_sandboxed_acp.files.scan.scanner import WorkspaceScanner
+from hermes_sandboxed_acp.policy.files import paths
 from hermes_sandboxed_acp.policy.files.names import fold
 from hermes_sandboxed_acp.policy.files.paths import PathRules
 from hermes_sandboxed_acp.records import Change
@@ -113,3 +114,17 @@ def test_an_edit_keeps_its_flag_until_it_is_wholly_undone():
     merged = merge_edits(earlier, {"a": Edit(planted, tidied)}, lambda joined: {})
     assert merged == {"a": Edit(old, tidied, "install script")}
     assert merge_edits(merged, {"a": Edit(tidied, old)}, lambda joined: {}) == {}
+
+
+def test_the_quick_filter_passes_over_no_name_that_a_table_matches():
+    exact = (*paths._SECRET_FILES, *paths._SECRET_FOLDERS, *paths._AMBIGUOUS_NAMES)
+    endings = (*paths._KEY_STORES, *paths._AMBIGUOUS_ENDINGS, ".env", ".code-workspace")
+    names = [
+        *exact,
+        *paths._PROTECTED,
+        *(f"a{ending}" for ending in (*endings, ".tfstate", ".tfstate.1.backup")),
+        *(f"{beginning}x" for beginning in (*paths._AMBIGUOUS_BEGINNINGS, ".env", ".envrc")),
+    ]
+    rules = PathRules()
+    assert [name for name in names if not rules.may_apply(f"a/{name.upper()}")] == []
+    assert not rules.may_apply("src/main.py")

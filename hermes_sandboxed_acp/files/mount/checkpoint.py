@@ -26,6 +26,7 @@ import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -144,8 +145,11 @@ class Checkpoint:
     run_id: str
     last_alive_ns: int
     in_turn: bool = False
-    # The mode, size and change time of each path.
-    stats: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    # Each path's row in the three columns below. A path that changes gets a new row.
+    rows: dict[str, int] = field(default_factory=dict)
+    modes: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    ctimes: list[int] = field(default_factory=list)
     manifests: dict[str, bytes | None] = field(default_factory=dict)
     # As `CheckpointWriter.save` wrote it. It is empty if the run died before its first baseline.
     folders: Json = field(default_factory=dict)
@@ -184,12 +188,17 @@ def read(file: BinaryIO) -> Checkpoint | None:
 def _replay(line: Json, checkpoint: Checkpoint) -> None:
     checkpoint.in_turn = line.get("in_turn", checkpoint.in_turn)
     if "paths" in line:
-        stats = zip(line["modes"], line["sizes"], line["ctimes"], strict=True)
-        checkpoint.stats.update(zip(line["paths"], stats, strict=True))
+        if len({len(line[column]) for column in ("paths", "modes", "sizes", "ctimes")}) != 1:
+            raise ValueError("it is damaged")
+        checkpoint.rows.update(zip(line["paths"], count(len(checkpoint.modes))))
+        checkpoint.modes += line["modes"]
+        checkpoint.sizes += line["sizes"]
+        checkpoint.ctimes += line["ctimes"]
         for path in line["gone"]:
-            checkpoint.stats.pop(path, None)
-        for path in checkpoint.manifests.keys() & {*line["paths"], *line["gone"]}:
-            del checkpoint.manifests[path]
+            checkpoint.rows.pop(path, None)
+        if checkpoint.manifests:
+            for path in (*line["paths"], *line["gone"]):
+                checkpoint.manifests.pop(path, None)
         for path, text in line["manifests"].items():
             checkpoint.manifests[path] = text.encode("latin-1")
         checkpoint.folders = line["folders"]

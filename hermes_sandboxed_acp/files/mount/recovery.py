@@ -79,9 +79,11 @@ def _unreported_changes(found: Checkpoint, scanner: WorkspaceScanner) -> list[Ch
     def is_later(path: str) -> bool:
         return path in tree.entries and tree.entries[path][CTIME] > death_ns
 
-    changed = _changed_paths(found, tree)
-    if not found.in_turn:
-        changed = [path for path in changed if path in tree.entries and not is_later(path)]
+    changed = _new_or_changed(found, tree)
+    if found.in_turn:
+        changed += [path for path in found.rows if path not in tree.entries]
+    else:
+        changed = [path for path in changed if not is_later(path)]
     tracker = ChangeTracker(scanner, _baseline(found, changed))
     # The container could not write to the closed folders, so whatever happened there is the user's.
     out_of_reach = {*closed, *fresh.searched}
@@ -104,23 +106,25 @@ def _closed_folders(scanner: WorkspaceScanner) -> set[str]:
     return {*tree.dependencies, *git} - tree.searched
 
 
-def _changed_paths(found: Checkpoint, tree: Tree) -> list[str]:
-    known = found.stats.get
-    new_or_changed = [
+def _new_or_changed(found: Checkpoint, tree: Tree) -> list[str]:
+    """Every change moves the change time. The size and mode help where that clock is coarse."""
+    row_of, modes, sizes, ctimes = found.rows.get, found.modes, found.sizes, found.ctimes
+    return [
         path
         for path, entry in tree.entries.items()
-        if known(path) != (entry[MODE], entry[SIZE], entry[CTIME])
+        if (row := row_of(path)) is None
+        or ctimes[row] != entry[CTIME]
+        or sizes[row] != entry[SIZE]
+        or modes[row] != entry[MODE]
     ]
-    return new_or_changed + [path for path in found.stats if path not in tree.entries]
 
 
 def _baseline(found: Checkpoint, changed: list[str]) -> Baseline:
     """The dead run's baseline, as far as the tracker needs it to judge the `changed` paths."""
     entries: dict[str, Entry] = {}
     for path in changed:
-        if path in found.stats:
-            mode, size, ctime = found.stats[path]
-            entries[path] = (mode, size, 0, ctime, 0, 0, 0)
+        if (row := found.rows.get(path)) is not None:
+            entries[path] = (found.modes[row], found.sizes[row], 0, found.ctimes[row], 0, 0, 0)
     folders = found.folders
     tree = Tree(
         entries,

@@ -187,8 +187,8 @@ _LAST_PARTS = {
     name.rpartition("/")[2]
     for name in (*_SECRET_FOLDERS, *_SECRET_FILES, *_AMBIGUOUS_NAMES, *_PROTECTED)
 }
-_ENDINGS = (*_KEY_STORES, *_AMBIGUOUS_ENDINGS, ".env", ".code-workspace")
-_BEGINNINGS = (".env", *_AMBIGUOUS_BEGINNINGS)
+_EXTENSIONS = {*_KEY_STORES, *_AMBIGUOUS_ENDINGS, ".env", ".code-workspace"}
+_FIRST_LETTERS = {name[:4] for name in (".env", *_AMBIGUOUS_BEGINNINGS)}
 
 _PRIVATE_KEY = (
     rb"PRIVATE KEY(?: BLOCK)?-----|AGE-SECRET-KEY-|PuTTY-User-Key-File|OpenVPN Static key"
@@ -339,13 +339,13 @@ class PathRules:
 
     def may_apply(self, path: str) -> bool:
         """False for a path that is certainly neither hidden nor protected."""
-        name = fold(path[path.rfind("/") + 1 :])
+        name = fold(path.rpartition("/")[2])
         return (
             self._any_name_may_match
             or name in _LAST_PARTS
-            or name.endswith(_ENDINGS)
-            or name.startswith(_BEGINNINGS)
-            or ".tfstate" in name
+            or name[name.rfind(".") :] in _EXTENSIONS
+            or name[:4] in _FIRST_LETTERS
+            or ".tf" in name  # Terraform's names go on after `.tfstate` and `.tfvars`.
         )
 
     def hidden(self, path: str, is_dir: bool) -> str | None:
