@@ -38,6 +38,9 @@ _SYSTEM = (
     "/dev",
     "/run",
     "/tmp",
+    # Reviews are kept under /var/tmp when the state disk is full, and must not be forged.
+    "/var",
+    "/var/tmp",
 )
 _CHOOSE = "Change to the project's own folder, or name it with --workspace or `workspace.path`."
 

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from ..channel.host import Channel
 from ..engines.base import Mount, Scratch, Volume
+from ..errors import SandboxError
 from ..records import Change, Denial
 
 
@@ -52,6 +53,9 @@ class Workspace(Protocol):
 
     def notice(self) -> str:
         """What the user has to do after a turn, such as applying a review. It is often empty."""
+
+    def failure(self) -> SandboxError | None:
+        """Why the turn that just ended must fail: a part of its work is not where it belongs."""
 
     def close(self) -> None:
         """Release what is held, once the last container is gone. It does not wait for a scan."""

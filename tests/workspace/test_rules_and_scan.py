@@ -130,6 +130,7 @@ def test_refused_workspaces(rig, monkeypatch):
     causes = {
         "/": "whole file system",
         "/etc": "system folder",
+        "/var/tmp": "system folder",
         ".": "holds your home",
         "home": "is your home",
         "alias": "is your home",

@@ -78,11 +78,6 @@ class ChangeRules:
             for path, edit in edits.items()
         }
 
-    def host_executable(self, path: str, edit: Edit, read: Read, others: Collection[str]) -> str:
-        """`classify` for one edit. `others` are the paths that come with it."""
-        classifier = ChangeClassifier(self.scanner, others)
-        return classifier.classify(path, _version(edit.before, read), _version(edit.after, read))
-
 
 def _version(entry: Entry | None, read: Read) -> Version | None:
     return Version(entry.kind, lambda: read(entry.digest)) if entry else None

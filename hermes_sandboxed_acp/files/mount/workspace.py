@@ -180,9 +180,18 @@ class MountedWorkspace:
             if not self._current or self._current.plan is not plan:
                 return []
             self._save_checkpoint()
+            self._warn_about_stranded_reviews()
             if not plan.tree.hidden:
                 return []
             return [path for view in plan.views for path in view.hidden_in_history()]
+
+    def _warn_about_stranded_reviews(self) -> None:
+        """An earlier run may have worked on a copy, and ended before its work was applied."""
+        # Imported here, while the container starts, so that the import costs no time.
+        from ..changes import review_store
+
+        for sentence in review_store.left_behind(self.root):
+            self._reporter.tell(sentence)
 
     def _begin(self) -> bool:
         with self._busy:
