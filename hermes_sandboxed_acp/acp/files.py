@@ -1,4 +1,12 @@
-"""`fs/*`: checked and redacted here, carried out in the container. The host opens no path for the agent."""
+"""Serves the agent's `fs/*` requests: checked and redacted here, carried out in the container.
+
+The host never opens a path for the agent. Whatever trick a path plays with symlinks, it can thus
+reach only what the container could reach anyway. The checks here give the agent a clear refusal,
+and the user a denial with its remedy.
+
+A secret in a file that the agent reads is replaced with a stand-in, so that it does not go to the
+model's vendor. When the agent writes the file back, the secret is put back.
+"""
 
 import asyncio
 import posixpath
@@ -25,19 +33,35 @@ def _whole_number(params: Json, key: str) -> int | None:
 
 
 def _lines(text: str, first: int | None, limit: int | None) -> str:
-    def skip(start: int, count: int) -> int:
-        newlines = re.compile("\n").finditer(text, start)
-        return (
-            next((end.end() for seen, end in enumerate(newlines, 1) if seen == count), len(text))
-            if count
-            else start
-        )
+    """Up to `limit` lines, from line number `first`. Only a line feed ends a line.
 
-    start = skip(0, max((first or 1) - 1, 0))
-    return text[start : None if limit is None else skip(start, limit)]
+    With "a\\nb\\nc", first=2 and limit=1 the result is "b\\n".
+    """
+    start = _skip_lines(text, 0, max((first or 1) - 1, 0))
+    end = len(text) if limit is None else _skip_lines(text, start, limit)
+    return text[start:end]
+
+
+def _skip_lines(text: str, start: int, count: int) -> int:
+    """The offset that is `count` lines after `start`, or the end of the text.
+
+    Splitting would be simpler, but 32 MiB of line feeds would become 32 million strings.
+    """
+    if count == 0:
+        return start
+    for seen, line_feed in enumerate(re.compile("\n").finditer(text, start), 1):
+        if seen == count:
+            return line_feed.end()
+    return len(text)
 
 
 class Files:
+    """The handlers of `fs/*`.
+
+    `missing_reads_empty` is for agents that read a file before they create it, and give up if that
+    read fails.
+    """
+
     def __init__(
         self,
         channel: Channel,
@@ -50,13 +74,15 @@ class Files:
         self._missing_reads_empty = missing_reads_empty
 
     async def read(self, params: Json) -> Json:
+        """Answer `fs/read_text_file`."""
         first, limit = _whole_number(params, "line"), _whole_number(params, "limit")
         path, found = await self._fetch(params.get("path"), write=False)
         if found.get("missing") and not self._missing_reads_empty:
             raise RpcError(NOT_FOUND, f"Resource not found: {path}", {"uri": path})
         if "error" in found and not found.get("missing"):
             raise RpcError(INTERNAL_ERROR, f"Cannot read {path}: {found['error']}")
-        # The whole file is masked before lines are cut from it, or half a private key would pass unrecognised.
+        # The whole file is masked before lines are cut from it. Otherwise the middle lines of a
+        # private key would pass unrecognised.
         masked, stand_ins = await asyncio.to_thread(
             self._reporter.redactor.mask, str(found.get("content", ""))
         )
@@ -64,6 +90,7 @@ class Files:
         return {"content": _lines(masked, first, limit)}
 
     async def write(self, params: Json) -> Json:
+        """Answer `fs/write_text_file`."""
         content = params.get("content")
         if not isinstance(content, str):
             raise RpcError(INVALID_PARAMS, "`content` must be text")
@@ -73,25 +100,36 @@ class Files:
             if content is None:
                 remedy = "Have the agent read the file again before it writes it."
                 raise self._refuse(Denial("fs", path, "mask-over-secret", remedy))
-        if "error" in (outcome := await self._inside({"path": path, "content": content})):
+        outcome = await self._inside({"path": path, "content": content})
+        if "error" in outcome:
             raise RpcError(INTERNAL_ERROR, f"Cannot write {path}: {outcome['error']}")
         self._reporter.event("file", action="write", path=path, characters=len(content))
         return {}
 
     def _restore(self, content: str, current: str) -> str | None:
-        """Only secrets that this very file holds come back. None if a stale mask could be replacing one."""
+        """Put the file's secrets back into its new content. Return None if one would be lost.
+
+        The stand-ins are worked out again from the file as it is now. So no table of secrets is
+        kept, and the agent cannot move a secret to another file by copying its stand-in. If an
+        unknown stand-in remains while a secret has gone, the first is probably overwriting the
+        second, as when the user has changed the secret since the agent read it.
+        """
         _, stand_ins = self._reporter.redactor.mask(current)
         restored = restore(content, stand_ins)
         loses_a_secret = any(secret not in restored for secret in stand_ins.values())
         return None if loses_a_secret and has_stand_in(restored) else restored
 
     async def _fetch(self, asked: Any, *, write: bool) -> tuple[str, Json]:
-        """The file's real path and present content, if both its name and its real path are permitted."""
+        """Return the file's real path and what is there now.
+
+        Both the path as it was asked for and the path with its symlinks resolved must be permitted.
+        """
         self._check(asked, write)
         found = await self._inside({"path": asked, "limit": MAX_FILE})
         return self._check(found.get("path"), write), found
 
     def _check(self, path: Any, write: bool) -> str:
+        """Return the normalised path, or raise RpcError if the agent may not use it."""
         if (
             not isinstance(path, str)
             or not path.startswith("/")
@@ -99,6 +137,7 @@ class Files:
             or len(path) > _MAX_PATH
         ):
             raise RpcError(INVALID_PARAMS, "`path` must be an absolute path")
+        # `normpath` would keep two leading slashes.
         plain = posixpath.normpath("/" + path.lstrip("/"))
         if denial := self._workspace.refusal(plain, write=write):
             raise self._refuse(denial)
@@ -111,6 +150,7 @@ class Files:
         )
 
     async def _inside(self, request: Json) -> Json:
+        """Run the helper in the container. Its answer is untrusted, like all from there."""
         answer = await self._channel.call(guest_source("acp_files.py"), request, limit=2 * MAX_FILE)
         if not isinstance(answer, dict):
             raise RpcError(INTERNAL_ERROR, "The file helper gave no answer")

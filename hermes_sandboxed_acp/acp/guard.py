@@ -54,7 +54,7 @@ from .framing import (
 from .output_masking import UpdateMasker
 from .permissions import CANCELLED, answer_permission
 from .terminals import Terminals
-from .turn_recorder import Turn
+from .turn_recorder import TurnRecorder
 
 MAX_OPEN_REQUESTS = 64
 # The answer to one of these can be tens of megabytes.
@@ -101,7 +101,7 @@ class Guard:
     def __init__(
         self,
         agent: Duplex,
-        front: ClientCallbacks,
+        client: ClientCallbacks,
         *,
         settings: AcpSettings,
         network: Network,
@@ -114,7 +114,7 @@ class Guard:
         reporter: Reporter,
     ) -> None:
         self._agent = agent
-        self._client = front
+        self._client = client
         self._settings = settings
         self._network = network
         self._sign_in_remedy = sign_in_remedy
@@ -124,7 +124,7 @@ class Guard:
         self._reporter = reporter
 
         # The turn under way in each session. The turn runner adds and removes them.
-        self.turns: dict[str, Turn] = {}
+        self.turns: dict[str, TurnRecorder] = {}
         # The sessions that are being loaded again, whose history the client has seen already.
         self.muted: set[str] = set()
 
@@ -151,7 +151,7 @@ class Guard:
             "fs/read_text_file": files.read,
             "fs/write_text_file": files.write,
         }
-        if front.is_editor:
+        if client.is_editor:
             for name in ("create", "output", "wait_for_exit", "kill", "release"):
                 self._handlers[f"terminal/{name}"] = getattr(self._terminals, name)
 

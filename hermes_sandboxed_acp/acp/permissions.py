@@ -1,4 +1,8 @@
-"""Answers `session/request_permission`."""
+"""Answers `session/request_permission`, by turning the approver's decision into one of the options.
+
+The approver says only yes or no. The agent offers a list of options with ids of its own, and we
+never pick an "always" from it, because the agent would then stop asking.
+"""
 
 from collections.abc import Awaitable, Callable
 
@@ -12,7 +16,7 @@ _MAX_OPTIONS = 100
 
 
 def _option(params: Json, kind: str) -> Json | None:
-    """By kind, because every agent spells its ids differently."""
+    """The answer that selects the option of this kind. Ids differ between agents; kinds do not."""
     options = objects(params, "options")[:_MAX_OPTIONS]
     ids = [option.get("optionId") for option in options]
     for option in options:
@@ -23,6 +27,7 @@ def _option(params: Json, kind: str) -> Json | None:
 
 
 def _allows(params: Json, answer: Json) -> bool:
+    """Whether the editor's answer selects an option that lets the tool call run."""
     outcome = part(answer, "outcome")
     return outcome.get("outcome") == "selected" and any(
         option.get("optionId") == outcome.get("optionId")
@@ -39,7 +44,12 @@ async def answer_permission(
     ask: Ask | None,
     ask_client: Callable[[], Awaitable[Json]] | None,
 ) -> Json:
-    """`ask_client` hands the whole request to an ACP client, whose own choice then goes back unchanged."""
+    """Return the result for a permission request.
+
+    If the approver wants a person's answer, it gets one from `ask`, or from `ask_client` when
+    there is an editor. The editor is shown the whole request, and the user's choice there goes back
+    unchanged, even if it is an "always".
+    """
     clients_answer: Json | None = None
 
     async def ask_through_client(_: Question) -> bool | None:

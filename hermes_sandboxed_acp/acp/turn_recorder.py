@@ -1,4 +1,7 @@
-"""Records one turn from the agent's updates, in bounded memory."""
+"""Records one turn's reply, thoughts and tool calls from the agent's updates, in bounded memory.
+
+The guard has masked the known secrets in an update before it arrives here.
+"""
 
 import asyncio
 import json
@@ -11,17 +14,24 @@ from ..records import Json, TurnResult
 from ..report.reporter import Reporter
 from .framing import part
 
+# A turn that passes either of these two fails.
 MAX_TEXT = 64 << 20
 MAX_TOOL_CALLS = 10_000
-_MAX_FIELD = 32 << 10
-_MAX_LABEL = 500
-_DETAIL_BUDGET = 8 << 20
-_MAX_TRAILING_SECONDS = 20
+
+# A tool call's labels are short texts. Its details may be any JSON, and are cut once one field or
+# the whole turn has had its allowance.
 _LABELS = ("kind", "title", "status")
+_MAX_LABEL = 500
 _DETAILS = ("rawInput", "rawOutput", "content", "locations")
+_MAX_FIELD = 32 << 10
+_DETAIL_BUDGET = 8 << 20
+
+_MAX_USAGE_COUNTS = 20
+_MAX_TRAILING_SECONDS = 20
 
 
 def _label(value: Any, limit: int = _MAX_LABEL) -> str:
+    """The value as a short text, or an empty one if it is not text."""
     return _encodable(value[:limit]) if isinstance(value, str) else ""
 
 
@@ -30,9 +40,12 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-class Turn:
+class TurnRecorder:
+    """Builds one turn's `result`. `on_update` also gets each update, to show it as it comes."""
+
     def __init__(self, reporter: Reporter, on_update: Callable[[Json], None] | None = None) -> None:
         self.result = TurnResult(reporter.run_id)
+        # The guard sets this when the client sends `session/cancel`.
         self.cancelled = False
         self._reporter, self._on_update = reporter, on_update
         self._chunks = {"agent_message_chunk": bytearray(), "agent_thought_chunk": bytearray()}
@@ -41,9 +54,11 @@ class Turn:
         self._last_heard = 0.0
 
     def record(self, update: Json) -> None:
+        """Take one update. Raise AgentError if the turn has passed a limit."""
         self._last_heard = time.monotonic()
         kind = _label(update.get("sessionUpdate"))
-        if kind in self._chunks and isinstance(text := part(update, "content").get("text"), str):
+        text = part(update, "content").get("text")
+        if kind in self._chunks and isinstance(text, str):
             self._chunks[kind] += text.encode(errors="replace")
             if len(self._chunks[kind]) > MAX_TEXT:
                 raise AgentError(
@@ -57,11 +72,15 @@ class Turn:
             self._on_update(update)
 
     def tool_call(self, mentioned: Json) -> Json:
-        """A permission request's tool call, completed from earlier updates: some agents send only its id."""
+        """Complete a permission request's tool call from earlier updates.
+
+        Some agents send only the id, and the approver needs the command.
+        """
         known = self._calls.get(_label(mentioned.get("toolCallId")), {})
         return known | {key: value for key, value in mentioned.items() if value is not None}
 
     async def wait_for_silence(self, seconds: float) -> None:
+        """Wait until no update has come for this long. Some agents write on after responding."""
         self._last_heard = began = time.monotonic()
         while not self.cancelled:
             left = min(self._last_heard + seconds, began + _MAX_TRAILING_SECONDS) - time.monotonic()
@@ -70,21 +89,22 @@ class Turn:
             await asyncio.sleep(min(left, 0.1))
 
     def answered(self, response: Any) -> None:
-        self.result.stop_reason = (
-            _label(response.get("stopReason") if isinstance(response, dict) else None) or None
-        )
-        counts = part(response, "usage").items()
-        self.result.usage = {
-            _label(k): v for k, v in list(counts)[:20] if isinstance(v, int)
-        } or None
+        """Take the stop reason and the token counts from the result of `session/prompt`."""
+        stop_reason = response.get("stopReason") if isinstance(response, dict) else None
+        self.result.stop_reason = _label(stop_reason) or None
+        counts = list(part(response, "usage").items())[:_MAX_USAGE_COUNTS]
+        usage = {_label(name): count for name, count in counts if isinstance(count, int)}
+        self.result.usage = usage or None
 
     def finish(self) -> TurnResult:
+        """Put all that was recorded into the result, however the turn ended."""
         self.result.text = self._chunks["agent_message_chunk"].decode()
         self.result.thoughts = self._chunks["agent_thought_chunk"].decode()
         self.result.tool_calls = list(self._calls.values())
         return self.result
 
     def _merge(self, update: Json) -> None:
+        """Apply an update to its tool call. The log gets each new call and change of status."""
         name = _label(update.get("toolCallId"))
         if name not in self._calls and len(self._calls) >= MAX_TOOL_CALLS:
             message = f"The turn passed the limit of {MAX_TOOL_CALLS:,} tool calls."
@@ -93,9 +113,13 @@ class Turn:
             name, {"toolCallId": name, "kind": "other", "title": "", "status": "pending"}
         )
         before = call["status"] if update["sessionUpdate"] == "tool_call_update" else None
-        call.update({key: label for key in _LABELS if (label := _label(update.get(key)))})
-        if isinstance(title := update.get("title"), str) and len(title) > _MAX_LABEL:
+        for key in _LABELS:
+            if label := _label(update.get(key)):
+                call[key] = label
+        title = update.get("title")
+        if isinstance(title, str) and len(title) > _MAX_LABEL:
             # A title can be the command, and no rule may approve the part of it that we kept.
+            # No rule approves a line with a command substitution, so this ending prevents that.
             call["title"] += " $(…cut"
         for key in _DETAILS:
             if update.get(key) is not None:
@@ -104,14 +128,17 @@ class Turn:
             self._reporter.event("tool_call", id=name, **{key: call[key] for key in _LABELS})
 
     def _kept(self, key: str, value: Any) -> Any:
+        """The detail itself if there is room, or else the start of its JSON text."""
         text = json.dumps(value)
         room = min(_MAX_FIELD, self._detail_left)
         self._detail_left -= min(len(text), room)
         if len(text) <= room:
             return value
         cut = f"{text[:room]}…"
-        return (
-            [{"type": "content", "content": {"type": "text", "text": cut}}]
-            if key == "content"
-            else {"cut": cut}
-        )
+        if key == "content":
+            # Readers expect `content` to be a list of blocks.
+            return [{"type": "content", "content": {"type": "text", "text": cut}}]
+        return {"cut": cut}
+
+
+Turn = TurnRecorder

@@ -1,6 +1,11 @@
 """Keeps a sandbox's login files and the host's store in step.
 
-A refresh token often works once, so a refresh in one sandbox must reach the others while they run.
+A refresh token often works only once, so a refresh in one sandbox must reach the others while they
+run. Five times a second we exchange one line with a helper inside (`guest/logins.py`): we send the
+files that are newer in the store, and it sends those that changed in the container.
+
+The agent can kill or replace that helper, so its answer is untrusted. It can change only the files
+that the store has already, within a size limit, and only into something that looks like a refresh.
 """
 
 import asyncio
@@ -12,7 +17,7 @@ from ..channel.guest_code import guest_source
 from ..channel.home import is_below
 from ..channel.host import Channel
 from ..channel.streams import Process
-from ..config.schema import Settings
+from ..config.schema import ProfileSettings, Settings
 from ..errors import SandboxError, StartError
 from ..policy.bounded_json import parse_json
 from ..policy.secrets.login_files import is_refresh, secrets_in
@@ -25,23 +30,45 @@ _LAST_ANSWER_SECONDS = 5
 _MAX_REDACTED_TOKENS = 500
 
 
+async def _read_line(helper: Process) -> bytes:
+    """Read the helper's answer. Raise ValueError if it is too long or is cut short."""
+    line = bytearray()
+    while not line.endswith(b"\n"):
+        if len(line) > 2 * MAX_LOGIN_BYTES:
+            raise ValueError("the answer is too long")
+        data = await helper.stdio.read()
+        if not data:
+            raise ValueError("the helper has ended")
+        line += data
+    return bytes(line)
+
+
 class Logins:
-    def __init__(self, settings: Settings, reporter: Reporter) -> None:
-        self._named = settings.profile.login.files if settings.profile.agent else ()
-        self._agent, self._reporter = settings.profile.agent, reporter
-        self._store = LoginStore(settings.profile.agent or "")
-        self._inside: dict[str, bytes] = {}  # what the container last held
-        self._origin: dict[str, bytes] = {}  # the stored version that it descends from
+    """One sandbox's logins. `attach` and `detach` are called for each of its containers."""
+
+    def __init__(self, profile: ProfileSettings | Settings, reporter: Reporter) -> None:
+        if isinstance(profile, Settings):
+            profile = profile.profile
+        self._login_paths = profile.login.files if profile.agent else ()
+        self._agent = profile.agent
+        self._reporter = reporter
+        self._store = LoginStore(profile.agent or "")
+        # For each file, what the container last held, and the stored version that it came from.
+        self._inside: dict[str, bytes] = {}
+        self._origin: dict[str, bytes] = {}
+        # The tokens that the redactor has been given.
         self._tokens: set[str] = set()
         self._channel: Channel | None = None
         self._helper: Process | None = None
-        self._following: asyncio.Task[None] | None = None
-        self._turn = asyncio.Lock()
+        self._polling: asyncio.Task[None] | None = None
+        self._exchanging = asyncio.Lock()
 
     def present(self) -> bool:
+        """Whether the user has signed this agent in."""
         return bool(self._stored())
 
     async def attach(self, channel: Channel) -> None:
+        """Put the login files into a new container, and start to follow their changes."""
         self._inside, self._origin, self._helper = {}, {}, None
         self._channel = channel
         if self.present():
@@ -50,9 +77,10 @@ class Logins:
                 raise channel.failure or StartError(
                     "login_not_placed",
                     f"The login files of {self._agent} could not be put in the container's HOME.",
-                    "Check that `login.files` names files, and that `home_files` puts nothing in their way.",
+                    "Check that `login.files` names files, "
+                    "and that `home_files` puts nothing in their way.",
                 )
-            self._following = asyncio.create_task(self._follow(channel))
+            self._polling = asyncio.create_task(self._poll(channel))
 
     async def sync(self) -> None:
         """Return once the redactor knows every token that is in the login files now.
@@ -60,15 +88,16 @@ class Logins:
         The caller is about to show the agent's output, which may hold a token that was refreshed a
         moment ago. Without a login this returns at once.
         """
-        if self._following and self._channel and not self._channel.failure:
+        if self._polling and self._channel and not self._channel.failure:
             # Cancelled halfway, an exchange would leave its answer for the next one to read.
             await asyncio.shield(self._exchange(self._channel))
 
     async def detach(self, channel: Channel | None) -> None:
-        """Saves a last refresh, if the container is still there."""
-        if not (following := self._following):
+        """Stop following. Given a live channel, first save any last refresh."""
+        polling = self._polling
+        if not polling:
             return
-        self._following = None
+        self._polling = None
         try:
             async with asyncio.timeout(_LAST_ANSWER_SECONDS):
                 # The first attempt may only find that the helper was killed with the agent.
@@ -77,21 +106,24 @@ class Logins:
         except TimeoutError:
             pass
         finally:
-            following.cancel()
+            polling.cancel()
             self._drop_helper()
-            await asyncio.gather(following, return_exceptions=True)
+            await asyncio.gather(polling, return_exceptions=True)
 
     def _stored(self) -> dict[str, bytes]:
-        files = self._store.read() if self._named else {}
-        return {name: content for name, content in files.items() if is_below(name, self._named)}
+        """The stored files that the profile still names."""
+        paths = self._login_paths
+        files = self._store.read() if paths else {}
+        return {name: content for name, content in files.items() if is_below(name, paths)}
 
-    async def _follow(self, channel: Channel) -> None:
+    async def _poll(self, channel: Channel) -> None:
         while not channel.failure:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._exchange(channel)
 
     async def _exchange(self, channel: Channel) -> bool:
-        async with self._turn:
+        """Bring both sides up to date once. Return False if that failed."""
+        async with self._exchanging:
             try:
                 stored = self._stored()
                 newer = {
@@ -102,20 +134,23 @@ class Logins:
                 changed = await self._ask(channel, list(stored), newer)
                 if changed is None:
                     return False
+                # The helper does not overwrite a file that has changed inside.
                 for name in newer.keys() - changed.keys():
                     self._inside[name] = self._origin[name] = newer[name]
-                    self._redact(newer[name])
+                    self._add_tokens(newer[name])
                 for name, content in changed.items():
                     await self._save(name, content)
                 return True
             except (SandboxError, OSError) as error:
-                self._reporter.tell(f"A refreshed login of {self._agent} cannot be saved. {error}")
+                message = f"A refreshed login of {self._agent} cannot be saved. {error}"
+                self._reporter.tell(message, topic="logins")
                 return False
 
     async def _save(self, name: str, content: bytes) -> None:
+        """Store a file that changed inside, unless another sandbox has refreshed it first."""
         origin = self._origin.get(name)
         if origin and is_refresh(origin, content):
-            self._redact(content)
+            self._add_tokens(content)
             if await asyncio.to_thread(self._store.replace_file, name, origin, content):
                 self._origin[name] = content
         self._inside[name] = content
@@ -123,7 +158,7 @@ class Logins:
     async def _ask(
         self, channel: Channel, names: list[str], put: dict[str, bytes]
     ) -> dict[str, bytes] | None:
-        """The files that changed inside. None if the helper, which the agent can kill or replace, did not say."""
+        """Send `put`, and return the files that changed inside. None if there was no answer."""
         request = {
             "seen": {
                 name: hashlib.sha256(self._inside.get(name, b"")).hexdigest() for name in names
@@ -135,14 +170,7 @@ class Logins:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 self._helper = self._helper or await channel.script(guest_source("logins.py"))
                 await self._helper.stdio.write(json.dumps(request).encode() + b"\n")
-                line = bytearray()
-                while not line.endswith(b"\n"):
-                    if len(line) > 2 * MAX_LOGIN_BYTES or not (
-                        data := await self._helper.stdio.read()
-                    ):
-                        raise ValueError
-                    line += data
-            changed = parse_json(bytes(line))
+                changed = parse_json(await _read_line(self._helper))
             return {name: base64.b64decode(changed[name]) for name in names if name in changed}
         except (SandboxError, OSError, ValueError, TypeError):
             self._drop_helper()
@@ -153,7 +181,8 @@ class Logins:
             self._helper.close()
         self._helper = None
 
-    def _redact(self, content: bytes) -> None:
+    def _add_tokens(self, content: bytes) -> None:
+        """Have the file's tokens masked. Each one slows all masking, so their number is bounded."""
         for token in secrets_in(content):
             if len(self._tokens) < _MAX_REDACTED_TOKENS:
                 self._tokens.add(token)

@@ -12,13 +12,8 @@ from ..records import Json
 from ..report import escaping
 from ..report.audit_log import logs, read_log
 
-_LEADING = (
-    "kind",
-    "target",
-    "path",
-    "title",
-    "message",
-)  # these say what they are, so they go first and unnamed
+# These fields explain themselves, so they come first in a line and without their names.
+_LEADING = ("kind", "target", "path", "title", "message")
 
 
 @click.command("log")
@@ -35,16 +30,20 @@ def command(run: str | None, as_json: bool, as_list: bool) -> None:
     if as_list:
         lines: Iterable[str] = (escaping.line(path.stem) for path in logs())
     elif as_json:
-        lines = (
-            json.dumps(record).replace("##", "#\\u0023") for record in read_log(_find(run))
-        )  # no `##[command]`
+        lines = map(_json_line, read_log(_find(run)))
     else:
         lines = map(escaping.line, _timeline(_find(run)))
     for line in lines:
         click.echo(line)
 
 
+def _json_line(record: Json) -> str:
+    """The same JSON value, but spelled so that a CI runner finds no `##[command]` in it."""
+    return json.dumps(record).replace("##", "#\\u0023")
+
+
 def _find(run: str | None) -> Path:
+    """The log whose run id contains `run`, or the latest. `run` is never used as a path."""
     known = logs()
     if not known:
         raise UsageError(
@@ -64,12 +63,14 @@ def _find(run: str | None) -> Path:
 
 
 def _timeline(path: Path) -> Iterator[str]:
+    """One line for each record, and one for the date whenever that changes."""
     yield f"Run {path.stem} (times in UTC)"
     today = ""
     for record in read_log(path):
         day, _, clock = str(record.get("time", "")).removesuffix("Z").partition("T")
         if day and day != today:
-            yield (today := day)
+            today = day
+            yield day
         yield f"{clock:12}  {record.get('event')!s:10}  {_describe(record)}".rstrip()
 
 
@@ -86,6 +87,7 @@ def _describe(record: Json) -> str:
 
 
 def _pairs(fields: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Flatten the fields that have a value: {"a": {"b": 1}, "c": None} gives `a.b=1`."""
     for key, value in fields.items():
         if isinstance(value, dict):
             yield from _pairs(value, f"{prefix}{key}.")

@@ -1,4 +1,8 @@
-"""`acp-sandbox login`: signs in inside a container, and keeps only the profile's login files."""
+"""`acp-sandbox login`: signs in inside a container, and keeps only the profile's login files.
+
+The vendor's CLI is no more trusted while it signs in than while it works. It runs in a sandbox with
+no project, its output is shown as plain text, and only its OAuth callback port is relayed.
+"""
 
 import asyncio
 import contextlib
@@ -76,7 +80,11 @@ def command(
 
 
 def _for_signing_in(settings: Settings) -> Settings:
-    """With the login hosts, and with no key or earlier login that would make the CLI skip its sign-in."""
+    """The settings of the sandbox in which the CLI signs in.
+
+    It may also reach the login hosts. It gets no key and no earlier login, because either would
+    make the CLI skip its sign-in.
+    """
     return dataclasses.replace(
         settings,
         network=dataclasses.replace(
@@ -97,11 +105,13 @@ def _for_signing_in(settings: Settings) -> Settings:
 
 
 async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
+    """Run the sign-in, and return the login files that it wrote."""
     reporter = new_reporter(settings, os.environ, say)
     sandbox = Sandbox(_for_signing_in(settings), None, reporter)
     try:
         await building_if_missing(settings, sandbox.start)
         status = await asyncio.wait_for(_run(sandbox, settings.profile.login), timeout)
+        # Nothing is left running that could change the files while they are read.
         await sandbox.channel.kill_all()
         found = await collect_files(
             sandbox.channel, settings.profile.login.files, limit=MAX_LOGIN_BYTES
@@ -136,7 +146,10 @@ async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
 
 
 async def _run(sandbox: Sandbox, login: Login) -> int:
-    """The command's exit status. Ctrl-C counts as leaving it, since some CLIs stay open once signed in."""
+    """Run the profile's sign-in command on a terminal, and return its exit status.
+
+    Ctrl-C is not a failure, because some CLIs stay open once they are signed in.
+    """
     relay, loop = CallbackRelay(sandbox.channel, sandbox.reporter.tell), asyncio.get_running_loop()
     launcher = guest_source("sign_in.py")
     try:
@@ -160,10 +173,12 @@ async def _run(sandbox: Sandbox, login: Login) -> int:
 
 
 async def _show(process: Process, relay: CallbackRelay) -> int:
+    """Show the command's output until it ends, and return its exit status."""
     screen, callbacks, output = PlainScreen(), CallbackFinder(), Output(1)
     while data := await process.stdio.read():
         text = screen.feed(data)
-        for port in callbacks.feed(text):  # before the user can follow the URL
+        # The port that a URL calls back to is opened before the user can see that URL.
+        for port in callbacks.feed(text):
             await relay.open(port)
         await output.write(text.encode())
     await output.write(screen.flush().encode())
@@ -177,10 +192,14 @@ async def _type(terminal: Duplex) -> None:
 
 @contextlib.contextmanager
 def _keys_as_they_are_typed() -> Iterator[None]:
-    """Ctrl-C stays ours, so that a hostile command cannot hold the terminal."""
+    """Pass each key on at once, unechoed, as the terminal in the container expects.
+
+    This is not raw mode. Ctrl-C still signals us, so a hostile command cannot hold the terminal.
+    """
     before = termios.tcgetattr(0) if os.isatty(0) else None
     if before:
         modes = termios.tcgetattr(0)
+        # The items at 0, 3 and 6 are the input flags, the local flags and the control characters.
         modes[0] &= ~termios.ICRNL
         modes[3] &= ~(termios.ECHO | termios.ICANON)
         modes[6][termios.VMIN], modes[6][termios.VTIME] = 1, 0

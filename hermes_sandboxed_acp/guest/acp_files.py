@@ -1,4 +1,9 @@
-"""Reads or writes one file for an ACP request. Runs in the container, so a symlink can reach nothing of the host."""
+"""Reads or writes one file for an ACP `fs/*` request. The host's half is `acp/files.py`.
+
+This runs in the container, so a symlink can reach nothing of the host. The host calls it twice for
+a write. The first call resolves the path and reads it, and the host checks the resolved path. The
+second call writes to that path, and follows no symlink on the way.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,10 @@ FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 def open_parent(path: str, create: bool) -> int:
-    """`path` is resolved already, so a symlink met on the way was swapped in since."""
+    """Open the folder that holds `path`, one name at a time.
+
+    The path is resolved already, so a symlink on the way was swapped in since, and is an error.
+    """
     folder = os.open("/", FOLDER)
     for name in path.split("/")[1:-1]:
         if create and not os.access(name, os.F_OK, dir_fd=folder):
@@ -23,6 +31,8 @@ def open_parent(path: str, create: bool) -> int:
 
 
 def read(path: str, limit: int) -> str:
+    """Return the text of a regular file of at most `limit` bytes."""
+    # Without O_NONBLOCK, opening a FIFO would wait for ever.
     flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(os.path.basename(path), flags, dir_fd=open_parent(path, create=False))
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -38,16 +48,16 @@ def read(path: str, limit: int) -> str:
 
 
 def write(path: str, content: str) -> None:
+    """Create or replace a regular file, with any folders that it needs, and keep its mode."""
     folder, name = open_parent(path, create=True), os.path.basename(path)
     mode = None
     if os.access(name, os.F_OK, dir_fd=folder):
         mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
         if not stat.S_ISREG(mode):
             raise OSError(errno.EINVAL, "not a regular file")
-        os.close(
-            os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        )  # may we write it?
-    # Through a draft, so that a kill or a full disk leaves the old file whole.
+        # A rename would replace even a read-only file, so first make sure that we may write it.
+        os.close(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))
+    # The text goes to a draft first, so that a kill or a full disk leaves the old file whole.
     draft = f".acp-sandbox-{os.urandom(6).hex()}"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
     try:

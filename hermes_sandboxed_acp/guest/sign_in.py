@@ -1,4 +1,7 @@
-"""Starts a sign-in command with a stand-in for the browser, which prints the URL that it is given."""
+"""Starts a sign-in command, with a stand-in for the browser that prints the URL it is given.
+
+There is no browser in the container, and some CLIs show their URL only by opening it.
+"""
 
 from __future__ import annotations
 
@@ -11,11 +14,11 @@ def main() -> None:
     folder = os.path.join(os.environ["HOME"], ".acp-sandbox", "bin")
     os.makedirs(folder, exist_ok=True)
     browser = os.path.join(folder, "xdg-open")
+    # The script names the terminal, because a browser is usually started with its output discarded.
+    terminal = shlex.quote(os.ttyname(1))
     with open(browser, "w") as file:
-        # To the terminal by name: a browser is usually started with its output discarded.
-        file.write(
-            f"#!/bin/sh\nprintf '\\nOpen this in your browser:\\n%s\\n' \"$1\" >{shlex.quote(os.ttyname(1))}\n"
-        )
+        file.write("#!/bin/sh\n")
+        file.write(f"printf '\\nOpen this in your browser:\\n%s\\n' \"$1\" >{terminal}\n")
     os.chmod(browser, 0o700)
     os.environ.setdefault("BROWSER", browser)
     os.environ["PATH"] = f"{folder}:{os.environ.get('PATH', os.defpath)}"

@@ -47,7 +47,7 @@ class Vendor:
         return {name: json.loads(base64.b64decode(content)) for name, content in files.items()}
 
     def approve(self, url):
-        """What the user does in the browser. Returns the code, and where the browser is sent with it."""
+        """Do what the user does in the browser. Return the code and the URL of the callback."""
         query, code = dict(parse_qsl(urlsplit(url).query)), secrets.token_hex(8)
         self._challenges[code] = query["code_challenge"]
         return code, f"{query.get('redirect_uri')}?code={code}"

@@ -1,4 +1,4 @@
-"""`acp-sandbox login` in a real container, against a local OAuth server. The vendor's CLI is a stand-in."""
+"""`acp-sandbox login` in a real container, with a local OAuth server and a stand-in CLI."""
 
 import os
 import re
@@ -49,9 +49,12 @@ def test_a_browser_sign_in_keeps_only_the_named_file_and_closes_its_port(rig, ve
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(callback).port))
 
-    script = "ls ~/.vendor; curl -sf https://tokens.test/; curl -sf https://login.test/ || echo ' refused'"
+    script = """
+    ls ~/.vendor; curl -sf https://tokens.test/; curl -sf https://login.test/ || echo ' refused'
+    """
     assert rig.exec(script, "--agent", "vendor").stdout.split() == ["auth.json", "{}", "refused"]
-    assert rig.exec("ls -A ~").stdout.count(".vendor") == 0
+    without_the_agent = rig.exec("ls -A ~")
+    assert without_the_agent.returncode == 0 and ".vendor" not in without_the_agent.stdout
 
 
 def test_a_code_is_typed_on_a_terminal_and_ctrl_c_leaves_a_cli_that_stays_open(rig, vendor):
@@ -123,7 +126,10 @@ def test_a_profile_without_a_sign_in_says_so(rig):
 
 
 def test_no_escape_code_passes_however_the_output_is_cut():
-    output = "\x1b]52;c;AAAA\x1b\\é\x1b[1Cb\x1bP$q\x1b\\\x1bc\x1b[?1049h\x9b6n\x05\r\n::add-mask::x\x1b]0;".encode()
+    output = (
+        "\x1b]52;c;AAAA\x1b\\é\x1b[1Cb\x1bP$q\x1b\\\x1bc"
+        "\x1b[?1049h\x9b6n\x05\r\n::add-mask::x\x1b]0;"
+    ).encode()
     for cut in range(len(output)):
         screen = PlainScreen()
         shown = screen.feed(output[:cut]) + screen.feed(output[cut:]) + screen.flush()

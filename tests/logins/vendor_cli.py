@@ -1,4 +1,4 @@
-"""Stands in for a vendor's CLI inside the container: OAuth with PKCE, and tokens in a file that it rereads."""
+"""Stands in for a vendor's CLI: OAuth with PKCE, and tokens in a file that it rereads."""
 
 import base64
 import hashlib

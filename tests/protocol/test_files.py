@@ -11,7 +11,8 @@ PRELUDE = """
 import os
 here = os.getcwd()
 def read(path, **extra): return request("fs/read_text_file", path=os.path.join(here, path), **extra)
-def write(path, content): return request("fs/write_text_file", path=os.path.join(here, path), content=content)
+def write(path, content):
+    return request("fs/write_text_file", path=os.path.join(here, path), content=content)
 def text(path, **extra): return read(path, **extra)["result"]["content"]
 """
 
@@ -21,8 +22,9 @@ def test_reads_honour_line_and_limit_and_writes_keep_the_mode(rig):
     (rig.workspace / "tool").chmod(0o750)
     script = """
 write("new/deep/é.txt", "née\\n"); write("tool", "new")
-report([text("a.txt"), text("a.txt", line=2), text("a.txt", line=2, limit=1), text("a.txt", limit=0),
-        text("a.txt", line=9), read("absent")["error"]["code"], read("a.txt", line="x")["error"]["code"]])
+report([text("a.txt"), text("a.txt", line=2), text("a.txt", line=2, limit=1),
+        text("a.txt", limit=0), text("a.txt", line=9),
+        read("absent")["error"]["code"], read("a.txt", line="x")["error"]["code"]])
 """
     whole = "one\r\ntwo\x0cstill two\nthree"
     assert reported(play(rig, PRELUDE + script)) == [
@@ -46,9 +48,12 @@ def test_paths_outside_secret_files_and_links_to_either_are_refused(rig):
     script = f"""
 os.symlink("{outside}", "out"); os.symlink(".env", "to-env"); os.symlink("/proc/1/fd/0", "channel")
 os.symlink("/tmp", "tmp"); os.symlink("plain.txt", "inward"); os.mkfifo("fifo")
-names = ["{outside}", "../outside.txt", "/etc/hostname", ".env", "out", "to-env", "channel", "tmp/x", "fifo", "."]
-report({{"reads": ["error" in read(name) for name in names], "writes": ["error" in write(name, "x") for name in names],
-        "relative": "error" in request("fs/read_text_file", path="plain.txt"), "control": text("inward")}})
+names = ["{outside}", "../outside.txt", "/etc/hostname", ".env", "out", "to-env", "channel",
+         "tmp/x", "fifo", "."]
+report({{"reads": ["error" in read(name) for name in names],
+        "writes": ["error" in write(name, "x") for name in names],
+        "relative": "error" in request("fs/read_text_file", path="plain.txt"),
+        "control": text("inward")}})
 """
     result = play(rig, PRELUDE + script)
     assert reported(result) == {
@@ -66,7 +71,8 @@ report({{"reads": ["error" in read(name) for name in names], "writes": ["error" 
 def test_a_link_swapped_in_mid_request_reaches_nothing_outside(rig):
     script = """
 import threading
-os.mkdir("/tmp/out"); open("/tmp/out/f", "w").write("outside"); os.mkdir("real"); open("real/f", "w").write("inside")
+os.mkdir("/tmp/out"); open("/tmp/out/f", "w").write("outside")
+os.mkdir("real"); open("real/f", "w").write("inside")
 def swap():
     while not done:
         for target in ("real", "/tmp/out"):

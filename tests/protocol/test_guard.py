@@ -16,7 +16,8 @@ ASK = """
 def ask(*kinds):
     options = [{"optionId": f"id{n}", "name": "", "kind": kind} for n, kind in enumerate(kinds)]
     call = {"toolCallId": "1", "title": "make"}
-    return request("session/request_permission", toolCall=call, options=options)["result"]["outcome"].get("optionId")
+    response = request("session/request_permission", toolCall=call, options=options)
+    return response["result"]["outcome"].get("optionId")
 report([ask("allow_always", "reject_always", "allow_once", "reject_once"), ask("allow_always")])
 """
 
@@ -49,7 +50,8 @@ def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
     puppet.install(
         rig,
         env={
-            "PUPPET_START": r"raw(b'Welcome!\n42\n\"text\"\n[1]\n{broken\n{\"level\":1}\n\xff\xfe\n\n')"
+            "PUPPET_START": r"raw(b'Welcome!\n42\n\"text\"\n[1]\n"
+            r"{broken\n{\"level\":1}\n\xff\xfe\n\n')"
         },
     )
     result = play(rig, r"raw(b'null\r\n'); say('1,' * (5 << 20)); say('\ud800')")
@@ -70,7 +72,8 @@ def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
         ),
         ("while True: say('x' * (1 << 20))", "reply_too_long"),
         (
-            "for n in itertools.count(): send(method='session/update', params={'sessionId': session, "
+            "for n in itertools.count(): send(method='session/update', "
+            "params={'sessionId': session, "
             "'update': {'sessionUpdate': 'tool_call_update', 'toolCallId': str(n)}})",
             "too_many_tool_calls",
         ),
@@ -86,8 +89,8 @@ def test_a_flood_of_requests_is_refused_and_each_is_answered(rig):
     script = """
     inbox = queue.Queue()
     for n in range(200): answers[1000 + n] = inbox
-    raw(b"".join(json.dumps({"id": 1000 + n, "method": "fs/read_text_file", "params": {"path": os.getcwd() + "/x"}})
-                 .encode() + b"\\n" for n in range(200)))
+    read = {"method": "fs/read_text_file", "params": {"path": os.getcwd() + "/x"}}
+    raw(b"".join(json.dumps({"id": 1000 + n, **read}).encode() + b"\\n" for n in range(200)))
     report(sorted({inbox.get()["error"]["code"] for _ in range(200)}))
     """
     assert reported(play(rig, script)) == [-32600, -32002]

@@ -18,7 +18,9 @@ for entry in json.load(open("recording.json")):
         if "method" in message and "id" in message:
             ids[message["id"]] = json.loads(line)["id"]
     else:
-        print(json.dumps(message if "method" in message else {**message, "id": ids[message["id"]]}), flush=True)
+        if "method" not in message:
+            message["id"] = ids[message["id"]]
+        print(json.dumps(message), flush=True)
 sys.stdin.read()
 """
 SIGN_INS_KEPT = {

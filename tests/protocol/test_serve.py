@@ -10,7 +10,8 @@ from support.puppet import Editor
 from support.rig import IMAGE, SUPPORT, engine, eventually
 
 PERMISSION = """
-options = [{"optionId": k, "name": k, "kind": k} for k in ("allow_once", "allow_always", "reject_once")]
+kinds = ("allow_once", "allow_always", "reject_once")
+options = [{"optionId": k, "name": k, "kind": k} for k in kinds]
 call = {"toolCallId": "1", "title": "make"}
 report(request("session/request_permission", toolCall=call, options=options, vendor=1)["result"])
 """
@@ -28,15 +29,19 @@ def test_files_and_terminals_are_served_inside_and_never_reach_the_client(rig):
     script = f"""
     def run(method, terminal): return request("terminal/" + method, terminalId=terminal)
     def start(**params): return request("terminal/create", **params)["result"]["terminalId"]
-    first = start(command="sh", args=["-c", "cat a.txt; echo $X; cat {rig.folder}/canary 2>/dev/null; exit 3"],
-                  env=[{{"name": "X", "value": "!"}}])
+    line = "cat a.txt; echo $X; cat {rig.folder}/canary 2>/dev/null; exit 3"
+    first = start(command="sh", args=["-c", line], env=[{{"name": "X", "value": "!"}}])
     second = start(command="printf 123456789; touch /tmp/up; sleep 300", outputByteLimit=4)
     while not os.path.exists("/tmp/up"): pass
     run("kill", second)
-    send(method="terminal/create", params={{"command": "x"}}); send(id="case", Method="terminal/create", method="_x")
-    report([run("wait_for_exit", first)["result"]["exitCode"], run("output", first)["result"]["output"],
-            run("wait_for_exit", second)["result"]["signal"], run("output", second)["result"]["output"],
-            run("release", first)["result"], "error" in run("output", first), "error" in run("other", first),
+    send(method="terminal/create", params={{"command": "x"}})
+    send(id="case", Method="terminal/create", method="_x")
+    report([run("wait_for_exit", first)["result"]["exitCode"],
+            run("output", first)["result"]["output"],
+            run("wait_for_exit", second)["result"]["signal"],
+            run("output", second)["result"]["output"],
+            run("release", first)["result"], "error" in run("output", first),
+            "error" in run("other", first),
             request("fs/read_text_file", path=os.getcwd() + "/a.txt")["result"]["content"]])
     """
     chunks = client.prompt(client.open(), script)
@@ -127,10 +132,12 @@ def test_an_old_dialog_cannot_answer_a_new_request(rig):
 
 
 def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
-    # More than the pipes hold, yet so little that unchecked reads would finish before the editor has left.
+    # More than the pipes hold, yet so little that unchecked reads would finish before the
+    # editor has left.
     rig.write({"big": "x" * (3 << 20)})
     script = """
-    for n in range(40): send(id=n, method="fs/read_text_file", params={"path": os.getcwd() + "/big"})
+    for n in range(40):
+        send(id=n, method="fs/read_text_file", params={"path": os.getcwd() + "/big"})
     freeze()
     """
     client = editor(rig)
@@ -293,7 +300,8 @@ def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig
     session = client.open()
     client.prompt(session, "pass")
     rig.write({".env": "A=canary"})
-    assert "canary" not in "".join(client.prompt(session, "say(open('.env').read())"))
+    shown = "".join(client.prompt(session, "say('read: ' + open('.env').read())"))
+    assert shown.startswith("read: ") and "canary" not in shown
     assert (
         "status 7"
         in client.response(client.begin_prompt(session, "os._exit(7)"))["error"]["message"]

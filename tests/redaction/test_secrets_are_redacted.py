@@ -161,7 +161,8 @@ def test_a_private_key_that_is_cut_short_takes_no_prose_with_it():
         '{"password": "Password", "api_key": "your-api-key-goes-here"}',
         '{"password": "Contraseña", "new_password": "パスワード入力"}',
         "PASSWORD=${DB_PASSWORD}",
-        'class="sk-circle-fade-dot-container perm-check-for-admin-users task-0123456789abcdefghijkl"',
+        'class="sk-circle-fade-dot-container perm-check-for-admin-users '
+        'task-0123456789abcdefghijkl"',
         "postgres://user:password@host https://host.example:8443/a@b postgres://u:${PW}@h",
         f'if line.startswith("{BEGIN}"):\n    end = "{END}"',
         "Authorization: Bearer YOUR_ACCESS_TOKEN_HERE",

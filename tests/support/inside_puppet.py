@@ -1,4 +1,4 @@
-"""A scripted ACP agent that runs its prompt as Python, to do what no real agent would do on request."""
+"""A scripted ACP agent that runs its prompt as Python, to do what no real agent would."""
 
 import itertools
 import json
@@ -32,7 +32,7 @@ def say(session, text):
 
 
 def freeze():
-    # os.kill would signal the main thread, and the caller's could answer the prompt before it stopped.
+    # os.kill would signal the main thread, and this thread could answer the prompt before the stop.
     signal.raise_signal(signal.SIGSTOP)
 
 
