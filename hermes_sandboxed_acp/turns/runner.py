@@ -170,9 +170,7 @@ class TurnRunner:
         for change in changes or ():
             self._reporter.event("change", **vars(change))
         self._unreported = merge_changes(self._unreported, changes or ())
-        self._unreported_failure = (
-            getattr(sandbox.workspace, "failure", lambda: None)() or self._unreported_failure
-        )
+        self._unreported_failure = sandbox.workspace.failure() or self._unreported_failure
         return changes is not None
 
     def _take_unreported(self) -> tuple[list[Change], SandboxError | None]:
