@@ -46,7 +46,7 @@ def build_image(
         cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
         raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
     roots = _trusted_roots(settings.network.ca_bundle)
-    with contextlib.closing(docker_client(settings)) as client:
+    with contextlib.closing(docker_client(settings.container)) as client:
         try:
             options = {
                 "network_mode": settings.profile.build.network or _network(client.api),

@@ -72,7 +72,7 @@ cache, action, agents = Path(sys.argv[1]), sys.argv[2], sys.argv[3:]
 no_config = cache / "defaults.yaml"
 no_config.write_text("acp_sandbox:\n")
 shell, *others = (load(file=no_config, agent=agent, environ={}) for agent in ("shell", *agents))
-api = docker_client(shell).api
+api = docker_client(shell.container).api
 api.timeout = 600
 
 official = {"debian": default_of("BASE_IMAGE", "images/Dockerfile.base")}
