@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-config_option = click.option(
+_config_option = click.option(
     "--config",
     type=click.Path(path_type=Path),
     metavar="FILE",
@@ -166,7 +166,7 @@ def config_options(function: Command) -> Command:
             remedies.address_hermes_user()
         return function(config=ConfigSource(config, hermes), **arguments)
 
-    return config_option(_hermes_option(with_source))
+    return _config_option(_hermes_option(with_source))
 
 
 def shared_options(function: Command) -> Command:

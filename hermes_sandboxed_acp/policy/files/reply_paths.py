@@ -48,7 +48,7 @@ _ACTIVE_TAG = re.compile(
 )
 # Any `![`, unless a plain label closes on the same line and no URL follows, as in `vec![1, 2]`.
 # A label with other punctuation could lose its `]` to Hermes' masking of secrets.
-_REMOTE_IMAGE = re.compile(r"""!(?=\[(?!(?:[^\[\]<=:"-]|-(?!-))*+\](?!\(http)))""")
+_REMOTE_IMAGE = re.compile(r"""!(?=\[(?!(?:[^\[\]<=:"-]|-(?!-))*\](?!\(http)))""")
 # Hermes ignores the directive's case, and finds its path behind any quotes, markup or line breaks.
 _DIRECTIVE = re.compile(r"""media:(?=[\s"'`]*+(?:[/~<\[]|[a-z]:|$))""", re.IGNORECASE)
 _PATH_CHARACTERS = re.compile(r"[\w.\-/\\]+")
