@@ -1,4 +1,4 @@
-"""What must hold of each parser that we wrote, for any bytes. `run.py` and the tests both drive these."""
+"""What must hold of each parser that we wrote, for any bytes. `run.py` and the tests run these."""
 
 import contextlib
 import json
@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hermes_sandboxed_acp.channel import frames
 from hermes_sandboxed_acp.policy.commands import shell_lines, tool_calls
 from hermes_sandboxed_acp.policy.network import client_hello, hosts
+from hermes_sandboxed_acp.policy.network.decision import Allow, Attempt, EgressPolicy
 from hermes_sandboxed_acp.policy.secrets.redaction import Redactor, restore
 from hermes_sandboxed_acp.report import escaping
 
@@ -58,10 +59,11 @@ def check_tool_calls(data):
 
 
 def check_hosts(data):
-    """A rule has one spelling; no name is an address to the resolver; no spelling gets past the lists."""
-    with contextlib.suppress(hosts.Refused):
-        target = hosts.requested(_text(data), 443)
-        hosts.HostPolicy(["*.corp.example"], ["admin.corp.example"]).check(target)
+    """No spelling gets past the lists, a rule has one spelling, and no name is an address."""
+    policy = EgressPolicy(["*.corp.example"], ["admin.corp.example"])
+    decision = policy.decide(Attempt(_text(data), 443))
+    if isinstance(decision, Allow):
+        target = decision.target
         assert re.fullmatch(r"([a-z0-9_-]+\.)+corp\.example", target.host) and target.port == 443
         assert target.host != "admin.corp.example"
     try:
@@ -76,13 +78,17 @@ def check_hosts(data):
     return True
 
 
-def check_greeting(data):
-    """A greeting passes only if it holds the allowed name, however the bytes arrive."""
+def check_client_hello(data):
+    """A ClientHello passes only if it holds the allowed name, however the bytes arrive."""
 
     def passes(chunks):
-        greeting = client_hello.ClientHello(hosts.Endpoint("a.example", 443))
-        with contextlib.suppress(hosts.Refused):
-            return any(map(greeting.feed, chunks))
+        reader = client_hello.ClientHelloReader()
+        with contextlib.suppress(ValueError):
+            for chunk in chunks:
+                names = reader.feed(chunk)
+                if names is not None:
+                    attempt = Attempt("a.example:443", server_names=names)
+                    return isinstance(EgressPolicy(["a.example"]).decide(attempt), Allow)
         return False
 
     assert client_hello.protocol_of(data[: len(data) // 2]) in (
@@ -111,7 +117,7 @@ def check_redaction(data):
     return bool(stand_ins)
 
 
-def check_inert(data):
+def check_escaping(data):
     """No control code or workflow command is left, in one piece or streamed."""
     stream, shown = escaping.TerminalStream(), escaping.terminal(text := _text(data))
     assert "".join(map(stream.feed, _pieces(text))) + stream.flush() == shown
@@ -141,9 +147,8 @@ def _call(name, arguments):
 
 
 class Target(NamedTuple):
-    check: Callable[
-        [bytes], bool
-    ]  # raises on a fault; true if the input reached the parser's main job
+    # It raises on a fault, and returns whether the input reached the parser's main job.
+    check: Callable[[bytes], bool]
     seeds: list[bytes]
 
 
@@ -173,8 +178,8 @@ TARGETS = {
             "bücher。corp.example".encode(),
         ],
     ),
-    "greeting": Target(
-        check_greeting, [_hello(b"a.example"), _hello(b"b.example"), b"GET / HTTP/1.1\r\n"]
+    "client_hello": Target(
+        check_client_hello, [_hello(b"a.example"), _hello(b"b.example"), b"GET / HTTP/1.1\r\n"]
     ),
     "redaction": Target(
         check_redaction,
@@ -189,8 +194,9 @@ TARGETS = {
             b"eyJabcdefgh.ab.c [REDACTED:",
         ],
     ),
-    "inert": Target(
-        check_inert, [b"\n ::a::", b"##[a]", b"##vso[", b"\x1b[0K\r\n", "\u202e\x85\xa0".encode()]
+    "escaping": Target(
+        check_escaping,
+        [b"\n ::a::", b"##[a]", b"##vso[", b"\x1b[0K\r\n", "\u202e\x85\xa0".encode()],
     ),
     "shell_lines": Target(
         check_shell_lines,

@@ -1,4 +1,7 @@
-"""Fuzzes one parser with atheris: python fuzz/run.py TARGET [libFuzzer options, such as -max_total_time=60]"""
+"""Fuzzes one parser with atheris.
+
+Usage: python fuzz/run.py TARGET [libFuzzer options, such as -max_total_time=60]
+"""
 
 import sys
 import tempfile

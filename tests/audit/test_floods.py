@@ -1,6 +1,7 @@
 """A flood of harmless notices, changes or denials hides no later one, and every count is true."""
 
 import pytest
+from support.puppet import play
 
 from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
 from hermes_sandboxed_acp.records import Change, Denial
@@ -78,3 +79,11 @@ def test_a_new_rule_is_kept_shown_and_logged_after_any_flood(reporter, monkeypat
     assert len(denials) < 100 and len(denials) + denials.omitted["network"] == 1001
     notice = turn_notice([], denials)
     assert late.target in notice and "and 996 more" in notice
+
+
+def test_run_gives_the_true_count_in_its_json_its_notice_and_the_ci_summary(rig):
+    summary = rig.folder / "summary.md"
+    script = "for n in range(2000): request('fs/read_text_file', path=f'/outside/{n}')"
+    result = play(rig, script, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    assert (len(result["denials"]), result["denials_omitted"]) == (2000, 0)
+    assert "and 1995 more" in result["stderr"] and "And 1,950 more" in summary.read_text()
