@@ -32,9 +32,10 @@ _MAX_NESTING = 3
 _JOINERS = frozenset({"program", "list", "pipeline", "&&", "||", "|", ";"})
 # This matches a word that every shell reads alike, with no expansion, glob, escape or comment.
 # `HEAD~1` is one, and `~/x` is not.
-_WORD = r"""(?:[A-Za-z0-9_@%+=:,./-]|(?<=[A-Za-z0-9])[~^]|'[^'\0]*+'|"[^"$`\\!\0]*+")++"""
+# The groups are atomic and not possessive, because Python before 3.11.5 gets `(?:...)++` wrong.
+_WORD = r"""(?>(?:[A-Za-z0-9_@%+=:,./-]|(?<=[A-Za-z0-9])[~^]|'[^'\0]*+'|"[^"$`\\!\0]*+")+)"""
 # The lookahead refuses a leading assignment, such as `PATH=. ls`.
-_LITERAL_COMMAND = rf"(?![^ \t]*=){_WORD}(?:[ \t]++{_WORD})*+"
+_LITERAL_COMMAND = rf"(?![^ \t]*=){_WORD}(?>(?:[ \t]++{_WORD})*)"
 _KEYWORDS = frozenset(
     {"time", "coproc", "if", "then", "else", "elif", "fi", "do", "done", "esac", "function"}
 )
