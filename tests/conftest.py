@@ -6,17 +6,16 @@ from support.rig import Rig
 
 
 def pytest_sessionstart(session):
-    routes = [name for _, name in socket.if_nameindex() if name != "lo"]
-    if routes:
-        pytest.exit(
-            "Agents call home, so the tests need a network namespace of their own: run scripts/test.",
-            2,
-        )
+    """Agents and Hermes call home, so they may run only where there is no way out."""
+    if session.config.pluginmanager.has_plugin("support.pure"):
+        return  # That plugin lets no test start a program or connect to another's socket.
+    if [name for _, name in socket.if_nameindex() if name != "lo"]:
+        pytest.exit("The tests need a network namespace of their own: run scripts/test.", 2)
 
 
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
-    """A user with a project, a home and our state of their own, in this process and in its children."""
+    """A user with their own project, home and state, in this process and in its children."""
     rig = Rig(tmp_path)
     for name in set(os.environ) - set(rig.env):
         if name != "PYTEST_CURRENT_TEST":

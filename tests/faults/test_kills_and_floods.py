@@ -38,7 +38,7 @@ def next_turn_works(rig):
 def test_a_frozen_owner_loses_its_container_and_says_so_when_it_wakes(rig):
     owner = stalled_run(rig, limits={"lease": 4})
     owner.send_signal(signal.SIGSTOP)
-    eventually(lambda: not rig.containers(), 60)
+    eventually(lambda: not rig.containers())
     owner.send_signal(signal.SIGCONT)
     assert json.loads(owner.communicate(timeout=60)[0])["error"]["code"] == "container_gone"
 
