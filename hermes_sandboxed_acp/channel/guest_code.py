@@ -6,7 +6,6 @@ from pathlib import Path
 
 _GUEST = Path(__file__).parent.parent / "guest"
 
-# Each module comes after those that it imports from.
 SUPERVISOR_MODULES = (
     "protocol",
     "loop",
@@ -19,7 +18,7 @@ SUPERVISOR_MODULES = (
     "main",
 )
 
-_OWN_IMPORT = re.compile(r"^from (?:\.\w+|__future__) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from (?:\.+\w+|__future__) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 
 
 @functools.cache
@@ -29,10 +28,16 @@ def guest_source(filename: str) -> str:
 
 
 @functools.cache
-def supervisor_source() -> bytes:
-    """The supervisor's modules as one program, since the container has nowhere to import from.
+def joined_source(*filenames: str) -> str:
+    """Several modules as one program, since the container has nowhere to import them from.
 
-    In one namespace, `from .loop import watch` is not needed, so such lines are dropped.
+    In one namespace, `from .loop import watch` is not needed, so such lines are dropped. Each
+    module must come after those that it imports from.
     """
-    joined = "".join(guest_source(f"supervisor/{name}.py") for name in SUPERVISOR_MODULES)
-    return ("from __future__ import annotations\n" + _OWN_IMPORT.sub("", joined)).encode()
+    joined = "".join(map(guest_source, filenames))
+    return "from __future__ import annotations\n" + _OWN_IMPORT.sub("", joined)
+
+
+def supervisor_source() -> bytes:
+    modules = (f"supervisor/{name}.py" for name in SUPERVISOR_MODULES)
+    return joined_source("interfaces.py", *modules).encode()

@@ -15,7 +15,7 @@ def test_every_module_is_sent_after_those_that_it_imports_from():
     for place, name in enumerate(SUPERVISOR_MODULES):
         for node in ast.walk(ast.parse((FOLDER / f"{name}.py").read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
-                assert node.module in SUPERVISOR_MODULES[:place]
+                assert node.module in ("interfaces", *SUPERVISOR_MODULES[:place])
                 assert not any(alias.asname for alias in node.names)
 
 

@@ -14,6 +14,8 @@ from support import puppet
 from support.faults import PHASES, SIGNALS, Fault, pid_of
 from support.rig import eventually
 
+from hermes_sandboxed_acp.files.changes.spare_storage import existing_spare_homes
+
 # `run` ends the agent before its last report, and only `run` removes the container before it
 # answers.
 UNDER_SERVE = [(phase, "serve") for phase in PHASES[:-1]]
@@ -97,3 +99,5 @@ def test_the_state_folders_disk_fills_up(rig, phase, front):
         fault.check_the_aftermath()
     finally:
         subprocess.run(["umount", "--lazy", rig.state], check=True)
+        for home in existing_spare_homes():
+            shutil.rmtree(home)

@@ -125,8 +125,9 @@ class Fault:
         if applied.returncode == 0:
             assert self._files() == {"new"}
         else:
-            assert (applied.returncode, self._files()) == (2, {"old"}), applied.stderr
-            assert "No review is pending" in applied.stderr
+            # A part of a turn is kept, but is not applied unasked.
+            reason = {1: "cut short", 2: "No review is pending"}[applied.returncode]
+            assert reason in applied.stderr and self._files() == {"old"}, applied.stderr
 
     def _files(self):
         return {

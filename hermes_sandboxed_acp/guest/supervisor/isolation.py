@@ -6,17 +6,16 @@ A message that starts with "not isolated: " is recognised by the host, which rea
 from __future__ import annotations
 
 import ctypes
-import fcntl
 import os
 import signal
-import socket
 import struct
 import sys
 import time
 from collections.abc import Callable
 
+from ..interfaces import outward_interfaces
+
 PR_SET_DUMPABLE, PR_SET_CHILD_SUBREAPER = 4, 36
-SIOCGIFFLAGS, IFF_UP = 0x8913, 1
 HOST_PID_NAMESPACE = 0xEFFFFFFC  # Linux gives its first PID namespace this fixed inode number.
 WATCHDOG_SECONDS = 15
 
@@ -30,13 +29,8 @@ def require_own_process_table() -> None:
 
 
 def require_loopback_only() -> None:
-    """Some kernels put tunnel devices into every namespace, but those are down."""
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        for _, name in socket.if_nameindex():
-            if name != "lo":
-                answer = fcntl.ioctl(probe, SIOCGIFFLAGS, struct.pack("40s", name.encode()))
-                if struct.unpack_from("16xH", answer)[0] & IFF_UP:
-                    sys.exit(f"not isolated: the container has the network interface {name}")
+    for name in outward_interfaces():
+        sys.exit(f"not isolated: the container has the network interface {name}")
 
 
 def hide_from_the_agent() -> None:
