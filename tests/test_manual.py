@@ -36,7 +36,7 @@ def test_the_tests_behind_the_guarantees_exist():
 def keys_named_in(manual):
     """What is written whole in backticks, and each row of a table headed "Key under `section`"."""
     named = set(re.findall(r"`([a-z_.]+)(?:`|: )", manual))
-    for section, rows in re.findall(r"(?m)^\| Key under `(\w+)`.*\n((?:\|.*\n)+)", manual):
+    for section, rows in re.findall(r"(?m)^\| Key under `([\w.]+)`.*\n((?:\|.*\n)+)", manual):
         for row in rows.splitlines():
             first_cell = row.split("|")[1]
             named |= {f"{section}.{key}" for key in re.findall(r"`(\w+)`", first_cell)}
