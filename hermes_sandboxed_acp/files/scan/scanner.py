@@ -16,7 +16,6 @@ from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 from stat import S_ISREG
 
-from ...config.schema import Settings
 from ...config.workspace import WorkspaceSettings
 from ...errors import UsageError
 from ...policy.files.names import folded_name
@@ -37,11 +36,8 @@ class WorkspaceScanner:
     """`scan` and `rescan` block on the disk. The questions are answered from memory."""
 
     def __init__(
-        self, settings: WorkspaceSettings | Settings, root: Path, config_file: str | None = None
+        self, settings: WorkspaceSettings, root: Path, config_file: str | None = None
     ) -> None:
-        if isinstance(settings, Settings):
-            config_file = settings.sources.config_file
-            settings = settings.workspace
         self.root = root
         self.rules = _path_rules(settings, root)
         self._settings = settings
