@@ -87,7 +87,7 @@ class Sandbox:
         conversation: str | None = None,
     ) -> None:
         self.settings, self.reporter, self.environ = settings, reporter, environ
-        self.logins = Logins(settings, reporter)
+        self.logins = Logins(settings.profile, reporter)
         self.state = State.IDLE
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}

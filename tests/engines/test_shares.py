@@ -278,3 +278,27 @@ def test_a_swap_that_is_undone_after_the_start_is_refused(rig, monkeypatch, renu
 
     assert refusal.value.code == "mount_changed"
     assert not rig.containers()
+
+
+def test_a_mount_of_another_source_is_refused(rig, monkeypatch):
+    """The engine resolves a source and a target at different moments, and a swap can hit only one.
+
+    That race is played here: the request names the other folder, and the path is renamed and back.
+    """
+    rig.write({".vscode/tasks.json": "{}"})
+    protected, aside = rig.workspace / ".vscode", rig.workspace / "aside"
+    request_for = docker_engine.creation_request
+
+    def with_the_home_folder(*args):
+        request = request_for(*args)
+        for mount in request["HostConfig"]["Mounts"]:
+            if mount["Target"] == str(protected):
+                mount["Source"] = str(rig.home)
+        protected.rename(aside)
+        aside.rename(protected)
+        return request
+
+    monkeypatch.setattr(docker_engine, "creation_request", with_the_home_folder)
+
+    with pytest.raises(StartError, match=r"\.vscode is not what it was"):
+        launch(rig)
