@@ -1,4 +1,8 @@
-"""The bodies of the two actions: `steps.py turn` and `steps.py apply`. Inputs arrive as variables and meet no shell."""
+"""The bodies of the two GitHub actions: `steps.py turn` and `steps.py apply`.
+
+An input may be a pull request's text. So inputs arrive as environment variables, go on as single
+arguments, and never meet a shell.
+"""
 
 import json
 import os
@@ -16,6 +20,7 @@ from hermes_sandboxed_acp.files.changes.review_store import pending
 from hermes_sandboxed_acp.policy.secrets.redaction import host_secrets
 from hermes_sandboxed_acp.report import escaping
 
+# With -I, Python imports nothing from the current folder, which is the pull request's.
 COMMAND = (sys.executable, "-I", "-m", "hermes_sandboxed_acp.cli")
 
 
@@ -30,7 +35,7 @@ def switch(name: str) -> list[str]:
 
 
 def write_policy(folder: Path) -> Path:
-    """Always a file of our own, so that no other config is looked for."""
+    """Writes a config file even for an empty policy, so that no other config is looked for."""
     policy = given("policy")
     if f"{BLOCK}:" not in policy.splitlines():
         policy = f"{BLOCK}:\n{textwrap.indent(policy or '{}', '  ')}"
@@ -95,16 +100,18 @@ def turn(folder: Path) -> int:
 
 
 def export_patch(run: str, path: Path) -> Path:
-    """The review is dropped once it is a patch, or a runner that is kept would collect them."""
+    """Drops a review that is wholly in the patch, or a runner that is kept would pile them up."""
     with path.open("wb") as file:
         for review in pending():
             if run in review.runs:
                 if review.refused:
                     warn(
-                        "Some of the agent's changes were refused, and the patch lacks them. See the job's summary."
+                        "Some of the agent's changes were refused. The patch lacks them, and any "
+                        "deletion or overwrite that is held back for them. See the job's summary."
                     )
                 subprocess.run([*COMMAND, "diff", run], stdout=file, check=True)
-                review.remove()
+                if not review.lacks_content:
+                    review.remove()
     return path
 
 

@@ -11,7 +11,7 @@ from ..errors import SandboxError, UsageError
 from ..files.changes import review_store
 from ..files.changes.apply import Applied, apply_review
 from ..files.changes.edits import digest_of
-from ..files.changes.patches import MAX_PATCH_BYTES, read_patch
+from ..files.changes.patch_reader import MAX_PATCH_BYTES, read_patch
 from ..files.changes.refusal import Refusal, held_back_advice
 from ..files.changes.rules import ChangeRules
 from ..files.location import check_location
@@ -152,4 +152,5 @@ def command(
     )
     _say_what_was_written(review.root, applied)
     if applied.held:
-        raise SandboxError("changes_held_back", held_back_advice(review.name, applied.held))
+        cause, _, remedy = held_back_advice(review.name, applied.held).rpartition("\n")
+        raise SandboxError("changes_held_back", cause, remedy)

@@ -8,7 +8,7 @@ import click
 from ..errors import UsageError
 from ..files.changes import review_store
 from ..files.changes.last_copy import held_back
-from ..files.changes.patches import make_patch
+from ..files.changes.patch_writer import make_patch
 from ..files.changes.refusal import held_back_advice, listed
 from ..files.changes.review_store import Review
 from ..report import escaping
@@ -75,7 +75,7 @@ def _print_patch(found: Review, *, allow_loss: bool) -> None:
 
 
 def _print_refused_files(found: Review) -> None:
-    """They go under `refused/`, as plain files, so that unpacking them replaces and runs nothing."""
+    """They are plain files under `refused/`, so unpacking them replaces and runs nothing."""
     import tarfile
 
     if sys.stdout.isatty():

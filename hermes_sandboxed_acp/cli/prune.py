@@ -1,4 +1,4 @@
-"""`acp-sandbox prune`: remove what is no longer needed."""
+"""`acp-sandbox prune`: remove orphaned sandboxes, and on request our images and stored state."""
 
 import asyncio
 import os
@@ -21,7 +21,8 @@ from .options import ConfigSource, config_options
 from .output import say
 from .ps import agent_option
 
-# Not `audit`, which bounds itself, `hermes-workspaces`, which holds work, or `hidden`, which protects files.
+# `--all` removes these folders of our state. It spares `audit`, which bounds itself,
+# `hermes-workspaces` and `reviews`, which hold work, and `hidden`, which keeps files hidden.
 _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 
 
@@ -41,12 +42,13 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
     unreachable = None
     try:
         running = asyncio.run(_sweep(settings))
-    except StartError as error:  # logins must be removable after the engine has been uninstalled
+    except StartError as error:  # Logins must be removable after the engine is uninstalled.
         running, unreachable = [], error
     prune_logs()
-    Staging().close()  # making one sweeps those of dead owners
+    Staging().close()  # Making a staging folder removes those of dead owners.
     if running and (everything or reviews):
-        cause = f"Sandboxes of this machine are still running: {', '.join(listing.name for listing in running)}."
+        names = ", ".join(listing.name for listing in running)
+        cause = f"Sandboxes of this machine are still running: {names}."
         raise SandboxError(
             "sandboxes_running", cause, "End them first; `acp-sandbox ps` shows their folders."
         )
@@ -66,8 +68,8 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
 
 
 async def _sweep(settings: Settings) -> list[Listing]:
-    """Returns this machine's sandboxes that remain."""
-    engine = open_engine(settings)
+    """Removes the orphans, and returns this machine's sandboxes that remain."""
+    engine = open_engine(settings.container)
     try:
         for name in await engine.sweep():
             _removed(name)

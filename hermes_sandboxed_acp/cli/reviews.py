@@ -1,4 +1,4 @@
-"""What `diff`, `apply` and `discard` share: naming a review."""
+"""The argument and the option by which `diff`, `apply` and `discard` name a review."""
 
 from pathlib import Path
 

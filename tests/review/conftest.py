@@ -29,7 +29,7 @@ class Talk:
         self.wait_for(self.box.start())
 
     def turn(self, script, meanwhile=lambda: None, fails=None):
-        """Returns what the script printed. `fails` is the error code that the turn must end with."""
+        """Returns what the script printed. The turn must end with the error code `fails`."""
         printed = self.attempt(script, meanwhile)
         assert (self.error and self.error.code) == fails, self.error
         return printed

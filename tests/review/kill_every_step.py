@@ -1,4 +1,7 @@
-"""Run as a program: `acp-sandbox apply ARGS`, killed before its Nth change to any file, for each N, then run again."""
+"""A program: `kill_every_step.py FOLDER ARGS` tests `acp-sandbox apply ARGS`.
+
+For each N, that is killed before its Nth change to any file, and is then run again.
+"""
 
 import itertools
 import os
@@ -30,7 +33,7 @@ def attempt(step):
 
     in_scratch = [False]
 
-    def watch_scratch(event, args):  # git's scratch repository is no one's files
+    def watch_scratch(event, args):  # Git's scratch repository is no one's work.
         if event == "tempfile.mkdtemp":
             in_scratch[0] = True
         elif event == "os.rmdir" and "acp-sandbox-patch-" in str(args[0]):

@@ -1,4 +1,4 @@
-"""The example workflow, both jobs, against a bare repository, with the real Gemini CLI and a scripted model."""
+"""The CI examples against a bare repository, with the real Gemini CLI and a scripted model."""
 
 import json
 import os
@@ -46,13 +46,13 @@ def test_both_jobs(rig, origin):
         write(checkout / "new.txt", "new\n"),
         shell("echo fixed > app.py; cat .env; env; printf '\\0\\377' > blob"),
     )
+    injection = f"\"; touch {rig.folder}/ran; ' $(touch {rig.folder}/ran) "
     with ScriptedModel(rig.folder) as model:
         context = {
             "github.event.label.name": "agent",
             "github.event.pull_request.head.sha": head,
             "github.event.pull_request.number": "7",
-            "github.event.pull_request.title": f"\"; touch {rig.folder}/ran; ' $(touch {rig.folder}/ran) "
-            + script(*steps, say=hostile),
+            "github.event.pull_request.title": injection + script(*steps, say=hostile),
             "github.run_id": "1",
             "secrets.GEMINI_API_KEY": model.key,
         }
@@ -123,7 +123,7 @@ def test_the_second_job_refuses_a_workflow_file(rig, origin):
 
 
 def test_the_gitlab_recipe(rig, origin):
-    """Its script lines, with the shell agent in Gemini's place. GitLab itself, its services and pip are not run."""
+    """Runs its script lines with the shell agent. GitLab, its services and pip are not run."""
     recipe = yaml.safe_load((PROJECT / "examples/gitlab-ci.yml").read_text())
     git(origin, "update-ref", "refs/merge-requests/7/head", "HEAD")
     variables = {"MERGE_REQUEST": "7", "CI_PIPELINE_ID": "1", "PROMPT": "echo fixed > app.py"}

@@ -14,8 +14,8 @@ from hermes_sandboxed_acp.errors import SandboxError
 
 HERE = Path(__file__).parent
 FILES = {"edit": "1\n", "move": "moved\n" * 9, "file": "f\n" * 9, "folder/x": "x", "gone/y": "y"}
-EDITS = """echo 2 >> edit; mv move moved; mv file f; mkdir file; mv f file/inner; rm -r folder gone; ln -s edit folder
-echo S=1 > .env"""
+EDITS = """echo 2 >> edit; mv move moved; mv file f; mkdir file; mv f file/inner
+rm -r folder gone; ln -s edit folder; echo S=1 > .env"""
 
 
 @pytest.mark.parametrize("route", ["review", "patch"])
@@ -104,14 +104,15 @@ def test_an_edit_saved_while_apply_drafts_is_not_overwritten(rig, talk, monkeypa
 
 
 def test_none_of_it_needs_root(rig):
-    """As another user, in the engine's group, who can search the test's folders but has no right to write."""
+    """This runs as another user in the engine's group, who may only search the test's folders."""
     rig.write({"a": "1\n", "locked/b": "1\n"})
     subprocess.run(["chown", "-R", "4321:4321", rig.folder], check=True)
     socket = rig.env.get("DOCKER_HOST", "unix:///var/run/docker.sock").removeprefix("unix://")
     user = ["setpriv", "--reuid=4321", "--regid=4321", f"--groups={os.stat(socket).st_gid}"]
     user += ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     edits = shlex.quote("echo 2 >> a; echo 2 >> locked/b; mkdir d; echo 3 > d/c; chmod 0 d/c d")
-    script = f"""{COMMAND} exec --image {IMAGE} --mode review -- sh -c {edits}; {COMMAND} diff > /dev/null
+    script = f"""{COMMAND} exec --image {IMAGE} --mode review -- sh -c {edits}
+    {COMMAND} diff > /dev/null
     chmod 555 locked; ! {COMMAND} apply; cat a; chmod 755 locked; {COMMAND} apply"""
 
     done = subprocess.run(

@@ -41,7 +41,8 @@ def new_file(path, line="x", mode="100644"):
 
 
 def moved(how, source, target):
-    return f"diff --git a/{source} b/{target}\nsimilarity index 100%\n{how} from {source}\n{how} to {target}\n"
+    header = f"diff --git a/{source} b/{target}\nsimilarity index 100%\n"
+    return f"{header}{how} from {source}\n{how} to {target}\n"
 
 
 def binary(path, claimed):
@@ -110,8 +111,9 @@ def test_control_a_harmless_patch_is_written_without_setuid(rig, project):
 def test_a_hostile_agent(rig, talk, project):
     agent = talk()
     agent.turn(
-        """echo x > harmless; mkdir -p .GIT/hooks d/.git .aws .git/hooks; echo x > .GIT/hooks/pre-commit
-        echo x > .git/hooks/pre-commit; echo x > .env; echo x > .aws/config; truncate -s 1T sparse""",
+        """echo x > harmless; mkdir -p .GIT/hooks d/.git .aws .git/hooks
+        echo x > .GIT/hooks/pre-commit; echo x > .git/hooks/pre-commit
+        echo x > .env; echo x > .aws/config; truncate -s 1T sparse""",
         fails="changes_refused",
     )
     refused = rig.cli("apply", "--allow-executable")

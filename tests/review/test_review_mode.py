@@ -30,7 +30,8 @@ def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
 
     result = rig.turn(
         "grep -rs hush- . ; git diff; git status --short\n"
-        "echo two >> a.txt; git mv old.txt new.txt; mkdir -p node_modules/m; echo own > node_modules/m/i.js\n"
+        "echo two >> a.txt; git mv old.txt new.txt\n"
+        "mkdir -p node_modules/m; echo own > node_modules/m/i.js\n"
         "git add -A; git commit -qm work; git log -1 --format='%an <%ae>' --stat",
         *REVIEW,
     )
@@ -94,7 +95,8 @@ def test_host_executable_changes_need_the_flag_and_setuid_never_arrives(rig, tal
     before, agent = tree_of(rig.workspace), talk()
     agent.turn(
         """echo x > .vscode/tasks.json; ln -s /etc out; echo x > tool; chmod 6755 tool
-        echo '{"scripts": {"postinstall": "x"}}' > package.json; echo '{"name": "n"}' > web/package.json
+        echo '{"scripts": {"postinstall": "x"}}' > package.json
+        echo '{"name": "n"}' > web/package.json
         mkdir -p bare/objects; echo x > bare/HEAD"""
     )
     flagged = {path for path, change in agent.changes.items() if change.host_executable}
@@ -112,7 +114,7 @@ def test_host_executable_changes_need_the_flag_and_setuid_never_arrives(rig, tal
 def test_a_credential_is_neither_stored_nor_applied(rig):
     key = "plain-words-" + os.urandom(8).hex()
     rig.configure(credentials=[{"env": "SERVICE_ACCESS", "mode": "direct"}])
-    script = 'echo fine > fine; echo "$SERVICE_ACCESS" > leak; ln -s "$SERVICE_ACCESS" link; mkdir "$SERVICE_ACCESS"'
+    script = "key=$SERVICE_ACCESS; echo fine > fine; echo $key > leak; ln -s $key link; mkdir $key"
     result = rig.turn(script, *REVIEW, env={"SERVICE_ACCESS": key})
 
     assert result["status"] == 1

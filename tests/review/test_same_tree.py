@@ -1,4 +1,4 @@
-"""For random edits, `apply` and the patch both give the tree that the edits give when made directly."""
+"""For random edits, `apply` and the patch both give the tree that making them directly gives."""
 
 import random
 import shlex

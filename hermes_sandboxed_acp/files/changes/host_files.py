@@ -1,4 +1,8 @@
-"""The user's files, reached through no symlink. Unlike `nofollow`, these tell an absent file from an unreadable one."""
+"""Reads the user's files by paths relative to the workspace, and follows no symlink on the way.
+
+Unlike `nofollow.py`, these functions raise for a file that cannot be read. Taking such a file for
+an absent one would let `apply` write over it.
+"""
 
 import contextlib
 import errno
@@ -14,12 +18,13 @@ from .edits import FOLDER, Entry, file_entry, link_entry
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
-SPECIAL = Entry("file", digest="a socket, pipe or device")  # equal to nothing that a review holds
+# This equals nothing that a review holds, so a socket or a device is always a conflict.
+_SPECIAL = Entry("file", digest="a socket, pipe or device")
 
 
 @contextlib.contextmanager
 def opened_folder(root: Path, path: str) -> Iterator[int]:
-    """A descriptor that can be listed."""
+    """A descriptor of the folder which, unlike that of `open_folder`, can be listed."""
     with open_folder(root / path) as handle:
         descriptor = os.open(".", os.O_RDONLY, dir_fd=handle)
     try:
@@ -47,6 +52,7 @@ def status_of(root: Path, path: str) -> os.stat_result | None:
 
 
 def open_file(root: Path, path: str) -> io.BufferedReader:
+    """Opens only a regular file. It does not block if a pipe has taken that file's place."""
     with located(root, path) as (parent, name):
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
@@ -61,14 +67,16 @@ def link_target(root: Path, path: str) -> bytes:
 
 
 def entry_at(root: Path, path: str) -> Entry | None:
-    if not (status := status_of(root, path)):
+    """What the path holds now, in the form that an edit's `before` is compared with."""
+    status = status_of(root, path)
+    if status is None:
         return None
     if stat.S_ISDIR(status.st_mode):
         return FOLDER
     if stat.S_ISLNK(status.st_mode):
         return link_entry(link_target(root, path))
     if not stat.S_ISREG(status.st_mode):
-        return SPECIAL
+        return _SPECIAL
     with open_file(root, path) as file:
         return file_entry(
             status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_size

@@ -45,7 +45,8 @@ class Snapshot:
     def __init__(self, rules: ChangeRules, contents: ContentStore) -> None:
         self._rules, self._root, self._contents = rules, rules.root, contents
         self._settled: dict[str, Status] = {}  # A path with this status need not be read again.
-        self._torn: list[str] = []
+        self._torn: list[str] = []  # These were written to while we read them.
+        self._hidden_inodes: set[int] | None = None  # Most scans never need them.
         self.entries: dict[str, Entry] = {}
         self.unreadable: list[str] = []
         self.unsettled: list[str] = []  # The copy may lack these, or have half of a write.
@@ -55,6 +56,7 @@ class Snapshot:
         for _ in range(attempts):
             recently = time.time_ns() - _SETTLE_NS
             self._rules.scan()
+            self._hidden_inodes = None
             found = self._paths_to_copy()
             missed = [*self._read(found, recently), *self._unscanned(found, recently)]
             # An editor's temporary file has gone by now, and the copy is whole without it.
@@ -134,10 +136,13 @@ class Snapshot:
         scanner = self._rules.scanner
         if opened.st_nlink > 1 or scanner.rules.ambiguous(path):
             return True
-        return any(
-            status[INODE] == opened.st_ino and within(other, scanner.tree.hidden) is not None
-            for other, status in scanner.tree.entries.items()
-        )
+        if self._hidden_inodes is None:
+            self._hidden_inodes = {
+                status[INODE]
+                for other, status in scanner.tree.entries.items()
+                if within(other, scanner.tree.hidden) is not None
+            }
+        return opened.st_ino in self._hidden_inodes
 
     def _unscanned(self, found: Mapping[str, Status], recently: int) -> list[str]:
         """The paths that exist now and that the scan did not see, such as a file in mid-save."""

@@ -23,8 +23,9 @@ from ..changes import review_store
 from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Edit, Entry, path_fault
 from ..changes.merge import merge_edits
 from ..changes.rules import ChangeRules
+from ..listing import listing
 from ..location import owner_of
-from ..scan.scanner import listing
+from ..mount.recovery import report_killed_runs
 from ..workspace import Layout
 from . import transfer
 from .collector import MOVED_OUT_OF_REACH, VANISHED, ChangeCollector, CopyState, Refused
@@ -41,6 +42,7 @@ _NAMED_TO_AGENT = 20
 # Files and repositories change while we copy them. A step is tried this often before we say so.
 _ATTEMPTS = 4
 
+_SEE_THE_REVIEW = "`acp-sandbox diff` lists what is missing and what waits."
 _REMEDIES = {TOO_MUCH: "If it is a build's output, list it under workspace.private."}
 
 
@@ -81,12 +83,11 @@ class CopiedWorkspace:
 
     async def lay_out(self) -> Layout:
         with self._reporting_disk_errors():
+            await asyncio.to_thread(self._read_users_folder)
             if not self._started:
                 self._started = True
-                for sentence in await asyncio.to_thread(review_store.left_behind, self.root):
-                    self._reporter.tell(sentence)
-            await asyncio.to_thread(self._read_users_folder)
-        # Some engines give the volume's top folder to root, and git refuses a stranger's repository.
+                await asyncio.to_thread(self._tell_of_earlier_runs)
+        # Some engines give the volume's top folder to root, and git distrusts such a repository.
         env = {
             f"GIT_CONFIG_KEY_{self._users_git_keys}": "safe.directory",
             f"GIT_CONFIG_VALUE_{self._users_git_keys}": "*",
@@ -175,6 +176,12 @@ class CopiedWorkspace:
             raise SandboxError("copy_failed", message, remedy) from None
 
     # From the user's folder into the container.
+
+    def _tell_of_earlier_runs(self) -> None:
+        """A run that was killed could not say what it left in the folder, or in a review."""
+        report_killed_runs(self._rules.scanner, self._reporter)
+        for sentence in review_store.left_behind(self.root):
+            self._reporter.tell(sentence)
 
     def _read_users_folder(self) -> None:
         """Works out what the copy should hold. The user may have applied or discarded meanwhile."""
@@ -379,16 +386,17 @@ class CopiedWorkspace:
             rule = "not applied: kept as a pending review"
             self._reporter.deny(Denial("fs", str(self.root), rule))
             message = "The agent's changes could not be applied, and wait as a pending review."
-            self._failure = SandboxError("changes_not_applied", message)
+            remedy = "Mend what is in their way, then run `acp-sandbox apply`."
+            self._failure = SandboxError("changes_not_applied", message, remedy)
         elif refused:
             message = (
                 f"A part of the agent's work was refused: {listing(refused, _NAMED_TO_USER)}. "
                 "Nothing of yours was lost for it."
             )
-            self._failure = SandboxError("changes_refused", message)
+            self._failure = SandboxError("changes_refused", message, _SEE_THE_REVIEW)
         elif newly_held:
             message = "Some of this turn's changes are held back, as earlier work is still missing."
-            self._failure = SandboxError("changes_refused", message)
+            self._failure = SandboxError("changes_refused", message, _SEE_THE_REVIEW)
         return [
             Change(path, edit.change or "created", bool(edit.host_executable), edit.host_executable)
             for path, edit in sorted(edits.items())

@@ -74,7 +74,7 @@ class IsolatedGit:
 def git_on_a_copy(root: Path, view: Path, common: Path) -> Iterator[IsolatedGit]:
     """Git on a throwaway copy of the private directory `view`, with the objects of `common`.
 
-    Its config keeps only the keys that say how the repository is stored, and its work tree is empty.
+    Its config has only the keys that say how the repository is stored. Its work tree is empty.
     """
     with tempfile.TemporaryDirectory(dir=view.parent) as name:
         folder = Path(name)

@@ -1,4 +1,9 @@
-"""The private git directory that the container sees in place of the real one."""
+"""The private git directory that the container sees in place of the real one.
+
+The real one holds hooks, and a config that may have tokens in it. The private one has copies of
+the few files that `git status`, `diff` and `log` need, and a config cut down to an allowlist. The
+caller adds the objects and refs, by mounting or by copying them.
+"""
 
 import os
 from collections.abc import Collection, Iterable
@@ -11,9 +16,12 @@ from ..staging import make_readable_folder
 from ..walk import Entry, entry_of
 from .repositories import Repository, read_text
 
-SEARCHED_COMMITS = 2000
+SEARCHED_COMMITS = 2000  # The warning about hidden files in history looks this far back.
 
 _MAX_FILE = 512 << 20
+_MAX_SHARED_INDEXES = 100
+
+# Each linked worktree has its own of these, and shares the common ones with the others.
 _OWN_FILES = (
     "HEAD",
     "index",
@@ -26,7 +34,7 @@ _COMMON_FILES = ("packed-refs", "shallow")
 
 
 def hidden_patterns(paths: Iterable[str], suffix: str = "") -> bytes:
-    """A line for each path and one for all below it."""
+    """Lines for `info/exclude` or `info/attributes`: one for each path and one for all below it."""
     patterns = [git_config.pattern_for(path) for path in paths]
     return os.fsencode(
         "".join(f"{pattern}{suffix}\n{pattern}/**{suffix}\n" for pattern in patterns)
@@ -34,9 +42,11 @@ def hidden_patterns(paths: Iterable[str], suffix: str = "") -> bytes:
 
 
 class GitView:
+    """The private directory, in `folder`, for the `.git` at `path` in the workspace."""
+
     def __init__(self, root: Path, path: str, repository: Repository, folder: Path) -> None:
         self.path, self.repository, self.folder = path, repository, folder
-        self.problem = ""  # why git may show a hidden file as changed
+        self.problem = ""  # If the host's git failed, this is what it said.
         self._root = root
         self._prefix = path.removesuffix(".git")
         self._hidden: list[str] = []
@@ -56,7 +66,10 @@ class GitView:
             make_readable_folder(folder / name)
 
     def refresh(self, hidden: Collection[str]) -> bool:
-        """Catch up with the real directory, and say whether it had changed. `hidden` is relative to the workspace."""
+        """Catches up with the real directory, and says whether that had changed.
+
+        `hidden` is relative to the workspace. Git inside is told to ignore those paths.
+        """
         mine = sorted(
             path.removeprefix(self._prefix) for path in hidden if path.startswith(self._prefix)
         )
@@ -65,10 +78,11 @@ class GitView:
             return False
         self._seen, self._hidden = seen, mine
         own, common = self.repository.own, self.repository.common
-        shared = {
-            name: own / name for name in nofollow.names_in(own) if name.startswith("sharedindex.")
-        }
-        for name, source in (dict(list(shared.items())[:100]) | self._copied).items():
+        # A split index keeps most of its entries in such files.
+        shared = [name for name in nofollow.names_in(own) if name.startswith("sharedindex.")]
+        for name in shared[:_MAX_SHARED_INDEXES]:
+            self._copy(own / name, name)
+        for name, source in self._copied.items():
             self._copy(source, name)
         config = f"{read_text(common / 'config')}\n{read_text(own / 'config.worktree')}"
         self._write("config", os.fsencode(git_config.sanitised(config)))
@@ -82,7 +96,7 @@ class GitView:
         return True
 
     def hidden_in_history(self) -> list[str]:
-        """The hidden files that the index or a recent commit holds, where the agent can read them."""
+        """The hidden files that the agent can still read, from the index or a recent commit."""
         if not self._hidden:
             return []
         # The launcher is imported late, because most starts never need git.
@@ -119,7 +133,7 @@ class GitView:
             (self.folder / name).unlink(missing_ok=True)
             return
         self._write(name, content)
-        # Git trusts the index only about files older than it.
+        # Git trusts the index only about files that are older than it, so its time must be kept.
         os.utime(self.folder / name, ns=(found.st_atime_ns, found.st_mtime_ns))
 
     def _write(self, name: str, content: bytes) -> None:

@@ -1,0 +1,180 @@
+"""Turns an untrusted patch into edits, for `apply --patch`. It writes nothing to the project.
+
+The files that the patch names are copied into a scratch repository, git applies it there, and the
+difference becomes edits. Those then pass the same checks as an agent's.
+"""
+
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from ...errors import SandboxError, UsageError
+from ..git.launcher import GitFailed
+from .edits import (
+    FOLDER,
+    MAX_EDITS,
+    MAX_FILE_BYTES,
+    MAX_REVIEW_BYTES,
+    TOO_LARGE,
+    Edit,
+    Entry,
+    digest_of,
+    file_entry,
+    has_content,
+    link_entry,
+    parents,
+)
+from .host_files import entry_at, link_target, names_in, open_file, status_of
+from .refusal import CHANGED_SINCE, Refusal
+from .scratch_repository import EXECUTABLE, LINK, PLAIN, ScratchRepository, scratch_repository
+
+MAX_PATCH_BYTES = 256 << 20
+
+_BINARY_SIZE = rb"(?m)^(?:literal|delta) (\d{1,30})\r?$"
+_OLD_OBJECT_ID = rb"(?m)^index ([0-9a-f]{4,64})\.\.[0-9a-f]+"
+
+
+def read_patch(
+    root: Path, patch: bytes, fault_of: Callable[[str], str]
+) -> tuple[dict[str, Edit], dict[str, bytes]]:
+    """What the patch would do to the folder, and the contents by digest.
+
+    No path that has a fault is read, or "copy from .env" would bring a hidden file into the open.
+    """
+    if any(int(size) > MAX_FILE_BYTES for size in re.findall(_BINARY_SIZE, patch)):
+        raise Refusal({"a binary file of the patch": TOO_LARGE})
+    with scratch_repository(root) as scratch:
+        paths = _paths_in(scratch, patch)
+        Refusal.check({path: fault_of(path) for path in paths})
+        before, contents = _present_files(root, paths)
+        scratch.commit("before", before, contents.__getitem__)
+        scratch.git("read-tree", "before")
+        old = scratch.index()
+        try:
+            scratch.git("apply", "--cached", "--whitespace=nowarn", given=patch)
+        except GitFailed as error:
+            message = (
+                f"Nothing was applied: the patch does not fit the files in {root}.\n{error.said}"
+            )
+            remedy = "Check out the commit that it was made from."
+            raise SandboxError("apply_refused", message, remedy) from None
+        new = scratch.index()
+        changed = {path: file for path, file in new.items() if file != old.get(path)}
+        submodules = [
+            p for p, file in changed.items() if file.mode not in (LINK, PLAIN, EXECUTABLE)
+        ]
+        Refusal.check(dict.fromkeys(submodules, "it is a submodule"))
+        written = scratch.contents(changed)
+
+    edits = {path: Edit(before[path], None) for path in old.keys() - new.keys()}
+    for path, content in written.items():
+        after = _entry_for(changed[path].mode, content, before.get(path))
+        edits[path] = Edit(before.get(path), after)
+        contents[after.digest] = content
+    _check_origin(patch, edits, contents)
+    _add_folders(root, edits)
+    return edits, contents
+
+
+def _paths_in(scratch: ScratchRepository, patch: bytes) -> set[str]:
+    try:
+        targets = scratch.git("apply", "--numstat", "-z", given=patch)
+        # Read backwards, a rename or a copy shows its source.
+        sources = scratch.git("apply", "--numstat", "-z", "--reverse", given=patch)
+    except GitFailed as error:
+        message = f"That is not a patch that git reads: {error.said}"
+        remedy = "Give it what `acp-sandbox diff` or `git diff --binary` printed, byte for byte."
+        raise UsageError("bad_patch", message, remedy) from None
+    rows = (targets + sources).split(b"\0")[:-1]  # Each is "ADDED<tab>REMOVED<tab>PATH".
+    paths = {os.fsdecode(row.split(b"\t", 2)[-1]) for row in rows}
+    if len(paths) > MAX_EDITS:
+        raise Refusal({"the patch": f"it changes more than {MAX_EDITS:,} paths"})
+    return paths
+
+
+def _present_files(root: Path, paths: set[str]) -> tuple[dict[str, Entry], dict[str, bytes]]:
+    """The user's files among `paths`, and their contents by digest."""
+    entries, contents, total = {}, {}, 0
+    for path in paths:
+        status = status_of(root, path)
+        if status is None or stat.S_ISDIR(status.st_mode):
+            continue
+        total += status.st_size
+        if status.st_size > MAX_FILE_BYTES:
+            raise Refusal({path: TOO_LARGE})
+        if total > MAX_REVIEW_BYTES:
+            raise Refusal({path: "the patch's files are too large"})
+        if stat.S_ISLNK(status.st_mode):
+            content = link_target(root, path)
+            entries[path] = link_entry(content)
+        else:
+            with open_file(root, path) as file:
+                content = file.read()
+            entries[path] = file_entry(status.st_mode, digest_of(content), len(content))
+        contents[entries[path].digest] = content
+    return entries, contents
+
+
+def _entry_for(git_mode: int, content: bytes, before: Entry | None) -> Entry:
+    """A patch knows only the executable bit, so a file keeps its other permissions.
+
+    Whoever may read a file may run it once it is made executable: 0o640 becomes 0o750.
+    """
+    if git_mode == LINK:
+        return link_entry(content)
+    mode = before.mode if before and before.kind == "file" else 0o644
+    was_executable = bool(mode & stat.S_IXUSR)
+    if git_mode == EXECUTABLE and not was_executable:
+        mode |= (mode & 0o444) >> 2
+    elif git_mode == PLAIN and was_executable:
+        mode &= ~0o111
+    return file_entry(mode, digest_of(content), len(content))
+
+
+def _check_origin(patch: bytes, edits: Mapping[str, Edit], contents: Mapping[str, bytes]) -> None:
+    """Refuses a file that is not the one which the patch was made from.
+
+    Git would fit a hunk into a file that has changed elsewhere. The patch's `index` lines name the
+    original of each file, often by an abbreviated id.
+    """
+    origins = {name.decode() for name in re.findall(_OLD_OBJECT_ID, patch)}
+    if not origins:
+        return
+    lengths = set(map(len, origins))
+
+    def is_origin(content: bytes) -> bool:
+        blob = b"blob %d\0%s" % (len(content), content)
+        ids = (hashlib.sha1(blob, usedforsecurity=False).hexdigest(), digest_of(blob))
+        return any(full[:length] in origins for full in ids for length in lengths)
+
+    # A pure rename has no `index` line, and loses nothing whatever the file now holds.
+    moved = {edit.after.digest for edit in edits.values() if edit.after}
+    sources = {path: edit.before.digest for path, edit in edits.items() if edit.before}
+    changed = [
+        path
+        for path, digest in sources.items()
+        if digest not in moved and not is_origin(contents[digest])
+    ]
+    Refusal.check(dict.fromkeys(changed, CHANGED_SINCE))
+
+
+def _add_folders(root: Path, edits: dict[str, Edit]) -> None:
+    """A patch does not speak of folders, so this adds what git would do about them."""
+    needed = {parent for path, edit in edits.items() if edit.after for parent in parents(path)}
+    # A deleted file becomes a folder if new files go below its name.
+    for folder in needed & edits.keys():
+        if not edits[folder].after:
+            edits[folder] = Edit(edits[folder].before, FOLDER)
+    # A folder goes if deletions leave it empty. The deepest are settled first.
+    thinned = {parent for path, edit in edits.items() if not edit.after for parent in parents(path)}
+    for folder in sorted(thinned - needed, reverse=True):
+        children = [edits.get(f"{folder}/{name}") for name in names_in(root, folder)]
+        if folder in edits or all(child and not child.after for child in children):
+            edits[folder] = Edit(FOLDER, edits[folder].after if folder in edits else None)
+    # A new file may take the place of a folder. The plan checks that this folder is empty.
+    for path, edit in edits.items():
+        if edit.before is None and has_content(edit.after) and entry_at(root, path) == FOLDER:
+            edits[path] = Edit(FOLDER, edit.after)
