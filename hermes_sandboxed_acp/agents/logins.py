@@ -17,7 +17,7 @@ from ..channel.guest_code import guest_source
 from ..channel.home import is_below
 from ..channel.host import Channel
 from ..channel.streams import Process
-from ..config.schema import ProfileSettings, Settings
+from ..config.schema import ProfileSettings
 from ..errors import SandboxError, StartError
 from ..policy.bounded_json import parse_json
 from ..policy.secrets.login_files import is_refresh, secrets_in
@@ -46,9 +46,7 @@ async def _read_line(helper: Process) -> bytes:
 class Logins:
     """One sandbox's logins. `attach` and `detach` are called for each of its containers."""
 
-    def __init__(self, profile: ProfileSettings | Settings, reporter: Reporter) -> None:
-        if isinstance(profile, Settings):
-            profile = profile.profile
+    def __init__(self, profile: ProfileSettings, reporter: Reporter) -> None:
         self._login_paths = profile.login.files if profile.agent else ()
         self._agent = profile.agent
         self._reporter = reporter
