@@ -22,7 +22,6 @@ from ...policy.files.names import folded_name
 from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, ancestors, is_environment, within
 from ...records import Denial
 from .. import refusals
-from ..listing import listing as listing
 from ..walk import MODE, walk
 from .protection import ProtectionFinder
 from .secrets import SecretFinder
