@@ -112,12 +112,16 @@ def test_every_process_is_killed_without_the_hosts_help(rig, save):
 def test_what_a_process_reads_before_it_is_killed_does_not_leave(rig):
     """The supervisor is held up, so that the reader wins the race for certain."""
     rig.write(FILES)
-    script = f"echo before; {WAIT}; cat .env; cat .env >&2; cp .env proof; touch done"
+    # Its output is pending before the loss is, so the supervisor reads the secret first.
+    script = "echo before; until [ -e held ]; do sleep 0.02; done; echo pending; "
+    script += f"{WAIT}; cat .env; cat .env >&2; cp .env proof; touch done"
     owner = rig.start("exec", "--strict", "--image", IMAGE, "--", "sh", "-c", script, text=True)
     assert owner.stdout.readline() == "before\n"
     supervisor = pid_of(rig, "import os")
 
     os.kill(supervisor, signal.SIGSTOP)
+    (rig.workspace / "held").touch()
+    eventually((rig.workspace / "ready").exists)
     rename_over(rig.workspace / ".env")
     (rig.workspace / "go").touch()
     eventually((rig.workspace / "done").exists)
