@@ -14,18 +14,19 @@ SEARCHES = {
 COMPRESS = {"CLAUDE_CODE_GZIP_REQUEST_BODIES": "1", "CLAUDE_CODE_GZIP_REQUEST_BODY_BLOCKS": "1"}
 
 
-@pytest.mark.parametrize("hosted_tools", ["deny", "allow"])
-def test_a_web_search_reaches_the_vendor_only_when_allowed(rig, model, agent, hosted_tools):
+@pytest.mark.parametrize("allowed", [False, True], ids=["by default", "control: allow"])
+def test_a_web_search_reaches_the_vendor_only_when_allowed(rig, model, agent, allowed):
     config, step, marker = SEARCHES[agent]
-    rig.configure(network=model.network | {"hosted_tools": hosted_tools}, **config)
+    network = model.network | ({"hosted_tools": "allow"} if allowed else {})
+    rig.configure(network=network, **config)
 
     result = rig.run("--agent", agent, script(step), env=model.env)
 
     assert (result["status"], result["text"]) == (0, "Done."), result
     searched = any(marker in request.content for request in model.requests)
-    assert searched == (hosted_tools == "allow")
+    assert searched == allowed
     # Codex's profile turns the tool off, so that it does not make every turn a denial.
-    reported = hosted_tools == "deny" and agent != "codex"
+    reported = not allowed and agent != "codex"
     remedies = [denial["remedy"] for denial in result["denials"]]
     assert ["network.hosted_tools: allow" in remedy for remedy in remedies] == [True] * reported
 

@@ -111,20 +111,3 @@ def _server_names(message: bytes) -> tuple[str, ...]:
                 entries.take(1)  # the type of name, of which only one was ever defined
                 names.append(entries.vector(2).decode("latin-1"))
     return tuple(names)
-
-
-# From here on is the former interface, which only fuzz/properties.py still uses.
-class ClientHello:
-    def __init__(self, target: tuple[str, int]) -> None:
-        self._host, self._reader = target[0], ClientHelloReader()
-
-    def feed(self, data: bytes) -> bool:
-        from .hosts import Refused
-
-        try:
-            names = self._reader.feed(data)
-        except ValueError:
-            raise Refused from None
-        if names is not None and {name.lower() for name in names} != {self._host}:
-            raise Refused
-        return names is not None

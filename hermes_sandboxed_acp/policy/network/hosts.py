@@ -141,26 +141,3 @@ def allow_remedy(target: Endpoint) -> str:
     entry = target.host if target.port == HTTPS_PORT and ":" not in target.host else str(target)
     word = f"'{entry}'" if "[" in entry else entry
     return f"To permit it, pass --allow {word} or add it to network.allow."
-
-
-# From here on is the former interface, which only fuzz/properties.py still uses.
-class Refused(Exception):
-    pass
-
-
-def requested(authority: str, default_port: int = 0) -> Endpoint:
-    try:
-        return parse_endpoint(authority, default_port)
-    except ValueError:
-        raise Refused from None
-
-
-class HostPolicy:
-    def __init__(self, allow: list[str], deny: list[str]) -> None:
-        self._allow = [parse_rule(entry)._replace(port=HTTPS_PORT) for entry in allow]
-        self._deny = [parse_rule(entry) for entry in deny]
-
-    def check(self, target: Endpoint) -> None:
-        denied = any(entry.covers(target) for entry in self._deny)
-        if denied or not any(entry.covers(target) for entry in self._allow):
-            raise Refused

@@ -12,6 +12,7 @@ inside a `source`. A final `*` is any key. Three choices keep another spelling f
 Rules say what may stay, not what must go, so a tool that a vendor adds later is taken out too.
 """
 
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -52,18 +53,26 @@ def fold_key(key: str) -> str:
     return _NOT_LETTER_OR_DIGIT.sub("", key.casefold())
 
 
+@functools.cache
 def compile_pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII | re.DOTALL | re.IGNORECASE)
 
 
+@functools.cache
+def _keys_of(dotted: str) -> Place:
+    """The folded keys of a place or field that a profile names."""
+    if dotted == ITSELF:
+        return ()
+    return tuple(key if key == "*" else fold_key(key) for key in dotted.split("."))
+
+
 def _field_matches(value: Any, dotted_name: str, pattern: str) -> bool:
     """A field of an unexpected shape never matches, so it never earns an exemption."""
-    for name in () if dotted_name == ITSELF else dotted_name.split("."):
+    for wanted in _keys_of(dotted_name):
         if value is None:
             break
         if not isinstance(value, dict):
             return False
-        wanted = fold_key(name)
         value = next((item for key, item in value.items() if fold_key(key) == wanted), None)
     text = "" if value is None else value
     return isinstance(text, str) and bool(compile_pattern(pattern).fullmatch(text))
@@ -76,11 +85,14 @@ class _Places:
         self._by_ending: dict[Place, list[FieldRule]] = {}
         for rule in rules:
             for dotted in rule.at:
-                ending = tuple(key if key == "*" else fold_key(key) for key in dotted.split("."))
-                self._by_ending.setdefault(ending, []).append(rule)
+                self._by_ending.setdefault(_keys_of(dotted), []).append(rule)
         self._lengths = {len(ending) for ending in self._by_ending}
+        self._last_keys = {ending[-1] for ending in self._by_ending}
 
     def apply_to(self, place: Place, value: Any) -> bool:
+        """Whether any of the rules applies to this value at this place."""
+        if self._last_keys.isdisjoint((place[-1], "*")):
+            return False
         for length in self._lengths:
             for ending in (place[-length:], (*place[-length:-1], "*")):
                 for rule in self._by_ending.get(ending, ()):
@@ -145,6 +157,7 @@ class JsonFilter:
     def _visit_object(
         self, members: dict[str, Any], place: Place, removed: list[str], depth: int
     ) -> Any:
+        """What is left of an object. One that we emptied goes too, as an emptied list does."""
         folded_keys = [fold_key(key) for key in members]
         if len(set(folded_keys)) != len(members):
             raise ValueError("it holds one JSON key in two spellings")
