@@ -362,7 +362,7 @@ def test_a_body_that_two_parsers_could_read_differently_is_refused(vendor):
         (gzip.compress(hosted.encode()), "", "not plain JSON"),
         (f"[{hosted}]".encode(), "", "not a JSON object"),
         (b'{"a":' * 200 + b"1" + b"}" * 200, "", "nested too deeply"),
-        (b'{"a":' * 100_000, "", "not plain JSON"),
+        (b'{"a":' * 100_000, "", "nested too deeply"),
         (b'{"a":[' + b"0," * 1_000_001 + b"0]}", "", "1,000,000 values"),
         (gzip.compress(b"{}") + gzip.compress(hosted.encode()), "gzip", "exactly one gzip"),
         (zstd.compress(b"{}") + zstd.compress(hosted.encode()), "zstd", "exactly one zstd"),

@@ -12,7 +12,7 @@ import sys
 import zlib
 from typing import Any
 
-from ..bounded_json import MAX_VALUES, JsonTooComplex, parse_json
+from ..bounded_json import JsonTooComplex, parse_json
 
 # The limit holds both as sent and after decompression. It leaves room for inline images and PDFs.
 MAX_BODY = 64 << 20
@@ -32,12 +32,11 @@ def read_json_object(body: bytes, encoding: str) -> dict[str, Any]:
     if len(content) > MAX_BODY:
         raise ValueError(f"it is larger than {MAX_BODY >> 20} MiB")
     try:
-        if len(content) > MAX_VALUES:
-            parse_json(content)  # This refuses what would take far more memory than its text.
-        document = json.loads(content.decode(), object_pairs_hook=_object_without_repeats)
+        content.decode()  # `parse_json` would replace invalid UTF-8 instead of refusing it.
+        document = parse_json(content, json.JSONDecoder(object_pairs_hook=_object_without_repeats))
     except (_RepeatedKey, JsonTooComplex) as error:
         raise ValueError(f"it holds {error}") from None
-    except (ValueError, RecursionError):
+    except ValueError:
         raise ValueError("it is not plain JSON in UTF-8") from None
     if not isinstance(document, dict):
         raise ValueError("it is not a JSON object")
