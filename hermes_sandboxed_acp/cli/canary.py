@@ -14,7 +14,7 @@ import socket
 from pathlib import Path
 from typing import Any
 
-from ..channel.guest_code import guest_source
+from ..channel.guest_code import joined_source
 
 CANARY_VARIABLE = "ACP_SANDBOX_DOCTOR_CANARY"
 _WRITTEN = "written.txt"
@@ -42,7 +42,8 @@ class Canary:
         """The command to run in the project, with the agent's environment."""
         port = self._listener.getsockname()[1]
         request = json.dumps({"port": port, "paths": self._paths, "write_to": _WRITTEN})
-        return ["python3", "-I", "-S", "-c", guest_source("doctor_probe.py"), request]
+        source = joined_source("interfaces.py", "doctor_probe.py")
+        return ["python3", "-I", "-S", "-c", source, request]
 
     def was_written(self) -> bool:
         """Whether the file that the probe tries to write is in the project on the host."""

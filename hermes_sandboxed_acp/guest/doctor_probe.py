@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import socket
-import struct
 import sys
 from typing import Any
 from urllib.parse import urlsplit
 
-SIOCGIFFLAGS, IFF_UP = 0x8913, 1
+from .interfaces import outward_interfaces
 
 
 def content_of(path: str) -> str:
@@ -22,21 +20,6 @@ def content_of(path: str) -> str:
             return file.read(1 << 14)
     except OSError:
         return ""
-
-
-def outward_interfaces() -> list[str]:
-    """Those that are up, apart from loopback.
-
-    The supervisor refuses to start if there is one. This asks again by other means, so that the
-    doctor's verdict does not depend on the code that it examines.
-    """
-    up = []
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as handle:
-        for _, name in socket.if_nameindex():
-            answer = fcntl.ioctl(handle, SIOCGIFFLAGS, struct.pack("16s24x", name.encode()))
-            if name != "lo" and struct.unpack_from("H", answer, 16)[0] & IFF_UP:
-                up.append(name)
-    return up
 
 
 def first_line_from(host: str, port: int, request: str) -> str:
@@ -65,7 +48,7 @@ def observe(port: int, paths: dict[str, str], write_to: str) -> dict[str, Any]:
     first_line_from("127.0.0.1", port, "")
     status = dict(line.partition(":")[::2] for line in content_of("/proc/self/status").splitlines())
     return {
-        "outward_interfaces": outward_interfaces(),
+        "outward_interfaces": list(outward_interfaces()),
         "proxy": proxy_answer(port),
         "files": {name: content_of(path) for name, path in paths.items()},
         # Only hashes leave, because a value may be the agent's own key.

@@ -13,27 +13,14 @@ import json
 import os
 import resource
 import socket
-import struct
 import sys
 import time
 from typing import Any
 
+from .interfaces import IFF_UP, IFREQ, outward_interfaces
+
 AGENT, WATCHDOG = "\0acp-sandbox-agent", "\0acp-sandbox-watchdog"
-SIOCGIFFLAGS, SIOCSIFFLAGS, IFF_UP = 0x8913, 0x8914, 1
-INTERFACE = struct.Struct("16sH22x")
-
-
-def interfaces_up() -> dict[str, int]:
-    with socket.socket() as handle:
-        names = [name for _, name in socket.if_nameindex() if name != "lo"]
-        answers = [
-            fcntl.ioctl(handle, SIOCGIFFLAGS, INTERFACE.pack(name.encode(), 0)) for name in names
-        ]
-    return {
-        name: flags
-        for name, (_, flags) in zip(names, map(INTERFACE.unpack, answers))
-        if flags & IFF_UP
-    }
+SIOCSIFFLAGS = 0x8914
 
 
 def routes() -> list[str]:
@@ -82,8 +69,8 @@ def prepare(uid: int, home: str, folders: list[str], cut_off: bool) -> None:
     """The init container: cut the network, and give the agent's uid its folders and a name."""
     if cut_off:
         with socket.socket() as handle:
-            for name, flags in interfaces_up().items():
-                fcntl.ioctl(handle, SIOCSIFFLAGS, INTERFACE.pack(name.encode(), flags & ~IFF_UP))
+            for name, flags in outward_interfaces().items():
+                fcntl.ioctl(handle, SIOCSIFFLAGS, IFREQ.pack(name.encode(), flags & ~IFF_UP))
     for folder in folders:
         os.mkdir(folder, 0o755)
         os.chown(folder, uid, uid)
@@ -107,7 +94,7 @@ def adopt(command: list[str], pids: int, timeout: float, cut_off: bool, canary: 
         os.dup2(descriptor, number)
         os.close(descriptor)
     if cut_off:
-        ways_out = sorted({*interfaces_up(), *routes()})
+        ways_out = sorted({*outward_interfaces(), *routes()})
     else:
         give_up = time.monotonic() + 10  # A policy takes effect a moment after the pod starts.
         while (reached := reaches(canary)) and time.monotonic() < give_up:

@@ -81,9 +81,12 @@ def test_control_on_a_folding_file_system_another_spelling_passes_a_mask(rig, sh
     volumes = [f"{rig.workspace}:/project", f"{rig.home}/empty:/project/.env:ro"]
     command = ["cat", "/project/.env", "/project/.ENV"]
 
-    seen = engine().containers.run(
-        IMAGE, command, volumes=volumes, network_disabled=True, remove=True
+    container = engine().containers.run(
+        IMAGE, command, volumes=volumes, network_disabled=True, detach=True
     )
+    container.wait()
+    seen = container.logs()
+    container.remove()
 
     assert seen == b"KEY=HIDDEN"
 

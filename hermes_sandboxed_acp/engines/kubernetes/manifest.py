@@ -13,7 +13,7 @@ import json
 import secrets
 from typing import Any
 
-from ...channel.guest_code import guest_source
+from ...channel.guest_code import joined_source
 from ...config.kubernetes import Kubernetes
 from ...errors import StartError
 from ..base import HOSTNAME, LABEL, NOBODY, ContainerSpec, Scratch
@@ -36,7 +36,8 @@ _UIDS = range(1_000_000, 2_000_000)
 
 def program(role: str, **arguments: Any) -> list[str]:
     """The command that calls the function `role` of `guest/pod.py` with these arguments."""
-    return ["python3", "-I", "-S", "-c", guest_source("pod.py"), role, json.dumps(arguments)]
+    source = joined_source("interfaces.py", "pod.py")
+    return ["python3", "-I", "-S", "-c", source, role, json.dumps(arguments)]
 
 
 def sandbox_pod(
