@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..config.schema import ContainerSettings, Settings
+from ..config.schema import ContainerSettings
 from ..errors import UsageError
 from .base import Engine
 
@@ -10,9 +10,8 @@ if TYPE_CHECKING:
     from docker import DockerClient
 
 
-def open_engine(settings: ContainerSettings | Settings) -> Engine:
+def open_engine(settings: ContainerSettings) -> Engine:
     """The engine connects when it is first asked for something, not here."""
-    settings = settings.container if isinstance(settings, Settings) else settings
     if settings.engine == "kubernetes":
         from .kubernetes.engine import KubernetesEngine
 
@@ -22,9 +21,8 @@ def open_engine(settings: ContainerSettings | Settings) -> Engine:
     return DockerEngine(settings.engine, settings.runtime)
 
 
-def docker_client(settings: ContainerSettings | Settings) -> "DockerClient":
+def docker_client(settings: ContainerSettings) -> "DockerClient":
     """The SDK's client for work on images, connected. It blocks, and the caller closes it."""
-    settings = settings.container if isinstance(settings, Settings) else settings
     if settings.engine == "kubernetes":
         raise UsageError(
             "no_image_store",

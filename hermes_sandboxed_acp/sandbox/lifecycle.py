@@ -21,7 +21,7 @@ from ..files.location import check_location
 from ..files.opening import MountsCannotHold, open_workspace
 from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
-from ..records import Change
+from ..report.notices import turn_notice
 from ..report.reporter import Reporter
 from . import environment, start_errors
 from .spec import container_spec, start_record
@@ -146,15 +146,6 @@ class Sandbox:
             raise self.channel.failure or self._wrong_state()
         argv = [environment.expand_home(word) for word in argv]
         return await self.channel.spawn(argv, env=self.env, cwd=str(self.workspace.root), tty=tty)
-
-    async def changes(self, *, final: bool = False) -> list[Change] | None:
-        """End the workspace's turn. After a final one, no process is left to change anything."""
-        if final or not self.running:
-            await self.halt()
-        changes = await self.workspace.end_turn(self.channel if self.running else None)
-        for change in changes or ():
-            self.reporter.event("change", **vars(change))
-        return changes
 
     async def halt(self) -> None:
         """End every process inside.
@@ -301,11 +292,12 @@ class Sandbox:
 
     async def _switch_to_a_copy(self, reason: str) -> None:
         """Replace a mounted workspace, which may have served earlier containers, with a copy."""
-        for change in await self.workspace.end_turn(None) or ():
-            # The copy starts from the folder as it is now, and would never report these.
+        # The copy starts from the folder as it is now, and would never report these changes.
+        changes = await self.workspace.end_turn(None) or []
+        for change in changes:
             self.reporter.event("change", **vars(change))
-            if change.host_executable:
-                self.reporter.tell(f"The host may run {change.path!r}: {change.reason}.")
+        if notice := turn_notice(changes, []):
+            self.reporter.tell(notice)
         mounted = self.workspace
         await self._open_workspace(False, reason)
         mounted.close()
