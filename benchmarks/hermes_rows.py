@@ -81,7 +81,7 @@ def _start_row(ours: Hermes, plain: Hermes) -> Row:
 
 def gemini_on_the_host(folder: Path) -> dict:
     """The same Node and CLI as in the image."""
-    container = engine().containers.create(image_name(load(agent="gemini")), ["true"])
+    container = engine().containers.create(image_name(load(agent="gemini").profile), ["true"])
     try:
         for path in ("/opt/agent", "/opt/node"):
             subprocess.run(

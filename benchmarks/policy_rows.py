@@ -28,6 +28,7 @@ KNOWN = [f"known-value-{number:04}" for number in range(5)]
 # secrets as may be.
 HOSTILE = [
     "a",
+    "aa_",
     "sk-",
     " sk-",
     "eyJ",

@@ -49,11 +49,11 @@ async def _soak(work: str, step: Callable[[], Awaitable[object]], times: int) ->
 
 async def _rows(workspace: Path) -> list[Row]:
     async def start_and_stop() -> None:
-        conversation = Conversation(load(), workspace, permission="deny")
+        conversation = Conversation(load(), workspace)
         await conversation.prompt(await conversation.new_session(), "say('x')")
         await conversation.close()
 
-    warm = Conversation(load(), workspace, permission="deny")
+    warm = Conversation(load(), workspace)
     session = await warm.new_session()
     turns = await _soak(
         "turns", lambda: warm.prompt(session, "say('x' * 10000); open('f', 'a').write('x')"), 1000

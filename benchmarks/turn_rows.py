@@ -24,7 +24,7 @@ def _warm_turn(files: int) -> Row:
     with fresh_rig() as rig, asyncio.Runner() as loop:
         rig.write({f"src/{n // 1000}/{n // 25}/module_{n}.py": "" for n in range(files)})
         puppet.install(rig)
-        conversation = Conversation(load(), rig.workspace, permission="deny")
+        conversation = Conversation(load(), rig.workspace)
         session = loop.run(conversation.new_session())
         find = ["find", rig.workspace, "-printf", "%p %s %T@ %C@ %i %m\n"]
         ours, floor = medians(

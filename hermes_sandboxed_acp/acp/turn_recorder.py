@@ -139,6 +139,3 @@ class TurnRecorder:
             # Readers expect `content` to be a list of blocks.
             return [{"type": "content", "content": {"type": "text", "text": cut}}]
         return {"cut": cut}
-
-
-Turn = TurnRecorder

@@ -40,7 +40,7 @@ def build_image(
     settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False
 ) -> str:
     """Build the agent's image and return its tag. This blocks. `fresh` uses no cached layer."""
-    steps = recipes(settings)
+    steps = recipes(settings.profile)
     declared = steps[-1].declared_args()
     if unknown := sorted(steps[-1].args.keys() - declared):
         cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."

@@ -10,7 +10,7 @@ import re
 from dataclasses import dataclass
 
 from ..config.build import BASE_DOCKERFILE
-from ..config.schema import Settings
+from ..config.schema import ProfileSettings
 from ..errors import UsageError
 from ..state import shipped
 
@@ -41,11 +41,11 @@ class Recipe:
         return f"acp-sandbox/{self.name}:{digest.hexdigest()[:12]}"
 
 
-def recipes(settings: Settings) -> list[Recipe]:
+def recipes(profile: ProfileSettings) -> list[Recipe]:
     """The recipes in the order of building: the base first, and the agent's own last."""
-    build = settings.profile.build
+    build = profile.build
     if not build.dockerfile:
-        agent = settings.profile.agent
+        agent = profile.agent
         cause = f"The agent {agent} has no recipe for an image." if agent else "No agent is chosen."
         remedy = (
             "Choose one with --agent, or name an image that has it with --image or the key `image`."
@@ -56,14 +56,14 @@ def recipes(settings: Settings) -> list[Recipe]:
     base = Recipe("shell", BASE_DOCKERFILE, {"BASE_IMAGE": parent} if parent else {})
     if build.dockerfile == BASE_DOCKERFILE:
         return [Recipe(base.name, base.dockerfile, args | base.args)]
-    name = "-".join(re.findall("[a-z0-9]+", (settings.profile.agent or "").lower())) or "agent"
+    name = "-".join(re.findall("[a-z0-9]+", (profile.agent or "").lower())) or "agent"
     return [base, Recipe(name, build.dockerfile, args | {"BASE_IMAGE": base.tag})]
 
 
-def image_name(settings: Settings) -> str:
-    return settings.profile.image or recipes(settings)[-1].tag
+def image_name(profile: ProfileSettings) -> str:
+    return profile.image or recipes(profile)[-1].tag
 
 
-def can_build(settings: Settings) -> bool:
+def can_build(profile: ProfileSettings) -> bool:
     """Whether `build_image` makes the image that `image_name` names."""
-    return bool(settings.profile.build.dockerfile) and not settings.profile.image
+    return bool(profile.build.dockerfile) and not profile.image

@@ -50,7 +50,9 @@ def _apply_stored(
         if not (skip_refused or allow_loss):
             remedy = "These changes cannot be applied. To apply the others, add --skip-refused."
             Refusal.check(review.refused, remedy)
-        rules = ChangeRules(settings, review.root, review.patterns)
+        rules = ChangeRules(
+            settings.workspace, review.root, settings.sources.config_file, review.patterns
+        )
         return apply_review(
             rules, review, redactor, allow_executable=allow_executable, allow_loss=allow_loss
         )
@@ -65,7 +67,7 @@ def _apply_patch(
         raise Refusal({"the patch": f"it is larger than {MAX_PATCH_BYTES >> 20} MiB"})
     if not patch.strip():
         return Applied({}, {})
-    rules = ChangeRules(settings, root)
+    rules = ChangeRules(settings.workspace, root, settings.sources.config_file)
     with review_store.locked(root):
         review = review_store.load(root, review_store.key_of(f"patch {digest_of(patch)}"))
         if review.edits:

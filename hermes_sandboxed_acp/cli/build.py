@@ -45,7 +45,7 @@ def command(
         "build.args": dict(map(_pair, arguments)),
     }
     usual, settings = config.load(agent=agent), config.load(agent=agent, flags=flags)
-    usual_tag = recipes(usual)[-1].tag
+    usual_tag = recipes(usual.profile)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)
     if settings.profile.image:
         say(

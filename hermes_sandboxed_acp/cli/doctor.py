@@ -63,7 +63,7 @@ def _describe(policy: RunPolicy) -> Iterator[str]:
     settings = policy.settings
     yield f"front: {policy.front}"
     yield f"config: {settings.sources.config_file or 'none, so the defaults apply'}"
-    yield f"agent: {settings.profile.agent or 'none'}, in the image {image_name(settings)}"
+    yield f"agent: {settings.profile.agent or 'none'}, in the image {image_name(settings.profile)}"
     yield f"allowed hosts: {', '.join(settings.network.allow) or 'none'}"
     for credential in settings.environment.credentials:
         held = "stays on the host" if credential.mode == "broker" else "is given to the agent"

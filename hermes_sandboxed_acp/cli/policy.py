@@ -36,6 +36,7 @@ _SHOWN_AT_DEFAULT = (
     "limits.",
     "network.allow",
     "network.deny",
+    "network.hosted_tools",
     "workspace.mode",
 )
 # The values of these maps are not shown, since they can be secrets or pages long.
@@ -151,18 +152,25 @@ def _paths(settings: Settings, root: Path) -> Json:
     for path in (*tree.repositories, *tree.dependencies):
         if rule := scanner.protected_rule(path, True):
             protected[path] = rule
-    private = {
-        path: "workspace.private"
-        if scanner.rules.private(path, True)
-        else "the host's copy cannot work inside"
-        for path, kind in tree.dependencies.items()
-        if kind == "private"
-    }
+    private = {}
+    for path, kind in tree.dependencies.items():
+        if kind == "private":
+            is_listed = scanner.rules.private(path, True)
+            private[path] = (
+                "workspace.private" if is_listed else "the host's copy cannot work inside"
+            )
     groups = {"hidden": tree.hidden, "protected": protected, "private": private}
     return {
         key: [{"path": path, "rule": rules[path]} for path in sorted(rules)]
         for key, rules in groups.items()
     }
+
+
+def _is_shipped_vendor_rule(row: Json) -> bool:
+    """A profile has dozens of these, which would bury the rest. `--json` lists them."""
+    return bool(
+        row["key"].startswith("network.vendor_api.") and row["source"].startswith("profile ")
+    )
 
 
 def _lines(report: Json) -> Iterator[str]:
@@ -171,9 +179,8 @@ def _lines(report: Json) -> Iterator[str]:
         f"Workspace: {report['workspace'] or 'none; the agent gets an empty folder'}"
     )
     yield escaping.line(f"Config: {report['config_file'] or 'no file'}")
-    yield from _table(
-        "Settings", [(f"{row['key']}: {_text(row)}", row["source"]) for row in report["settings"]]
-    )
+    rows = [row for row in report["settings"] if not _is_shipped_vendor_rule(row)]
+    yield from _table("Settings", [(f"{row['key']}: {_text(row)}", row["source"]) for row in rows])
     for key, heading in _HEADINGS.items():
         yield from _table(heading, [(row["path"], row["rule"]) for row in report[key]])
     yield from (escaping.line(f"Warning: {warning}") for warning in report["warnings"])

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..config.schema import Settings
+from ..config.schema import ContainerSettings
 from ..engines.base import Listing
 from ..engines.choice import open_engine
 from ..engines.owner import is_from_this_machine
@@ -41,7 +41,7 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
     settings = config.load(agent=agent)
     unreachable = None
     try:
-        running = asyncio.run(_sweep(settings))
+        running = asyncio.run(_sweep(settings.container))
     except StartError as error:  # Logins must be removable after the engine is uninstalled.
         running, unreachable = [], error
     prune_logs()
@@ -67,9 +67,9 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
         say("Pending reviews were kept; --reviews removes them.")
 
 
-async def _sweep(settings: Settings) -> list[Listing]:
+async def _sweep(settings: ContainerSettings) -> list[Listing]:
     """Removes the orphans, and returns this machine's sandboxes that remain."""
-    engine = open_engine(settings.container)
+    engine = open_engine(settings)
     try:
         for name in await engine.sweep():
             _removed(name)

@@ -71,7 +71,7 @@ async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[
     try:
         return await _telling_if_slow(settings, start())
     except StartError as error:
-        if error.code != "image_missing" or not can_build(settings):
+        if error.code != "image_missing" or not can_build(settings.profile):
             raise
     from ..agents.building import build_image
 

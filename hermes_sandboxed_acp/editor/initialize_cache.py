@@ -20,7 +20,7 @@ class InitializeCache:
     """One answer, which is valid for exactly these settings, this image and this request."""
 
     def __init__(self, settings: Settings, params: Json) -> None:
-        asked = json.dumps([repr(settings), image_name(settings), params], sort_keys=True)
+        asked = json.dumps([repr(settings), image_name(settings.profile), params], sort_keys=True)
         self._path = (
             state_folder("sessions", "initialize-v1") / hashlib.sha256(asked.encode()).hexdigest()
         )

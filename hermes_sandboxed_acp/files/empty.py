@@ -6,11 +6,11 @@ there they are written into the container, and checked before each turn.
 """
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from ..channel.guest_code import guest_source
 from ..channel.host import Channel
-from ..config.schema import Settings
 from ..engines.base import NOBODY, Mount, Scratch
 from ..errors import SandboxError
 from ..policy.files.paths import ancestors
@@ -25,11 +25,11 @@ class EmptyWorkspace:
 
     root = Path("/workspace")
 
-    def __init__(self, settings: Settings, *, shares_files: bool) -> None:
-        self._files = settings.environment.empty_workspace_files
+    def __init__(self, files: Mapping[str, str], memory_limit: int, *, shares_files: bool) -> None:
+        self._files = files
         # The top folder of each file is mounted, so that nothing can be added beside the file.
         self._read_only_names = {name.partition("/")[0] for name in self._files}
-        self._size = settings.container.limits.memory // 8
+        self._size = memory_limit // 8
         self._written_inside = bool(self._files) and not shares_files
         self._staging: Staging | None = None
 

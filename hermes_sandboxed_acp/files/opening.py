@@ -79,24 +79,34 @@ def open_workspace(
     *,
     shares_files: bool,
     sockets: Sequence[Path],
-    conversation: str | None,
 ) -> Workspace:
     """`shares_files` is false where a probe has found that mounts cannot hold."""
     # Each kind is imported only when it is used, because imports are most of our start-up time.
     if folder is None:
         from .empty import EmptyWorkspace
 
-        return EmptyWorkspace(settings, shares_files=shares_files)
+        files = settings.environment.empty_workspace_files
+        return EmptyWorkspace(files, settings.container.limits.memory, shares_files=shares_files)
     root = check_location(folder, sockets)
     if settings.workspace.mode == "direct" and not os.access(root, os.W_OK):
         reporter.tell(
             f"You cannot write to {escaping.line(str(root))}, so the agent's changes cannot be "
             "made there. Use --mode review to keep them, or --mode readonly."
         )
+    config_file, env = settings.sources.config_file, settings.environment.env
     if is_copied(settings.workspace.mode, shares_files=shares_files):
         from .copy.workspace import CopiedWorkspace
 
-        return CopiedWorkspace(settings, root, reporter, conversation=conversation)
+        return CopiedWorkspace(
+            settings.workspace, root, reporter, config_file=config_file, users_env=env
+        )
     from .mount.workspace import MountedWorkspace
 
-    return MountedWorkspace(settings, root, reporter)
+    return MountedWorkspace(
+        settings.workspace,
+        root,
+        reporter,
+        config_file=config_file,
+        users_env=env,
+        start_timeout=settings.turns.start_timeout,
+    )

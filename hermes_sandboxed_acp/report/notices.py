@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter
 from typing import TypeVar
 
-from ..config.schema import Settings
+from ..config.network import Credential
+from ..config.schema import ProfileSettings
 from ..records import Change, Denial
 from . import escaping
 from .denials import each_rule_first, omitted_by_kind
@@ -62,11 +63,11 @@ def _short_list(
     return lines
 
 
-def sign_in_remedy(settings: Settings) -> str:
+def sign_in_remedy(profile: ProfileSettings, credentials: Sequence[Credential]) -> str:
     """One sentence with each way in which this agent can be given credentials."""
-    ways = [f"set {credential.env}" for credential in settings.environment.credentials]
-    if settings.profile.login.command:
-        ways.append(f"run `acp-sandbox login {settings.profile.agent}`")
+    ways = [f"set {credential.env}" for credential in credentials]
+    if profile.login.command:
+        ways.append(f"run `acp-sandbox login {profile.agent}`")
     how = " or ".join(ways) or "name the variable that holds its key under `credentials`"
     return f"To sign in, {how}."
 

@@ -84,7 +84,6 @@ class Sandbox:
         reporter: Reporter,
         *,
         environ: Mapping[str, str] = os.environ,
-        conversation: str | None = None,
     ) -> None:
         self.settings, self.reporter, self.environ = settings, reporter, environ
         self.logins = Logins(settings.profile, reporter)
@@ -93,7 +92,7 @@ class Sandbox:
         self.env: dict[str, str] = {}
         # Whether the agent works on a copy, which is lost if the container ends too early.
         self.copied = False
-        self._folder, self._conversation = folder, conversation
+        self._folder = folder
         self._engine = open_engine(settings.container)
         self._workspace: Workspace | None = None
         self._channel: Channel | None = None
@@ -203,7 +202,7 @@ class Sandbox:
         """From IDLE to READY, or back to IDLE with nothing left behind."""
         self._move(Event.LAUNCH)
         try:
-            image = image_name(self.settings)
+            image = image_name(self.settings.profile)
             if not self._workspace:
                 await self._choose_workspace(image)
             layout = await self.workspace.lay_out()
@@ -310,7 +309,6 @@ class Sandbox:
             self.reporter,
             shares_files=mounts_hold,
             sockets=await self._engine.sockets(),
-            conversation=self._conversation,
         )
         self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
         if reason:

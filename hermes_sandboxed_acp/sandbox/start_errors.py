@@ -23,12 +23,12 @@ _EXEC_REFUSED = re.compile(r"\bexec .*operation not permitted")
 
 def image_missing(error: StartError, settings: Settings) -> StartError:
     """The engine's error, with the very command that gets this run's image."""
-    if can_build(settings) and settings.profile.agent:
+    if can_build(settings.profile) and settings.profile.agent:
         command = ["acp-sandbox", "build", settings.profile.agent]
         if any(map(settings.sources.set_by_user, _IMAGE_KEYS)):
             command += ["--config", str(settings.sources.config_file)]
     else:
-        command = ["docker", "pull", image_name(settings)]
+        command = ["docker", "pull", image_name(settings.profile)]
     return StartError(error.code, error.message, f"Run: {shlex.join(command)}")
 
 

@@ -36,6 +36,9 @@ class AgentProcess:
     def __init__(self, sandbox: Sandbox, client: ClientCallbacks) -> None:
         self.sandbox, self.client = sandbox, client
         self.settings, self.reporter = sandbox.settings, sandbox.reporter
+        self.sign_in_remedy = sign_in_remedy(
+            self.settings.profile, self.settings.environment.credentials
+        )
         self.runner = TurnRunner(sandbox)
         # Counts the starts. An ACP session is valid only in the generation that opened it.
         self.generation = 0
@@ -132,7 +135,7 @@ class AgentProcess:
         has_key = any(self.sandbox.environ.get(name) for name in required)
         if required and not has_key and not self.sandbox.logins.present():
             message = f"{profile.agent} has no credentials."
-            raise StartError("no_credentials", message, sign_in_remedy(self.settings))
+            raise StartError("no_credentials", message, self.sign_in_remedy)
         distrust = () if environment.trust_project else environment.untrusted_project.args
         return [*profile.command, *profile.args, *distrust]
 
@@ -161,7 +164,7 @@ class AgentProcess:
             self.client,
             settings=settings.acp,
             network=settings.network,
-            sign_in_remedy=sign_in_remedy(settings),
+            sign_in_remedy=self.sign_in_remedy,
             sync_logins=sandbox.logins.sync,
             channel=sandbox.channel,
             workspace=workspace,

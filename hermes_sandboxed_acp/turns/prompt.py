@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..acp.turn_recorder import Turn as TurnRecorder
+from ..acp.turn_recorder import TurnRecorder
 from ..errors import AgentError
 from ..records import Json
 from .agent_process import AgentProcess

@@ -17,7 +17,6 @@ from acp.exceptions import RequestError
 from ..acp.framing import AUTH_REQUIRED, MAX_LINE, encode, messages, part
 from ..errors import AgentError
 from ..records import Json
-from ..report.notices import sign_in_remedy
 from .agent_process import AgentProcess
 
 
@@ -73,7 +72,7 @@ class SdkClient:
             redact = self._agent.reporter.redactor.redact
             said = redact(f"{error} {error.data or ''}".strip())[:2000]
             if error.code == AUTH_REQUIRED and "auth" in said.lower():
-                remedy = sign_in_remedy(self._agent.settings)
+                remedy = self._agent.sign_in_remedy
                 raise AgentError(
                     "no_credentials", f"The agent is not signed in: {said}", remedy
                 ) from None

@@ -63,7 +63,7 @@ def load_stand_in(kind, image):
 
 
 def build(settings):
-    if not has(tag := recipes(settings)[-1].tag):
+    if not has(tag := recipes(settings.profile)[-1].tag):
         say(f"Building {tag}")
         build_image(settings, lambda line: None)
 
@@ -89,6 +89,6 @@ try:
         build(shell)
         with ThreadPoolExecutor() as pool:
             list(pool.map(build, others))
-        print(recipes(shell)[-1].tag)
+        print(recipes(shell.profile)[-1].tag)
 except SandboxError as error:
     sys.exit(str(error))

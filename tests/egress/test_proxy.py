@@ -144,7 +144,7 @@ BAD_CLIENT_HELLOS = {
 
 @pytest.mark.parametrize("port", [443, 8443])
 @pytest.mark.parametrize("way", ["tunnel", "direct"])
-def test_a_tls_greeting_must_name_the_allowed_host(gateway, keep, way, port):
+def test_a_client_hello_must_name_the_allowed_host(gateway, keep, way, port):
     server = keep(Echo(own_address(), port))
     running = pinned(gateway, server)
     for kind, hello in BAD_CLIENT_HELLOS.items():

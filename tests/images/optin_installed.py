@@ -26,13 +26,13 @@ def test_it_carries_every_recipe_and_the_plugin(rig):
         "from hermes_sandboxed_acp.agents.images import image_name\n"
         "from hermes_sandboxed_acp.config.loader import load, profile_names\n"
         "print(next(state.shipped('hermes-plugin').rglob('*.py')))\n"
-        "print(*(image_name(load(agent=name)) for name in profile_names()))"
+        "print(*(image_name(load(agent=name).profile) for name in profile_names()))"
     )
     plugin, *tags = subprocess.check_output(
         [VENV / "bin/python", "-c", program], cwd=rig.home, text=True
     ).split()
     assert Path(plugin).is_relative_to(VENV)
-    assert tags == [image_name(load(agent=name)) for name in profile_names()]
+    assert tags == [image_name(load(agent=name).profile) for name in profile_names()]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,9 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
         built = images.build("gemini", "--base", toolchain)
         assert built.returncode == 0, built.stderr
         assert "now use this image" in built.stderr
-        images.remove_after(image_name(load(agent="shell", flags={"build.base": toolchain})))
+        images.remove_after(
+            image_name(load(agent="shell", flags={"build.base": toolchain}).profile)
+        )
 
         rig.configure(build=build, network=model.network)
         host = f"index.test:{packages.port}"
@@ -81,7 +83,7 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
 
 def test_a_missing_image_of_a_shipped_profile_is_built_on_first_use(rig, images):
     rig.configure(build={"base": images.make("ENV TOOLCHAIN=mine")})
-    images.remove_after(image_name(load(agent="shell")))
+    images.remove_after(image_name(load(agent="shell").profile))
     first, second = (rig.run("--agent", "shell", "echo $TOOLCHAIN") for _ in range(2))
     assert (first["status"], first["text"].strip()) == (0, "mine"), first
     assert "Building acp-sandbox/shell" in first["stderr"]

@@ -13,7 +13,7 @@ from hermes_sandboxed_acp.state import shipped
 
 def tag(agent, **build):
     return images.image_name(
-        load(agent=agent, flags={f"build.{key}": value for key, value in build.items()})
+        load(agent=agent, flags={f"build.{key}": value for key, value in build.items()}).profile
     )
 
 
@@ -46,7 +46,7 @@ def test_an_upgrade_of_any_file_of_the_recipe_gives_another_tag(rig, monkeypatch
 
 def test_an_image_that_the_user_names_wins(rig):
     settings = load(agent="gemini", flags={"image": "mine:1"})
-    assert images.image_name(settings) == "mine:1"
+    assert images.image_name(settings.profile) == "mine:1"
 
 
 def test_a_dockerfile_that_an_agent_could_edit_is_refused(rig):

@@ -120,7 +120,7 @@ def test_the_image_builds_and_its_agent_completes_a_turn(
 def test_another_version_is_downloaded_and_later_runs_use_it(rig, images, downloads):
     checksum = hashlib.sha256(ARCHIVES["cursor"]).hexdigest()
     configure(rig, "cursor", downloads, "0" * 64)
-    usual = image_name(load(agent="cursor"))
+    usual = image_name(load(agent="cursor").profile)
     arguments = (
         f"URL={downloads}/cursor-{{arch}}",
         f"SHA256_{'ARM' if ARM else 'AMD'}64={checksum}",
@@ -141,7 +141,7 @@ def test_another_version_is_downloaded_and_later_runs_use_it(rig, images, downlo
 def test_the_version_goes_into_the_vendors_url(rig, images, agent, folder):
     curl = b'#!/bin/sh\necho "asked for $*"; exit 1\n'
     base = images.make("COPY curl /usr/local/bin/curl\nRUN rm /usr/bin/apt-get", {"curl": curl})
-    images.remove_after(image_name(load(agent="shell", flags={"build.base": base})))
+    images.remove_after(image_name(load(agent="shell", flags={"build.base": base}).profile))
     done = images.build(agent, "--base", base, "--version", "9.9")
     assert folder in done.stderr.partition("asked for")[2]
 

@@ -131,7 +131,7 @@ def test_text_that_comes_between_turns_does_not_leak_into_the_next(rig):
     """
 
     async def main():
-        conversation = Conversation(load(), rig.workspace, permission="deny")
+        conversation = Conversation(load(), rig.workspace)
         session = await conversation.new_session()
         await conversation.prompt(session, script)
         rig.write({"go": ""})

@@ -26,7 +26,9 @@ def test_where_nothing_can_be_mounted_a_changed_file_costs_the_container(rig, wa
     monkeypatch.setattr(
         lifecycle,
         "open_workspace",
-        lambda settings, *_, **__: EmptyWorkspace(settings, shares_files=False),
+        lambda settings, *_, **__: EmptyWorkspace(
+            settings.environment.empty_workspace_files, 1 << 30, shares_files=False
+        ),
     )
     box = warm(None, **FILES)
     assert "Permission denied" in box.turn("echo allow > .agent/rules.json")

@@ -148,7 +148,7 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
 
 
 def test_real_pip_and_npm_cannot_reinstall_the_hosts_folders(rig):
-    node = ("--image", image_name(load(agent="codex")))
+    node = ("--image", image_name(load(agent="codex").profile))
     npm = "PATH=/opt/node/bin:$PATH; npm --offline --no-audit --no-fund"
     # npm itself, with its bundled dependencies, is a large real package that needs no registry.
     pack = "tar -C /opt/node/lib/node_modules -chzf npm.tgz npm"

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from ...config.schema import Settings
+from ...config.workspace import WorkspaceSettings
 from ...policy.files.paths import DEPENDENCY_NAMES, within
 from ..scan.scanner import PATTERN_LISTS, WorkspaceScanner
 from ..scan.tree import CONFIG_FILE
@@ -21,17 +21,20 @@ STAYING_FOLDERS = (*DEPENDENCY_NAMES, "__pycache__", ".pytest_cache", ".mypy_cac
 
 class ChangeRules:
     def __init__(
-        self, settings: Settings, root: Path, earlier: Mapping[str, Sequence[str]] | None = None
+        self,
+        settings: WorkspaceSettings,
+        root: Path,
+        config_file: str | None,
+        earlier: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         """`earlier` are the patterns that a review was made under. They still hold at `apply`."""
         self.root = root
         self.patterns = {
-            key: [*(earlier or {}).get(key, ()), *getattr(settings.workspace, key)]
-            for key in PATTERN_LISTS
+            key: [*(earlier or {}).get(key, ()), *getattr(settings, key)] for key in PATTERN_LISTS
         }
         lists = {key: tuple(patterns) for key, patterns in self.patterns.items()}
-        workspace = dataclasses.replace(settings.workspace, **lists)  # type: ignore[arg-type]
-        self.scanner = WorkspaceScanner(workspace, root, settings.sources.config_file)
+        workspace = dataclasses.replace(settings, **lists)  # type: ignore[arg-type]
+        self.scanner = WorkspaceScanner(workspace, root, config_file)
 
     def scan(self) -> None:
         self.scanner.scan()

@@ -40,12 +40,11 @@ class PendingReview:
         rules: ChangeRules,
         contents: ContentStore,
         reporter: Reporter,
-        conversation: str | None,
         *,
         direct: bool,
     ) -> None:
         self._rules, self._contents, self._reporter = rules, contents, reporter
-        self._key, self._direct = review_store.key_of(conversation or reporter.run_id), direct
+        self._key, self._direct = review_store.key_of(reporter.run_id), direct
         # The mark of an unfinished collection may be removed only by the collection that set it.
         self._marked_incomplete = False
         self.paths: Collection[str] = ()  # The review had edits of these when we last added to it.

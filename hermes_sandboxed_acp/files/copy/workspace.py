@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from ...channel.host import Channel
-from ...config.schema import Settings
+from ...config.workspace import WorkspaceSettings
 from ...engines.base import Volume
 from ...errors import AgentError, SandboxError
 from ...policy.files.paths import within
@@ -23,6 +23,7 @@ from ..changes import review_store
 from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Edit, Entry, path_fault
 from ..changes.merge import merge_edits
 from ..changes.rules import ChangeRules
+from ..git.environment import git_environment
 from ..listing import listing
 from ..location import owner_of
 from ..mount.recovery import report_killed_runs
@@ -50,18 +51,23 @@ class CopiedWorkspace:
     """Implements `Workspace`, whose methods are described there."""
 
     def __init__(
-        self, settings: Settings, root: Path, reporter: Reporter, *, conversation: str | None
+        self,
+        settings: WorkspaceSettings,
+        root: Path,
+        reporter: Reporter,
+        *,
+        config_file: str | None,
+        users_env: Mapping[str, str],
     ) -> None:
         self.root = root
-        self._mode, self._reporter = settings.workspace.mode, reporter
-        users_count = settings.environment.env.get("GIT_CONFIG_COUNT", "")
-        self._users_git_keys = int(users_count) if users_count.isdecimal() else 0
-        self._rules = ChangeRules(settings, root)
+        self._mode, self._reporter = settings.mode, reporter
+        self._users_env = users_env
+        self._rules = ChangeRules(settings, root, config_file)
         self._contents = ContentStore()
         self._snapshot = Snapshot(self._rules, self._contents)
         self._history = GitCopier(self._rules.scanner)
         self._review = PendingReview(
-            self._rules, self._contents, reporter, conversation, direct=self._mode == "direct"
+            self._rules, self._contents, reporter, direct=self._mode == "direct"
         )
         self._started = False
 
@@ -88,11 +94,7 @@ class CopiedWorkspace:
                 self._started = True
                 await asyncio.to_thread(self._tell_of_earlier_runs)
         # Some engines give the volume's top folder to root, and git distrusts such a repository.
-        env = {
-            f"GIT_CONFIG_KEY_{self._users_git_keys}": "safe.directory",
-            f"GIT_CONFIG_VALUE_{self._users_git_keys}": "*",
-            "GIT_CONFIG_COUNT": str(self._users_git_keys + 1),
-        }
+        env = git_environment({"safe.directory": "*"}, self._users_env)
         return Layout([Volume(str(self.root))], owner_of(self.root), env)
 
     async def enter(self, channel: Channel) -> None:

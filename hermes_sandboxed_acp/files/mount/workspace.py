@@ -7,7 +7,7 @@ stop its thread, so the threads take `_busy` in turn. The event loop never waits
 import asyncio
 import threading
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 from ...channel.guest_code import guest_source
 from ...channel.host import Channel
-from ...config.schema import Settings
+from ...config.workspace import WorkspaceSettings
 from ...errors import SandboxError, UsageError
 from ...records import Change, Denial
 from ...report.reporter import Reporter
 from ...state import state_home
 from ..changes.merge import merge_changes
+from ..git.environment import git_environment
 from ..listing import listing
 from ..location import owner_of
 from ..scan.scanner import WorkspaceScanner
@@ -56,13 +57,22 @@ class _Batch(NamedTuple):
 class MountedWorkspace:
     """Implements `Workspace`, which says what each public method is for."""
 
-    def __init__(self, settings: Settings, root: Path, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        settings: WorkspaceSettings,
+        root: Path,
+        reporter: Reporter,
+        *,
+        config_file: str | None,
+        users_env: Mapping[str, str],
+        start_timeout: float,
+    ) -> None:
         self.root = root
-        self._settings, self._reporter = settings.workspace, reporter
-        self._users_env = settings.environment.env
-        self._start_timeout = settings.turns.start_timeout
-        self._read_only = settings.workspace.mode == "readonly"
-        self._scanner = WorkspaceScanner(settings.workspace, root, settings.sources.config_file)
+        self._settings, self._reporter = settings, reporter
+        self._users_env = users_env
+        self._start_timeout = start_timeout
+        self._read_only = settings.mode == "readonly"
+        self._scanner = WorkspaceScanner(settings, root, config_file)
 
         self._busy = threading.Lock()
         self._current: _Current | None = None
@@ -280,12 +290,7 @@ class MountedWorkspace:
         self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
 
     def _environment(self, plan: Plan) -> dict[str, str]:
-        # Git reads numbered settings from the environment. Ours are numbered after the user's.
-        users_count = self._users_env.get("GIT_CONFIG_COUNT", "")
-        first = int(users_count) if users_count.isdecimal() else 0
-        env = {"GIT_CONFIG_COUNT": str(first + len(plan.git_settings))}
-        for index, (key, value) in enumerate(plan.git_settings.items(), first):
-            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        env = git_environment(plan.git_settings, self._users_env)
         # Ordinary runs of Python then write no bytecode, so a flagged .pyc is a planted one.
         if "PYTHONDONTWRITEBYTECODE" not in self._users_env:
             env["PYTHONDONTWRITEBYTECODE"] = "1"
