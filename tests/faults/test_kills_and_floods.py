@@ -115,7 +115,7 @@ def test_an_agent_that_stops_reading_holds_up_no_other_sandbox_and_can_be_cancel
     puppet.install(rig)
 
     async def main():
-        deaf, other = (Conversation(load(), rig.workspace, permission="deny") for _ in range(2))
+        deaf, other = (Conversation(load(), rig.workspace) for _ in range(2))
         first, second = await deaf.new_session(), await other.new_session()
         os.kill(await asyncio.to_thread(frozen_agent, deaf), signal.SIGSTOP)
         stuck = asyncio.create_task(deaf.prompt(first, "#" * (12 << 20)))
@@ -149,7 +149,7 @@ def test_turns_and_restarts_leak_no_descriptor_task_or_thread(rig):
 
     async def footprint_after(starts):
         for _ in range(starts):
-            conversation = Conversation(load(), rig.workspace, permission="deny")
+            conversation = Conversation(load(), rig.workspace)
             session = await conversation.new_session()
             for _ in range(20):
                 await conversation.prompt(session, "say('x')")
