@@ -11,6 +11,7 @@ import os
 import signal
 import sys
 import threading
+import traceback
 import weakref
 
 import pytest
@@ -19,6 +20,8 @@ from . import hermes
 
 _REASON = "left for the full run: it "
 _WIND_UP_SECONDS = 0.5
+# The functions of pytest that call a test, a fixture and a fixture's teardown.
+_TEST_ENTRIES = {"pytest_pyfunc_call", "call_fixture_func", "_teardown_yield_fixture"}
 
 _own_sockets = weakref.WeakSet()
 _steps = []
@@ -80,15 +83,24 @@ def _stop_the_test(step):
     _steps.append(step)
     if threading.current_thread() is threading.main_thread():
         raise Impure(step)
-    # A server's thread must live on for its fixture's teardown. The test may now wait for ever, so
-    # pytest-timeout's alarm is brought forward.
-    if signal.getitimer(signal.ITIMER_REAL)[0] > _WIND_UP_SECONDS:
-        signal.setitimer(signal.ITIMER_REAL, _WIND_UP_SECONDS)
+    # A server's thread must live on for its fixture's teardown. The test may now wait for it for
+    # ever, so the main thread is interrupted too.
+    timer = threading.Timer(_WIND_UP_SECONDS, os.kill, (os.getpid(), signal.SIGUSR1))
+    timer.daemon = True
+    timer.start()
     raise PermissionError(errno.EACCES, step)
+
+
+def _interrupt_the_test(_signal, frame):
+    """The signal may come late. An error in pytest's own code would end the whole run."""
+    callers = (caller.f_code.co_name for caller, _ in traceback.walk_stack(frame))
+    if _steps and not _TEST_ENTRIES.isdisjoint(callers):
+        raise Impure(_steps[0])
 
 
 def pytest_configure():
     sys.addaudithook(_audit)
+    signal.signal(signal.SIGUSR1, _interrupt_the_test)
     # Hermes' environments are not made for this run, and every use of one begins with this call.
     hermes.venv = lambda *_: _stop_the_test("uses Hermes")
 
