@@ -71,7 +71,6 @@ class HermesConversation:
     """Lives in the pool, which lets it answer one request at a time."""
 
     def __init__(self, request: Request) -> None:
-        self.is_prompting = False
         self._settings = request.policy.settings
         self._notices = PendingNotices(request.home, request.policy.folder)
         self._tell = self._notices.tell
@@ -87,6 +86,11 @@ class HermesConversation:
         # What the agent has yet to be told about its calls that were dropped.
         self._correction = ""
 
+    @property
+    def is_prompting(self) -> bool:
+        """Whether the agent has been sent a prompt whose changes are not yet reported."""
+        return self._conversation.runner.busy
+
     async def cancel(self) -> None:
         await self._conversation.cancel()
 
@@ -101,7 +105,7 @@ class HermesConversation:
         try:
             return await self._answer(request, reply)
         except SandboxError as error:
-            if reply.is_cancelled or not error.result or not error.result.notice:
+            if not error.result or not error.result.notice:
                 raise
             remedy = f"{error.remedy}\n{error.result.notice}".strip()
             raise SandboxError(error.code, error.message, remedy) from None
@@ -118,7 +122,6 @@ class HermesConversation:
             thoughts += result.thoughts
             answer.usage = result.usage
             answer.calls = self._forward(parsed, request.forwarding)
-            self._tell(result.notice)
             if result.stop_reason != "end_turn":
                 self._tell(f"The agent stopped early: {result.stop_reason}.")
                 break
@@ -196,7 +199,6 @@ class HermesConversation:
 
         if reply.is_cancelled:
             raise cancelled()
-        self.is_prompting = True
         try:
             result = await self._conversation.prompt(
                 self._session,
@@ -205,10 +207,11 @@ class HermesConversation:
                 timeout=request.timeout,
             )
         finally:
-            self.is_prompting = False
+            # After a failure or a cancellation, this waits for the next reply. An error alone will
+            # not do, because Hermes cuts it short, or shows none.
+            if reported := self._conversation.last_result:
+                self._tell(reported.notice)
         if reply.is_cancelled:
-            # What the agent changed before it stopped is reported with the next reply.
-            self._tell(result.notice)
             raise cancelled()
         if not reply.stream:
             text.add(parser.feed(result.text))

@@ -108,6 +108,7 @@ class Conversation:
         final: bool = False,
     ) -> TurnResult:
         """Run one turn, which is never retried. After a `final` one, no process is left."""
+        self.last_result = None
         agent, client, content = self._agent, self._client, text.encode(errors="replace")
         check_prompt_length(content)
         turn = await self._prepared_turn() if session.generation == agent.generation else None

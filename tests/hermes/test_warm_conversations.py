@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from support.hermes import REPORT, call, play, report_in
 from support.rig import engine, eventually
 
 from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.turns.runner import TurnRunner
 
 WHO = play([REPORT])
 
@@ -92,6 +94,33 @@ def test_a_turn_cancelled_while_its_container_starts_sends_no_prompt(provider, r
         reply.wait()
     assert len(report_in(provider.ask(WHO).choices[0].message.content)["prompts"]) == 1
     assert not (rig.workspace / "prompted").exists()
+
+
+def test_a_turn_cancelled_while_its_baseline_is_taken_sends_no_prompt(provider, rig, monkeypatch):
+    prepare, scanning, released = TurnRunner.prepare, threading.Event(), threading.Event()
+
+    async def slow_prepare(runner):
+        scanning.set()
+        await asyncio.to_thread(released.wait, 60)
+        return await prepare(runner)
+
+    monkeypatch.setattr(TurnRunner, "prepare", slow_prepare)
+    reply = provider.begin(play([["shell", "touch prompted"]]))
+    assert scanning.wait(60)
+    reply.cancel()
+    with pytest.raises(SandboxError, match="cancelled"):
+        reply.wait()
+    released.set()
+    assert len(report_in(provider.ask(WHO).choices[0].message.content)["prompts"]) == 1
+    assert not (rig.workspace / "prompted").exists()
+
+
+def test_the_flags_of_a_failed_turn_come_with_the_next_reply(provider):
+    """Hermes cuts an error short, and shows none at all for a turn that the user has cancelled."""
+    with pytest.raises(SandboxError, match="setup.py"):
+        provider.ask(play([["shell", "echo 'import os' > setup.py"], ["exit", "Oops."]]))
+    replies = [provider.ask("Hello").choices[0].message.content for _ in range(2)]
+    assert ["setup.py (created" in reply for reply in replies] == [True, False]
 
 
 def test_streamed_and_awaited_replies(provider, rig):
