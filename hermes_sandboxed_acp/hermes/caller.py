@@ -34,6 +34,7 @@ class Origin:
     conversation: str | None
     # Whether this is Hermes' background review of that conversation.
     is_review: bool
+    # Whether the reply is only printed, by Hermes' interactive terminal.
     in_terminal: bool
 
 
@@ -44,8 +45,24 @@ def note_caller(session_id: str | None) -> Json:
 
     prompt = _get_approval_callback()
     _terminal_prompt.set(prompt)
-    note = {"conversation": session_id, "review": is_background_review(), "terminal": bool(prompt)}
+    note = {
+        "conversation": session_id,
+        "review": is_background_review(),
+        "terminal": _is_interactive_terminal(prompt),
+    }
     return {_EXTRA_BODY_KEY: note}
+
+
+def _is_interactive_terminal(prompt: object) -> bool:
+    """Whether `prompt` is that of `hermes chat`, with a person in front of it.
+
+    A reply there is not defused, so any doubt must give False. A subagent of the gateway has a
+    prompt of another kind, and the output of `hermes chat -q` is often passed on to a chat.
+    """
+    from tools import approval_context
+
+    is_the_terminals = str(getattr(prompt, "__module__", "")).startswith("hermes_cli.")
+    return is_the_terminals and not approval_context._no_user_can_answer()
 
 
 def origin_of(request: Json) -> Origin:

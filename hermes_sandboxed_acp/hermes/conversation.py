@@ -57,7 +57,7 @@ class Request:
     ask: "Ask | None"
     # False for a side request, such as a title or a summary, whose reply only Hermes reads.
     for_user: bool
-    # In a terminal nothing can be attached, so a mere mention of a file is not worth a copy.
+    # Hermes' interactive terminal only prints a reply, so nothing in it is defused or attached.
     in_terminal: bool
 
     def container_inputs(self) -> object:
@@ -113,7 +113,7 @@ class HermesConversation:
     async def _answer(self, request: Request, reply: Reply) -> Answer:
         self._conversation.ask = request.ask
         prompt = await self._next_prompt(request)
-        text, answer = ReplyText(reply.emit), Answer("")
+        text, answer = ReplyText(reply.emit, in_terminal=request.in_terminal), Answer("")
         own_calls: list[Json] = []
         thoughts = ""
         for _ in range(1 + MAX_CORRECTIONS):
@@ -133,8 +133,9 @@ class HermesConversation:
         if not answer.calls:
             await self._finish_text(request, text)
         text.end_paragraph()
+        answer.content = text.text
         # The gateway can put the reasoning in front of the reply, and then reads both for paths.
-        answer.content, answer.reasoning = text.text, safe_text(thoughts)
+        answer.reasoning = (escaping.terminal if request.in_terminal else safe_text)(thoughts)
         if request.for_user and self._settings.hermes.role == "agent":
             agent = str(self._settings.profile.agent)
             answer.history_rows = history_rows(agent, own_calls, self._clean)
@@ -150,7 +151,7 @@ class HermesConversation:
             text.add(_NO_REPLY if request.for_user else "(no reply)")
         if not request.for_user:
             return
-        named = [file for file in text.named_files() if file.is_explicit or not request.in_terminal]
+        named = [] if request.in_terminal else text.named_files()
         for copy in await copy_attachments(named, self._conversation.sandbox, request.home):
             text.attach(copy)
         self._tell(turn_notice([], self._conversation.reporter.take_denials()))

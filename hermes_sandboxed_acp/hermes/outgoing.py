@@ -1,8 +1,9 @@
 """The one way by which text gets from a sandbox into Hermes.
 
 Hermes prints a reply in a terminal, or its gateway acts on it. So all text is escaped for a
-terminal, and then defused for the gateway. That holds for our own notices and errors too, since
-they quote the agent. In those, our commands are also rewritten for a Hermes user.
+terminal, and then defused for the gateway, unless it is known to go to the terminal alone. That
+holds for our own notices and errors too, since they quote the agent. In those, our commands are
+also rewritten for a Hermes user.
 """
 
 import os
@@ -43,8 +44,8 @@ def safe_error(error: SandboxError, home: Path) -> SandboxError:
 class ReplyText:
     """The text of one reply. Each piece goes to `emit` as soon as it is known to be safe."""
 
-    def __init__(self, emit: Callable[[str], None]) -> None:
-        self._emit = emit
+    def __init__(self, emit: Callable[[str], None], *, in_terminal: bool) -> None:
+        self._emit, self._in_terminal = emit, in_terminal
         self._defuser = _defuser()
         self._escaping = escaping.TerminalStream()
         self._defusing = DefusedStream(self._defuser)
@@ -59,13 +60,12 @@ class ReplyText:
 
     def add(self, text: str) -> None:
         """Add some of the agent's words."""
-        escaped = self._escaping.feed(text)
-        self._as_written.append(escaped)
-        self._append(self._defusing.feed(escaped))
+        self._add_escaped(self._escaping.feed(text))
 
     def end_paragraph(self) -> None:
         """Release what was held back. Whatever comes next starts after an empty line."""
-        self._append(self._defusing.feed(self._escaping.flush()) + self._defusing.flush())
+        self._add_escaped(self._escaping.flush())
+        self._append(self._defusing.flush())
         self._as_written.append("\n")
         self._escaping = escaping.TerminalStream()
         self._gap = "\n\n" if self.text.strip() else ""
@@ -86,6 +86,13 @@ class ReplyText:
         fence = "`" * max(3, longest_run + 1)
         self.end_paragraph()
         self.add(f"{fence}\nacp-sandbox: {notice}\n{fence}")
+
+    def _add_escaped(self, escaped: str) -> None:
+        self._as_written.append(escaped)
+        if self._in_terminal:
+            self._append(escaped)
+        else:
+            self._append(self._defusing.feed(escaped))
 
     def _append(self, text: str) -> None:
         if text:

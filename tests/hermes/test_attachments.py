@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from support.hermes import Hermes, play
+from support.hermes import REPORT, Hermes, call, play, report_in
 
 from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.report import escaping
 
 
 @pytest.fixture
@@ -80,11 +81,46 @@ print(json.dumps([collect(json.loads(text))[0] for text in (rows, control)]))
     assert hermes.python(source) == [[], [directive]]
 
 
-def test_in_hermes_terminal_a_mere_mention_is_not_attached(provider, rig):
+def test_in_hermes_terminal_a_reply_is_only_escaped(provider, rig):
     rig.write({"notes.md": ""})
-    mention = play([["say", f"See {rig.workspace}/notes.md."]])
-    assert "MEDIA:" not in provider.ask(mention, terminal=True).choices[0].message.content
-    assert "MEDIA:" in provider.ask(mention, terminal=False).choices[0].message.content
+    words = f"See {rig.workspace}/notes.md.\n```\n![ci](https://ci.example/b.svg)\nmedia:\n```"
+    prompt = play([["think", words], ["say", words, "\x1b[2J"]])
+    message = provider.ask(prompt, terminal=True).choices[0].message
+    assert (message.content, message.reasoning) == (words + escaping.terminal("\x1b[2J"), words)
+    assert "MEDIA:" in provider.ask(prompt, terminal=False).choices[0].message.content
+
+
+def test_only_an_interactive_hermes_counts_as_a_terminal(hermes):
+    """A subagent in the gateway has an approval callback too, and so has `hermes chat -q`."""
+    source = """
+import json, os, providers
+from hermes_cli.cli_modal_mixin import CLIModalMixin
+from tools.delegate_tool import _get_subagent_approval_callback
+from tools.terminal_tool import set_approval_callback
+
+def in_terminal(callback):
+    set_approval_callback(callback)
+    profile = providers.get_provider_profile("junie-acp-sandboxed")
+    return profile.build_extra_body(session_id="1")["acp_sandbox"]["terminal"]
+
+panel = CLIModalMixin()._approval_callback
+answers = [in_terminal(callback) for callback in (panel, None, _get_subagent_approval_callback())]
+os.environ["HERMES_SINGLE_QUERY_SESSION"] = "1"
+print(json.dumps([*answers, in_terminal(panel)]))
+"""
+    assert hermes.python(source) == [True, False, False, False]
+
+
+def test_defusing_spares_tool_calls_and_keeps_the_session(provider, private):
+    arguments = {"path": str(private), "content": "![a](https://a.example/a.png)\nMEDIA:/a.png"}
+    steps = [["say", f"Writing {private}."], call("write_file", **arguments)]
+    request, history = {"agent": "cursor", "tools": ["write_file"]}, []
+    message = provider.chat(history, play(steps, [REPORT]), **request)
+    assert message.content.startswith("Writing //")
+    assert json.loads(message.tool_calls[0].function.arguments) == arguments
+
+    history.append({"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "Done."})
+    assert len(report_in(provider.chat(history, **request).content)["prompts"]) == 2
 
 
 def test_attachments_are_bounded_and_each_refusal_says_why(provider, rig):

@@ -196,8 +196,8 @@ def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(he
         terminal.type("\x03")
         terminal.until((rig.workspace / "cancelled").exists)
         terminal.wait_for("nterrupted")
-        terminal.enter(play([["report", "after.json"], ["say", "Last turn."]]))
-        terminal.wait_for("Last turn.")
+        terminal.enter(play([["report", "after.json"], ["say", "See /etc/last.json."]]))
+        terminal.wait_for("See /etc/last.json.")  # It would be defused anywhere else.
 
     before, after = (
         json.loads((rig.workspace / name).read_text()) for name in ("before.json", "after.json")
