@@ -13,7 +13,6 @@ takes all of that, and no change falls between two reports.
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import Awaitable, Callable
 
 from ..errors import AgentError, SandboxError
@@ -93,8 +92,20 @@ class TurnRunner:
         self._turns.add(turn)
         self._idle.clear()
         self._made_final_report = final
+        failure: SandboxError | None = None
+
+        async def report(work: Work, error: BaseException | None) -> SandboxError | None:
+            nonlocal failure
+            failure = await self._report(turn, final, work, error)
+            return failure
+
         try:
-            await turn.go_through(work, timeout, functools.partial(self._report, turn, final))
+            await turn.go_through(work, timeout, report)
+        except BaseException as error:
+            # Only one error can be raised, and the work's own or a signal comes first.
+            if failure and failure is not error:
+                self._reporter.tell(str(failure))
+            raise
         finally:
             self._forget(turn)
         return work.result
@@ -146,8 +157,6 @@ class TurnRunner:
         failure = failure or earlier_failure
         if not (known or error or failure) and self._work_is_in_the_container():
             failure = _work_lost()
-        if error and failure:
-            self._reporter.tell(str(failure))  # only one of the two can be raised
 
         result.changes = changes if known else None
         result.denials = self._reporter.take_denials()

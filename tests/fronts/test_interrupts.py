@@ -77,6 +77,18 @@ def test_the_first_signal_keeps_a_direct_turns_warnings(rig, front):
     assert flagged == ["setup.py"]
 
 
+def test_the_first_signal_does_not_hide_that_work_was_refused(rig):
+    script = f"{FILES}; truncate -s 3G huge"
+    owner = start_held(
+        rig, "review", "run", "--agent", "shell", "--image", IMAGE, "--mode", "review", script
+    )
+    eventually((rig.folder / "held").exists, 90)
+    interrupt(rig, owner)
+    (rig.folder / "released").touch()
+    assert owner.wait(60) == 1
+    assert stderr_of(rig).count("A part of the agent's work was refused: huge") == 1
+
+
 def test_a_second_signal_ends_us_at_once_and_the_next_run_reports_the_turn(rig):
     owner = collecting(rig, "run", "direct")
     interrupt(rig, owner)
