@@ -52,12 +52,10 @@ class Conversation:
         settings: Settings,
         folder: Path | None,
         *,
-        permission: str = "deny",
         ask: Ask | None = None,
         show: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] = os.environ,
     ) -> None:
-        settings = settings.with_permission(settings.permissions.permission or permission)
         self.settings, self.show = settings, show
         # The front may replace `show` later, so it is looked up for each message.
         self.reporter = new_reporter(settings, environ, lambda message: self.show(message))
