@@ -117,7 +117,7 @@ def test_a_turn_cancelled_while_its_baseline_is_taken_sends_no_prompt(provider, 
 
 def test_the_flags_of_a_failed_turn_come_with_the_next_reply(provider):
     """Hermes cuts an error short, and shows none at all for a turn that the user has cancelled."""
-    with pytest.raises(SandboxError, match="setup.py"):
+    with pytest.raises(SandboxError, match="package install script"):
         provider.ask(play([["shell", "echo 'import os' > setup.py"], ["exit", "Oops."]]))
     replies = [provider.ask("Hello").choices[0].message.content for _ in range(2)]
     assert ["setup.py (created" in reply for reply in replies] == [True, False]
