@@ -152,15 +152,15 @@ def listing() -> None:
         """Stamps the path, and says whether to list what is in it."""
         if not stat.S_ISDIR(status.st_mode):
             unsettled = "?" if status.st_ctime_ns > now - SETTLE_NS else ""
-            stamps[path] = "" if path == ".git" else stamp(status) + unsettled
-        elif path == ".git" or name in request["staying"] or is_environment(path):
+            stamps[path] = "" if name == ".git" else stamp(status) + unsettled
+        elif name == ".git" or name in request["staying"] or is_environment(path):
             stamps[path] = ""
         elif path.count("/") >= request["depth"] or len(path) > request["length"]:
             files = sum(not stat.S_ISDIR(found.st_mode) for _, _, found in descend(path))
             stamps[path] = f"{stat.S_IFDIR} {files} "
         else:
             stamps[path] = stamp(status)
-            # This only saves work. The host refuses `.git` in every spelling.
+            # This only saves work. The host refuses `.git` in every other spelling.
             return name.lower() != ".git"
         return False
 
@@ -222,9 +222,11 @@ def search() -> None:
     request = json.load(source)
     sizes = set(request["sizes"])
     found: dict[str, str] = {}
-    for folder in filter(is_folder, request["folders"]):
+    for folder in request["folders"]:
         with contextlib.suppress(OSError):  # A build may be rewriting the folder.
-            for parent, name, status in descend(folder):
+            # The `.git` of a worktree or a submodule is a file.
+            held = descend(folder) if is_folder(folder) else [(None, folder, os.lstat(folder))]
+            for parent, name, status in held:
                 if stat.S_ISREG(status.st_mode) and status.st_size in sizes:
                     # Renaming a folder leaves the times of its files alone, so an old file may
                     # have been moved here too. The host knows those by their inodes.

@@ -120,7 +120,7 @@ def test_a_hostile_agent(rig, talk, project):
 
     assert refused.returncode == 1 and project()
     named = {line.split(":")[0].strip() for line in refused.stderr.splitlines()[1:-1]}
-    assert named == {".GIT", "d/.git", ".env", ".aws", ".aws/config", "sparse"}
+    assert named == {".GIT", ".env", ".aws", ".aws/config", "sparse"}
     assert len(agent.denials) == len(named)
 
     agent.turn("rm -r .GIT d .env .aws sparse; rm exit; mkdir exit; echo x > exit/x")

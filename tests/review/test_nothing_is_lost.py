@@ -46,6 +46,7 @@ DEAD_ENDS = {
     "hidden": "mv data .env",
     "protected": "mv data .vscode/tasks.json",
     "a nested .git": "mkdir -p sub/.git; mv data sub/.git",
+    "a .git file": "mkdir sub; mv data sub/.git",
     "the top .git": "mkdir .git; mv data .git",
     "dependency folder": "mkdir node_modules; mv data node_modules",
     "copied to a cache": "mkdir __pycache__; cp data __pycache__; rm data",
@@ -69,9 +70,10 @@ def test_each_reason_for_a_refusal_keeps_the_users_copy(rig, talk, small_limits,
 
         assert files_of(rig.workspace) == before | {"other": b"new\n"}, name
         assert list(agent.changes) == ["other"] and "held back" in agent.notice, name
+        assert f"diff {pending()[0].name}`" in agent.error.remedy
         pending()[0].remove()
         (rig.workspace / "other").unlink()
-        agent.shell("rm -rf .git node_modules __pycache__ target env")
+        agent.shell("rm -rf .git sub node_modules __pycache__ target env")
 
     agent.turn("rm data")  # The control: with nothing refused, a deletion is carried out.
     assert "data" not in files_of(rig.workspace)
@@ -83,6 +85,29 @@ def test_ordinary_work_beside_a_dependency_folder_is_not_held_back(rig, talk):
     agent.turn("mkdir node_modules; cp deleted node_modules; sleep 0.1")
     agent.turn("cp edited node_modules; echo other > edited; rm deleted")
     assert files_of(rig.workspace) == {"edited": b"other\n"}
+
+
+def test_everyday_turns_neither_fail_nor_hold_work_back(rig, talk):
+    rig.write({"edited": "0", "a.py": "a", "b.js": "b", ".env": "S=1", ".envrc": "true"})
+    agent = talk("direct")
+    turns = [
+        "git init -q; git add a.py; git -c user.name=a -c user.email=b commit -qm first",
+        "git init -q sub; echo x > sub/x",
+        "git worktree add -q tree",
+        "python3 -m venv --without-pip env; cp a.py env/lib; rm a.py",
+        "mkdir node_modules; cp b.js node_modules; rm b.js",
+        "touch .env",
+        "chmod +x .envrc",
+    ]
+    for number, script in enumerate(turns, 1):
+        agent.turn(f"{script}; echo {number} > edited")
+        assert (rig.workspace / "edited").read_text() == f"{number}\n" and not pending(), script
+
+    assert set(files_of(rig.workspace)) == {"edited", ".env", ".envrc", "sub/x", "tree/a.py"}
+    assert not list(rig.workspace.rglob(".git"))
+    assert (rig.workspace / ".env").read_text() == "S=1"
+    assert "only their files: .git, sub/.git, tree/.git." in "".join(agent.told)
+    assert agent.turn("git -C sub status --short") == "?? x\n"
 
 
 def test_a_join_over_the_real_limit_fails_the_run_and_loses_nothing(rig):
@@ -160,7 +185,7 @@ def test_the_agent_can_mend_a_refusal_and_the_user_can_give_it_up(rig, talk, sma
 
 def test_a_path_that_is_too_deep_costs_no_other_work(rig, talk):
     rig.write({"a": "old\n", "gone": "x"})
-    talk().turn(f"echo new > a; rm gone; {deep(3000)}", fails="changes_refused")
+    talk().turn(f"echo new > a; rm gone; {deep(3000)}")
     assert "nested too deeply" in rig.cli("apply").stderr
     assert rig.cli("apply", "--skip-refused").returncode == 0
     assert files_of(rig.workspace) == {"a": b"new\n"}

@@ -5,13 +5,14 @@ that was dropped in silence could be the other half of a deletion.
 """
 
 import asyncio
+import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import NamedTuple
 
 from ...channel.host import Channel
-from ...policy.files.paths import within
+from ...policy.files.paths import DEPENDENCY_NAMES, within
 from ...policy.secrets.redaction import Redactor
 from ..changes.credentials import adds_credential
 from ..changes.edits import (
@@ -33,6 +34,7 @@ from .limits import TOO_MUCH, Budget, is_too_large
 from .transfer import Status
 
 TOO_DEEP = "it is nested too deeply"
+PROTECTED = "it is protected"
 VANISHED = "it went away while it was being read"
 MOVED_OUT_OF_REACH = "files were moved into it, and it stays in the container"
 
@@ -42,7 +44,7 @@ _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)  # Sockets and pipes are of 
 
 class Refused(NamedTuple):
     reason: str
-    stamp: str  # It changes when the refused content does, and is empty for a deletion.
+    stamp: str  # It changes when the refused content does.
     has_content: bool
 
 
@@ -84,6 +86,12 @@ class ChangeCollector:
         self.edits: dict[str, Edit] = {}
         self.refused: dict[str, Refused] = {}
         self.refused_files: dict[str, Status] = {}  # This includes the files of a refused group.
+
+    @property
+    def new_repositories(self) -> set[str]:
+        """Each `.git` that the agent made. Like the others, it stays in the container."""
+        found = (path for path in self._staying if path.rpartition("/")[2] == ".git")
+        return {path for path in found if not os.path.lexists(f"{self._rules.root}/{path}")}
 
     async def collect(self, channel: Channel, pending: Mapping[str, Edit]) -> None:
         root = self._rules.root
@@ -202,7 +210,11 @@ class ChangeCollector:
             if adds_credential(self._redactor, path, edit, self._contents.chunks):
                 return self._refuse(path, HOLDS_CREDENTIAL)
             if self._keep_protected and self._rules.is_protected(path):
-                return self._refuse(path, "it is protected")
+                only_mode = edit.before and after and edit.before.digest == after.digest
+                if only_mode:
+                    self.refused[path] = Refused(PROTECTED, self._listed[path].rstrip("?"), False)
+                    return None
+                return self._refuse(path, PROTECTED)
             self.edits[path] = edit
         if after:
             self.stamps[path] = self._listed[path]
@@ -212,8 +224,9 @@ class ChangeCollector:
     async def _find_moves_out_of_reach(self, channel: Channel) -> None:
         """`mv data node_modules/` looks like a deletion, so we look for the files in such folders.
 
-        Those folders change all the time, and installing a package copies sources into them. So
-        only two things count: the very same inode, or a new copy of a file that was deleted.
+        Those folders change all the time, so only two things count: the very same inode, or a new
+        copy of a file that was deleted. The second does not count where packages are installed,
+        since `pip install .` copies every source file there.
         """
         arrived = {edit.after.digest for edit in self.edits.values() if edit.after}
         sizes, identities, deleted = set(), set(), set()
@@ -231,8 +244,15 @@ class ChangeCollector:
         outermost = {path for path in staying if within(path.rpartition("/")[0], staying) is None}
         root, since = self._rules.root, self._known.clock
         for found in await transfer.search(channel, root, outermost, sizes, since):
-            if found.status.identity in identities or found.digest in deleted:
+            copied = found.digest in deleted and not self._holds_packages(found.folder)
+            if copied or found.status.identity in identities:
                 self.refused[found.folder] = Refused(MOVED_OUT_OF_REACH, str(self.clock), True)
+
+    def _holds_packages(self, folder: str) -> bool:
+        name = folder.rpartition("/")[2]
+        # The only folders that the listing skips without knowing their names are environments.
+        is_environment = not self._listed[folder] and name not in (*STAYING_FOLDERS, ".git")
+        return is_environment or name in DEPENDENCY_NAMES
 
     def _refuse(self, path: str, reason: str, members: list[str] | None = None) -> None:
         """Refuses one path, or with `members` a whole group under the name of its folder."""
@@ -244,8 +264,8 @@ class ChangeCollector:
             status = Status.of(stamp)
             if stat.S_ISREG(status.mode):
                 self.refused_files[member] = status
-            # A nested `.git` is not entered, so we must take it to hold something. The size of a
-            # folder that is too deep is the number of files in it.
-            has_content |= not status.is_folder or bool(status.size) or bool(path_fault(member))
+            # The size of a folder that is too deep is the number of files in it. A `.GIT` is not
+            # entered, so we must take it to hold something. A group's names are work in themselves.
+            has_content |= bool(status.size or path_fault(member) or members)
         stamp = digest_of(ascii(sorted(stamps.items())).encode()) if members else stamps[path]
         self.refused[path] = Refused(reason, stamp, has_content)

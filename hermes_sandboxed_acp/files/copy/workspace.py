@@ -43,7 +43,6 @@ _NAMED_TO_AGENT = 20
 # Files and repositories change while we copy them. A step is tried this often before we say so.
 _ATTEMPTS = 4
 
-_SEE_THE_REVIEW = "`acp-sandbox diff` lists what is missing and what waits."
 _REMEDIES = {TOO_MUCH: "If it is a build's output, list it under workspace.private."}
 
 
@@ -286,6 +285,12 @@ class CopiedWorkspace:
             await asyncio.to_thread(self._record, collector)
         self._copy = CopyState(self._copy.tree, collector.stamps, collector.clock)
         await self._rescue(channel, collector.refused_files)
+        if made := collector.new_repositories:
+            self._reporter.tell(
+                "The agent's new git repositories are not copied back, only their files: "
+                f"{listing(made, _NAMED_TO_USER)}.",
+                topic="new repositories",
+            )
 
     async def _look_at_copy(self, channel: Channel) -> ChangeCollector:
         collector = ChangeCollector(
@@ -323,7 +328,7 @@ class CopiedWorkspace:
                 name, remedy = self._review.name_for(path), _REMEDIES.get(refusal.reason, "")
                 rule = f"not copied back: {refusal.reason}"
                 self._reporter.deny(Denial("fs", str(self.root / name), rule, remedy))
-                if refusal.stamp:
+                if refusal.has_content:
                     self._newly_refused.add(name)
         # A move out of reach is seen only once, so its absence later must not count as mended.
         self._refused = {
@@ -383,22 +388,23 @@ class CopiedWorkspace:
             edits = {path: e for path, e in (edits | released).items() if path not in newly_held}
             self._held = set(outcome.held)
 
-        self._notice = outcome.notice
+        self._notice, run = outcome.notice, self._reporter.run_id
+        see_the_review = f"`acp-sandbox diff {run}` lists what is missing and what waits."
         if outcome.obstacle:
             rule = "not applied: kept as a pending review"
             self._reporter.deny(Denial("fs", str(self.root), rule))
             message = "The agent's changes could not be applied, and wait as a pending review."
-            remedy = "Mend what is in their way, then run `acp-sandbox apply`."
+            remedy = f"Mend what is in their way, then run `acp-sandbox apply {run}`."
             self._failure = SandboxError("changes_not_applied", message, remedy)
         elif refused:
             message = (
                 f"A part of the agent's work was refused: {listing(refused, _NAMED_TO_USER)}. "
                 "Nothing of yours was lost for it."
             )
-            self._failure = SandboxError("changes_refused", message, _SEE_THE_REVIEW)
+            self._failure = SandboxError("changes_refused", message, see_the_review)
         elif newly_held:
             message = "Some of this turn's changes are held back, as earlier work is still missing."
-            self._failure = SandboxError("changes_refused", message, _SEE_THE_REVIEW)
+            self._failure = SandboxError("changes_refused", message, see_the_review)
         return [
             Change(path, edit.change or "created", bool(edit.host_executable), edit.host_executable)
             for path, edit in sorted(edits.items())
