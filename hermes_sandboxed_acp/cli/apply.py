@@ -73,14 +73,14 @@ def _apply_patch(
         if review.edits:
             return apply_review(rules, review, redactor, allow_executable=allow_executable)
         rules.scan()
-        review.edits, contents = read_patch(root, patch, rules.fault)
+        review.edits, chunks = read_patch(root, patch, rules.fault)
         review.runs = [new_run_id()]
         return apply_review(
             rules,
             review,
             redactor,
             allow_executable=allow_executable,
-            unstored=lambda digest: [contents[digest]],
+            unstored=chunks,
         )
 
 

@@ -20,7 +20,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 CHUNK = 1 << 20
@@ -139,10 +139,13 @@ def put() -> None:
 
 
 def listing() -> None:
-    """Prints our clock, and then every path's stamp, or null if there are too many paths.
+    """Prints our clock, the number of paths that are left out, and the other paths' stamps.
 
     A folder that stays here has an empty stamp. One that is nested too deeply is not listed
     further, and its stamp has as its size the number of files below it.
+
+    If there are too many paths, the host asks again and says which ones it knows. Only new paths
+    are then left out, since the host would take a known one for deleted.
     """
     request = json.load(source)
     stamps: dict[str, str] = {}
@@ -165,7 +168,7 @@ def listing() -> None:
         return False
 
     folders = [""]
-    while folders and len(stamps) <= request["most"]:
+    while folders and (len(stamps) <= request["most"] or "known" in request):
         folder = folders.pop()
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             if not os.access(folder or ".", os.R_OK | os.X_OK):
@@ -174,8 +177,31 @@ def listing() -> None:
                 with contextlib.suppress(FileNotFoundError):
                     if note(folder + item.name, item.name, item.stat(follow_symlinks=False)):
                         folders.append(f"{folder}{item.name}/")
+    left_out = max(0, len(stamps) - request["most"])
+    if left_out and "known" not in request:
+        stamps = {}
+    elif left_out:
+        for path in bulkiest_first(stamps, set(request["known"]))[:left_out]:
+            del stamps[path]
     say(now)
-    say(stamps if len(stamps) <= request["most"] else None)
+    say(left_out)
+    say(stamps)
+
+
+def bulkiest_first(paths: Iterable[str], known: set[str]) -> list[str]:
+    """The new paths, with those of a build's output before the few beside it.
+
+    They are grouped by their outermost new folder, or else by the known folder that they lie in.
+    """
+    groups: dict[str, list[str]] = {}
+    group_below: dict[str, str] = {}
+    for path in paths:  # A folder is listed before what it holds.
+        if path not in known:
+            parent = os.path.dirname(path)
+            group_below[path] = group_below.get(parent, path)
+            groups.setdefault(group_below.get(parent, f"{parent}/"), []).append(path)
+    by_size = sorted(groups.values(), key=len, reverse=True)
+    return [path for group in by_size for path in reversed(group)]
 
 
 def is_environment(path: str) -> bool:

@@ -108,6 +108,14 @@ def test_control_a_harmless_patch_is_written_without_setuid(rig, project):
         apply_patch(rig, "Dear reader\n")
 
 
+def test_a_renamed_file_can_be_edited_and_can_have_an_edited_twin(rig):
+    rig.write({"a": "1\n", "twin": "1\n"})
+    edit = "diff --git a/{0} b/{0}\n--- a/{0}\n+++ b/{0}\n@@ -1 +1 @@\n-1\n+2\n"
+    apply_patch(rig, moved("rename", "a", "b") + edit.format("twin"))
+    apply_patch(rig, moved("rename", "b", "c") + edit.format("c"))
+    assert tree_of(rig.workspace) == dict.fromkeys(("c", "twin"), ("0o644", b"2\n"))
+
+
 def test_a_hostile_agent(rig, talk, project):
     agent = talk()
     agent.turn(
@@ -160,7 +168,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
 
     def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
         liar = "import sys\nsys.stdin.read()\n"
-        liar += f"if sys.argv[1] == 'list': print(0); {listing}\nelse: {files}"
+        liar += f"if sys.argv[1] == 'list': print(0); print(0); {listing}\nelse: {files}"
         monkeypatch.setattr(transfer, "guest_source", lambda *_: liar)
         agent.box.workspace._in_sync = True  # Otherwise each lie would cost a new container.
         return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))

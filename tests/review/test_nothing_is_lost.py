@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import signal
 import subprocess
@@ -12,8 +13,11 @@ import pytest
 from support.rig import IMAGE, SUPPORT, eventually
 from support.trees import git, tree_of
 
+from hermes_sandboxed_acp.cli import apply
+from hermes_sandboxed_acp.files.changes import patch_reader
 from hermes_sandboxed_acp.files.changes.edits import FOLDER, Edit, digest_of, file_entry
 from hermes_sandboxed_acp.files.changes.last_copy import held_back
+from hermes_sandboxed_acp.files.changes.refusal import Refusal
 from hermes_sandboxed_acp.files.changes.review_store import Review, pending
 
 KEY = "plain-words-0123456789abcdef"
@@ -149,6 +153,33 @@ def test_a_move_costs_nothing_against_the_limits(rig, talk, small_limits, mode):
     agent.turn("cp -r dataset copy", fails="changes_refused")  # The control: a copy does cost.
 
 
+def test_a_move_costs_nothing_in_a_patch_either(rig, talk, monkeypatch):
+    limits = {"MAX_EDITS": 12, "MAX_REVIEW_BYTES": 10_000, "MAX_FILE_BYTES": 4000}
+    for name, value in limits.items():
+        monkeypatch.setattr(patch_reader, name, value)
+    data = {f"{n}/file": f"{n:03}" * 300 for n in range(20)} | {
+        "large": "x" * 9000,
+        "twin": "000" * 300,
+    }
+    rig.write({f"data/{path}": content for path, content in data.items()})
+    before = files_of(rig.workspace / "data")
+    patch = rig.folder / "changes.patch"
+    arguments = ["--workspace", str(rig.workspace), "--patch", str(patch)]
+    talk().turn("mv data dataset; chmod +x dataset/large; echo 1 > new")
+    patch.write_bytes(rig.cli("diff", text=False).stdout)
+
+    apply.command.main(arguments, standalone_mode=False)
+
+    assert files_of(rig.workspace / "dataset") == before and not (rig.workspace / "data").exists()
+    assert os.access(rig.workspace / "dataset/large", os.X_OK)
+    # The control: a copy does cost.
+    copy = "diff --git a/{0} b/{1}\nsimilarity index 100%\ncopy from {0}\ncopy to {1}\n"
+    for source, count in (("dataset/large", 1), ("dataset/twin", 12), ("new", 13)):
+        patch.write_text("".join(copy.format(source, f"c{n}") for n in range(count)))
+        with pytest.raises(Refusal, match=r"larger than|at most"):
+            apply.command.main(arguments, standalone_mode=False)
+
+
 @MODES
 @pytest.mark.parametrize("between", ["nothing", "a new container", "the agent removes it"])
 def test_a_refusal_holds_deletions_back_across_turns(rig, talk, small_limits, mode, between):
@@ -189,6 +220,21 @@ def test_a_path_that_is_too_deep_costs_no_other_work(rig, talk):
     assert "nested too deeply" in rig.cli("apply").stderr
     assert rig.cli("apply", "--skip-refused").returncode == 0
     assert files_of(rig.workspace) == {"a": b"new\n"}
+
+
+@pytest.mark.parametrize("folder", ["build/deep", "old"])
+def test_too_many_paths_to_list_cost_no_other_work(rig, talk, monkeypatch, folder):
+    monkeypatch.setattr("hermes_sandboxed_acp.files.copy.transfer.MAX_PATHS", 30)
+    rig.write({"a": "1\n", "data": "the only copy", "old/kept": "kept"})
+    agent = talk("direct")
+    agent.turn(
+        f"""mkdir -p {folder} src/new; echo x > src/new/file; echo y > top; echo 2 >> a
+        for n in $(seq 99); do touch {folder}/$n; done; gzip -c data > {folder}/50; rm data""",
+        fails="changes_refused",
+    )
+    wanted = {"a": b"1\n2\n", "src/new/file": b"x\n", "top": b"y\n", "old/kept": b"kept"}
+    assert files_of(rig.workspace).items() >= (wanted | {"data": b"the only copy"}).items()
+    assert "old/kept" not in pending()[0].edits
 
 
 def test_a_patch_of_a_review_that_lacks_content_is_safe_to_apply(rig, talk, small_limits):

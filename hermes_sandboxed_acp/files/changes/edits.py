@@ -13,6 +13,7 @@ from ...policy.files.names import fold
 MAX_FILE_BYTES = 64 << 20
 MAX_REVIEW_BYTES = 512 << 20
 MAX_EDITS = 20_000
+MAX_PATHS = 300_000  # A copy or a patch has at most this many paths, with those that only move.
 MAX_PATH_BYTES = 1024
 MAX_NAME_BYTES = 255
 CHUNK = 1 << 20
@@ -21,6 +22,7 @@ CHUNK = 1 << 20
 DRAFT_PREFIX = ".acp-sandbox-draft-"
 
 TOO_LARGE = f"it is larger than {MAX_FILE_BYTES >> 20} MiB"
+TOO_MUCH = f"a review holds at most {MAX_EDITS:,} paths and {MAX_REVIEW_BYTES >> 20} MiB"
 HOLDS_CREDENTIAL = "it holds a credential"
 NOT_A_NAME = "it is not a file name"
 NOT_A_PLAIN_PATH = "it is not a plain path inside the workspace"

@@ -2,23 +2,32 @@
 
 The files that the patch names are copied into a scratch repository, git applies it there, and the
 difference becomes edits. Those then pass the same checks as an agent's.
+
+A file that is only renamed or given a new mode may be of any size, so git gets a short placeholder
+for it, and its content is read from the project when it is written.
 """
 
+import functools
 import hashlib
 import os
 import re
 import stat
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from ...errors import SandboxError, UsageError
 from ..git.launcher import GitFailed
 from .edits import (
+    CHUNK,
     FOLDER,
     MAX_EDITS,
     MAX_FILE_BYTES,
+    MAX_PATHS,
     MAX_REVIEW_BYTES,
     TOO_LARGE,
+    TOO_MUCH,
+    Chunks,
     Edit,
     Entry,
     digest_of,
@@ -39,7 +48,7 @@ _OLD_OBJECT_ID = rb"(?m)^index ([0-9a-f]{4,64})\.\.[0-9a-f]+"
 
 def read_patch(
     root: Path, patch: bytes, fault_of: Callable[[str], str]
-) -> tuple[dict[str, Edit], dict[str, bytes]]:
+) -> tuple[dict[str, Edit], Chunks]:
     """What the patch would do to the folder, and the contents by digest.
 
     No path that has a fault is read, or "copy from .env" would bring a hidden file into the open.
@@ -47,10 +56,15 @@ def read_patch(
     if any(int(size) > MAX_FILE_BYTES for size in re.findall(_BINARY_SIZE, patch)):
         raise Refusal({"a binary file of the patch": TOO_LARGE})
     with scratch_repository(root) as scratch:
-        paths = _paths_in(scratch, patch)
+        paths, edited = _paths_in(scratch, patch)
         Refusal.check({path: fault_of(path) for path in paths})
-        before, contents = _present_files(root, paths)
-        scratch.commit("before", before, contents.__getitem__)
+        unedited = _files_with_content(root, paths - edited)
+        before, contents = _present_files(root, paths - unedited.keys())
+        placeholders = {path: os.urandom(16).hex() for path in unedited}
+        shown = {path: e._replace(digest=placeholders[path]) for path, e in unedited.items()}
+        # A placeholder is its own digest.
+        scratch.commit("before", before | shown, lambda d: contents.get(d, d.encode()))
+        before |= unedited
         scratch.git("read-tree", "before")
         old = scratch.index()
         try:
@@ -70,16 +84,31 @@ def read_patch(
         written = scratch.contents(changed)
 
     edits = {path: Edit(before[path], None) for path in old.keys() - new.keys()}
+    originals = {placeholders[path].encode(): entry for path, entry in unedited.items()}
+    sources = {entry.digest: path for path, entry in unedited.items()}
     for path, content in written.items():
         after = _entry_for(changed[path].mode, content, before.get(path))
+        if original := originals.get(content):
+            after = after._replace(digest=original.digest, size=original.size)
+            Refusal.check({path: "" if after.kind == "file" else "it makes a file a symlink"})
+        else:
+            contents[after.digest] = content
         edits[path] = Edit(before.get(path), after)
-        contents[after.digest] = content
+    _check_limits(edits)
     _check_origin(patch, edits, contents)
     _add_folders(root, edits)
-    return edits, contents
+
+    def chunks(digest: str) -> Iterator[bytes]:
+        if digest in contents:
+            yield contents[digest]
+        else:
+            yield from _chunks_of(root, sources[digest], digest)
+
+    return edits, chunks
 
 
-def _paths_in(scratch: ScratchRepository, patch: bytes) -> set[str]:
+def _paths_in(scratch: ScratchRepository, patch: bytes) -> tuple[set[str], set[str]]:
+    """All the paths that the patch names, and those of them whose content git needs."""
     try:
         targets = scratch.git("apply", "--numstat", "-z", given=patch)
         # Read backwards, a rename or a copy shows its source.
@@ -89,10 +118,43 @@ def _paths_in(scratch: ScratchRepository, patch: bytes) -> set[str]:
         remedy = "Give it what `acp-sandbox diff` or `git diff --binary` printed, byte for byte."
         raise UsageError("bad_patch", message, remedy) from None
     rows = (targets + sources).split(b"\0")[:-1]  # Each is "ADDED<tab>REMOVED<tab>PATH".
-    paths = {os.fsdecode(row.split(b"\t", 2)[-1]) for row in rows}
-    if len(paths) > MAX_EDITS:
-        raise Refusal({"the patch": f"it changes more than {MAX_EDITS:,} paths"})
-    return paths
+    with_hunks: set[str] = set()
+    without: set[str] = set()
+    for row in rows:
+        added, removed, path = row.split(b"\t", 2)
+        (without if added == removed == b"0" else with_hunks).add(os.fsdecode(path))
+    paths = with_hunks | without
+    if len(paths) > MAX_PATHS:
+        raise Refusal({"the patch": f"it names more than {MAX_PATHS:,} paths"})
+    # A series of commits may rename a file and then edit it, which no placeholder would fit.
+    return paths, paths if with_hunks & without else with_hunks
+
+
+def _check_limits(edits: Mapping[str, Edit]) -> None:
+    """As in a turn, each content that leaves a path pays for one arrival of it."""
+    leaving = Counter((e.before.digest, e.before.size) for e in edits.values() if e.before)
+    arriving = Counter((e.after.digest, e.after.size) for e in edits.values() if e.after)
+    sizes = [size for _, size in (arriving - leaving).elements()]
+    if max(sizes, default=0) > MAX_FILE_BYTES:
+        raise Refusal({"a file of the patch": TOO_LARGE})
+    if len(sizes) > MAX_EDITS or sum(sizes) > MAX_REVIEW_BYTES:
+        raise Refusal({"the patch": TOO_MUCH})
+
+
+def _chunks_of(root: Path, path: str, digest: str) -> Iterator[bytes]:
+    """Raises after the last chunk if the user has changed the file since we first read it."""
+    hashed = hashlib.sha256()
+    with open_file(root, path) as file:
+        for chunk in iter(functools.partial(file.read, CHUNK), b""):
+            hashed.update(chunk)
+            yield chunk
+    Refusal.check({path: "" if hashed.hexdigest() == digest else CHANGED_SINCE})
+
+
+def _files_with_content(root: Path, paths: set[str]) -> dict[str, Entry]:
+    """An empty file has no placeholder, since its deletion has no hunk and must still fit."""
+    found = {path: entry_at(root, path) for path in paths}
+    return {path: e for path, e in found.items() if e and e.kind == "file" and e.size}
 
 
 def _present_files(root: Path, paths: set[str]) -> tuple[dict[str, Entry], dict[str, bytes]]:
@@ -156,7 +218,7 @@ def _check_origin(patch: bytes, edits: Mapping[str, Edit], contents: Mapping[str
     changed = [
         path
         for path, digest in sources.items()
-        if digest not in moved and not is_origin(contents[digest])
+        if digest not in moved and not (digest in contents and is_origin(contents[digest]))
     ]
     Refusal.check(dict.fromkeys(changed, CHANGED_SINCE))
 

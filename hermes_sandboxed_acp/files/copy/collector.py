@@ -19,7 +19,9 @@ from ..changes.edits import (
     FOLDER,
     HOLDS_CREDENTIAL,
     MAX_PATH_BYTES,
+    MAX_PATHS,
     TOO_LARGE,
+    TOO_MUCH,
     Edit,
     Entry,
     digest_of,
@@ -30,13 +32,16 @@ from ..changes.edits import (
 from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from . import transfer
 from .content_store import ContentStore
-from .limits import TOO_MUCH, Budget, is_too_large
+from .limits import Budget, is_too_large
 from .transfer import Status
 
 TOO_DEEP = "it is nested too deeply"
 PROTECTED = "it is protected"
 VANISHED = "it went away while it was being read"
 MOVED_OUT_OF_REACH = "files were moved into it, and it stays in the container"
+
+_UNLISTED = "(further new paths)"
+_TOO_MANY = f"the copy has more than {MAX_PATHS:,} paths"
 
 _CHECKPOINT_SECONDS = 0.5
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)  # Sockets and pipes are of no use outside.
@@ -95,7 +100,10 @@ class ChangeCollector:
 
     async def collect(self, channel: Channel, pending: Mapping[str, Edit]) -> None:
         root = self._rules.root
-        self.clock, self._listed = await transfer.listing(channel, root, STAYING_FOLDERS)
+        listing = await transfer.listing(channel, root, STAYING_FOLDERS, self._known.tree)
+        self.clock, self._listed = listing.clock, listing.stamps
+        if listing.left_out:
+            self.refused[_UNLISTED] = Refused(_TOO_MANY, str(listing.left_out), True)
         await asyncio.to_thread(self._compare)
         if not (self._changed or self._deleted):
             return

@@ -20,8 +20,6 @@ from ..changes.edits import (
 )
 from .transfer import Status
 
-TOO_MUCH = f"a review holds at most {MAX_EDITS:,} paths and {MAX_REVIEW_BYTES >> 20} MiB"
-
 
 class Cost(NamedTuple):
     paths: int = 0

@@ -18,6 +18,7 @@ from ..changes.edits import (
     CHUNK,
     DRAFT_PREFIX,
     FOLDER,
+    MAX_PATHS,
     Edit,
     Entry,
     file_entry,
@@ -29,7 +30,6 @@ from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from ..walk import CTIME, INODE, MODE, SIZE
 from ..walk import Entry as Status
 from .content_store import ContentStore
-from .transfer import MAX_PATHS
 
 MAX_PROJECT_PATHS = MAX_PATHS // 2  # The other half is room for what the agent makes.
 MAX_PROJECT_BYTES = 4 << 30

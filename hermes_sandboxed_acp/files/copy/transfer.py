@@ -25,10 +25,9 @@ from ...channel.host import Channel
 from ...channel.streams import Process, Tail, feed
 from ...errors import AgentError
 from ...policy.bounded_json import parse_json
-from ..changes.edits import CHUNK
+from ..changes.edits import CHUNK, MAX_PATHS
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
 
-MAX_PATHS = 300_000
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_NUMBER_BYTES = 30
 _SECONDS = 300  # This bounds a whole transfer out of the container, and each piece of one into it.
@@ -67,6 +66,7 @@ class Status(NamedTuple):
 class Listing(NamedTuple):
     clock: int  # This is the container's time in nanoseconds, which need not be the host's.
     stamps: dict[str, str]  # A folder that stays in the container has an empty stamp.
+    left_out: int  # There was no room for this many new paths.
 
 
 class Found(NamedTuple):
@@ -98,11 +98,23 @@ async def put(channel: Channel, root: Path, items: Iterable[Item]) -> dict[str, 
         return await asyncio.wait_for(answers.table(), _SECONDS)
 
 
-async def listing(channel: Channel, root: Path, staying: Collection[str]) -> Listing:
-    """Stamps every path. Folders with a name in `staying` are not entered."""
+async def listing(
+    channel: Channel, root: Path, staying: Collection[str], known: Collection[str]
+) -> Listing:
+    """Stamps every path that there is room for, and every `known` one that still exists.
+
+    Folders with a name in `staying` are not entered.
+    """
     bounds = {"most": MAX_PATHS, "depth": MAX_DEPTH, "length": MAX_FOLDER_PATH}
-    async with _asking(channel, "list", root, {**bounds, "staying": list(staying)}) as answers:
-        return Listing(await answers.number(), await answers.table())
+
+    async def ask(**more: list[str]) -> Listing:
+        async with _asking(channel, "list", root, {**bounds, **more}) as answers:
+            clock, left_out = await answers.number(), await answers.number()
+            return Listing(clock, await answers.table(), left_out)
+
+    # The known paths are many and are seldom needed, so the first request goes without them.
+    found = await ask(staying=list(staying))
+    return await ask(staying=list(staying), known=list(known)) if found.left_out else found
 
 
 async def digests(channel: Channel, root: Path, sizes: Mapping[str, int]) -> dict[str, str]:
@@ -153,7 +165,7 @@ class _Answers:
     async def table(self) -> dict[str, str]:
         table = parse_json(await self._line(_MAX_TABLE_BYTES))
         if not isinstance(table, dict) or len(table) > MAX_PATHS:
-            raise ValueError(f"the copy has more than {MAX_PATHS:,} paths")
+            raise ValueError(f"it sent no table of at most {MAX_PATHS:,} paths")
         if not all(isinstance(value, str) for value in table.values()):
             raise ValueError("it listed a malformed file")
         return table

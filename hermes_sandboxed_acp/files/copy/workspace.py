@@ -20,7 +20,7 @@ from ...report.reporter import Reporter
 from ...state import state_home
 from .. import refusals
 from ..changes import review_store
-from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Edit, Entry, path_fault
+from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, TOO_MUCH, Edit, Entry, path_fault
 from ..changes.merge import merge_edits
 from ..changes.rules import ChangeRules
 from ..git.environment import git_environment
@@ -32,7 +32,6 @@ from . import transfer
 from .collector import MOVED_OUT_OF_REACH, VANISHED, ChangeCollector, CopyState, Refused
 from .content_store import ContentStore
 from .git_copy import GitCopier
-from .limits import TOO_MUCH
 from .pending import Outcome, PendingReview
 from .rescue import fetch_refused
 from .snapshot import Snapshot
