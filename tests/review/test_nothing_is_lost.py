@@ -19,6 +19,7 @@ from hermes_sandboxed_acp.files.changes.edits import FOLDER, Edit, digest_of, fi
 from hermes_sandboxed_acp.files.changes.last_copy import held_back
 from hermes_sandboxed_acp.files.changes.refusal import Refusal
 from hermes_sandboxed_acp.files.changes.review_store import Review, pending
+from hermes_sandboxed_acp.files.git import launcher
 
 KEY = "plain-words-0123456789abcdef"
 MODES = pytest.mark.parametrize("mode", ["direct", "review"])
@@ -263,6 +264,13 @@ def test_a_kill_during_collection_leaves_what_was_collected(rig):
     assert rig.cli("apply", "--skip-refused").returncode == 0
     files = files_of(rig.workspace)
     assert files.pop("gone") == b"the only copy" and len(files) == 1
+
+
+def test_a_terminals_ctrl_c_does_not_reach_the_hosts_git(tmp_path):
+    group = launcher._launch(
+        [sys.executable, "-c", "import os; print(os.getpgrp())"], tmp_path, {}, 20
+    )
+    assert int(group) != os.getpgrp()
 
 
 def test_direct_mode_applies_a_turn_although_the_state_disk_is_full(rig, talk, spare_homes):

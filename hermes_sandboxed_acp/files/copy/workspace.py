@@ -82,6 +82,7 @@ class CopiedWorkspace:
         self._unreported: dict[str, Edit] = {}
         self._newly_refused: set[str] = set()
         self._held: set[str] = set()
+        self._from_failed_turn: set[str] = set()  # A turn that was cut short left these unreported.
         self._notice = ""
         self._failure: SandboxError | None = None
 
@@ -341,6 +342,7 @@ class CopiedWorkspace:
         self._unreported = merge_edits(
             earlier, edits, lambda joined: self._rules.classify(joined, read, self._review.paths)
         )
+        self._from_failed_turn -= edits.keys()
         for path, edit in edits.items():
             if edit.after:
                 self._copy.tree[path] = edit.after
@@ -368,6 +370,7 @@ class CopiedWorkspace:
 
     async def _conclude_without_container(self) -> None:
         outcome = await asyncio.to_thread(self._review.conclude, collected=False)
+        self._from_failed_turn = set(self._unreported)
         if self._review.has_checkpoint:
             lost = "Only a part of this turn's changes came back."
         else:
@@ -401,7 +404,7 @@ class CopiedWorkspace:
                 "Nothing of yours was lost for it."
             )
             self._failure = SandboxError("changes_refused", message, see_the_review)
-        elif newly_held:
+        elif newly_held - self._from_failed_turn:
             message = "Some of this turn's changes are held back, as earlier work is still missing."
             self._failure = SandboxError("changes_refused", message, see_the_review)
         return [

@@ -135,6 +135,7 @@ def _launch(
             cwd=cwd,
             capture_output=True,
             timeout=seconds,
+            start_new_session=True,  # A terminal's Ctrl-C is for us, and we let a collection end.
             preexec_fn=_memory_limiter(memory) if memory else None,
         )
     except subprocess.TimeoutExpired:
