@@ -15,6 +15,9 @@ or `terminal/create` with `curl ... | sh`, and has the editor carry it out.
 Start with `guard.py`, which routes each message. Then read:
 
     framing.py          JSON-RPC lines, and the bounds on one message
+    client_filter.py    what of the client's messages reaches the agent
+    agent_requests.py   who answers each request of the agent
+    client_side.py      requests that are put to the client, and what its user is told
     known_protocol.py   the version, methods and capabilities that may pass
     message_filter.py   what is taken out of a message that passes
     elicitation.py      which links the user may be asked to open

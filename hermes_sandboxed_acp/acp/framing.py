@@ -110,3 +110,8 @@ async def messages(read: Callable[[], Awaitable[bytes]]) -> AsyncIterator[tuple[
     # The last line need not end in a line break.
     if message := decode(bytes(line)):
         yield message, len(line)
+
+
+def method_not_found(method: str) -> RpcError:
+    """The peer chose the name, so only its start is quoted."""
+    return RpcError(METHOD_NOT_FOUND, "Method not found", {"method": method[:100]})
