@@ -53,6 +53,12 @@ KEYS = [
     "dckr_pat_" + generated(27),
     "shpat_" + generated(32, HEX),
     "lsv2_pt_" + generated(43),
+    f"bkua_{generated(12)}_{generated(40)}",
+    f"bkct_{generated(8)}.{generated(64)}",
+    "nfc_" + generated(36),
+    "fm1r_" + generated(80),
+    "sntryi_" + generated(64, HEX),
+    f"dt0s16.{'A1' * 12}.{'B2' * 32}",
     f"eyJ{generated(20)}.eyJ{generated(40)}.{generated(43)}",
 ]
 VALUE = generated(32)
@@ -110,7 +116,7 @@ def test_every_prefix_is_found_in_short_and_in_long_text():
     """A long text is searched only behind a gate, which must open for each prefix by itself."""
     bodies = [generated(130), generated(64, HEX), generated(48, HEX), generated(40, HEX)]
     bodies += [generated(32, HEX), "A1" * 8, "1A" * 30, f"{'A1' * 12}.{'A1' * 32}"]
-    starts = ("", "pt_", "AgE", "s.", "ct.", "eyJ", "live_", "b-", "pw_")
+    starts = ("", "pt_", "AgE", "s.", "ct.", "eyJ", "live_", "b-", "pw_", "s01.")
     for key_format in KEY_FORMATS:
         for prefix in key_format.prefixes.split():
             keys = (prefix + start + body for start in starts for body in bodies)

@@ -2,7 +2,8 @@
 
 To add an issuer, add a row here and a made-up key to `tests/redaction`. A pattern must use
 possessive quantifiers (`{20,}+`), so that hostile text cannot make it backtrack. Lengths are lower
-bounds, because issuers lengthen their keys without notice.
+bounds, because issuers lengthen their keys without notice. docs/audit.md says which rows were
+checked against their issuer's own documents or code.
 """
 
 from typing import NamedTuple
@@ -45,7 +46,12 @@ KEY_FORMATS = (
         r"[\w.-]{20,}+",
     ),
     KeyFormat("atlassian_token", "ATATT3 ATCTT3", r"[\w=-]{100,}+"),
-    KeyFormat("buildkite_token", "bkua_", r"[A-Za-z0-9]{40,}+"),
+    KeyFormat(
+        "buildkite_token",
+        "bkua_ bkaa_ bkaj_ bkar_ bkct_ bkpt_ bkpat_ bkps_",
+        r"[\w.-]{40,}+",
+        fits_names=True,
+    ),
     KeyFormat("circleci_token", "CCIPAT_ CCIPRJ_", r"\w{40,}+"),
     KeyFormat("sonar_token", "squ_ sqp_ sqa_", r"[0-9a-f]{40}"),
     KeyFormat("sourcegraph_token", "sgp_", r"\w{40,}+", fits_names=True),
@@ -61,8 +67,8 @@ KEY_FORMATS = (
     KeyFormat("google_client_secret", "GOCSPX-", r"[\w-]{28,}+"),
     KeyFormat("digitalocean_token", "dop_v1_ doo_v1_ dor_v1_", r"[0-9a-f]{64}"),
     KeyFormat("heroku_token", "HRKU-", r"[\w-]{36,}+"),
-    KeyFormat("fly_token", "fo1_ fm2_", r"[\w+/=-]{40,}+", fits_names=True),
-    KeyFormat("netlify_token", "nfp_", r"[A-Za-z0-9]{36,}+"),
+    KeyFormat("fly_token", "fo1_ fm2_ fm1r_ fm1a_", r"[\w+/=-]{40,}+", fits_names=True),
+    KeyFormat("netlify_token", "nfp_ nfc_ nfo_ nfu_ nfb_", r"[A-Za-z0-9]{36,}+"),
     KeyFormat("pulumi_token", "pul-", r"[0-9a-f]{40}"),
     KeyFormat("tailscale_key", "tskey-", r"[\w-]{24,}+", fits_names=True),
     KeyFormat("databricks_token", "dapi", r"[0-9a-f]{32}(?:-[0-9])?+"),
@@ -90,9 +96,9 @@ KEY_FORMATS = (
     KeyFormat("sendgrid_key", "SG.", r"[\w-]{20,}+(*SKIP)\.[\w-]{39,}+"),
     KeyFormat("brevo_key", "xkeysib-", r"[\w-]{64,}+"),
     KeyFormat("grafana_token", "glsa_ glc_", r"[\w+/=]{32,}+", fits_names=True),
-    KeyFormat("sentry_token", "sntrys_ sntryu_", r"[\w+/=]{60,}+"),
+    KeyFormat("sentry_token", "sntrys_ sntryu_ sntrya_ sntryi_ sntrym_", r"[\w+/=]{60,}+"),
     KeyFormat("new_relic_key", "NRAK-", r"[A-Za-z0-9]{27,}+"),
-    KeyFormat("dynatrace_token", "dt0c01.", r"[A-Z0-9]{24}\.[A-Z0-9]{64}"),
+    KeyFormat("dynatrace_token", "dt0", r"[cs][0-9]{2}\.[A-Z0-9]{24}\.[A-Z0-9]{64}"),
     KeyFormat("postman_key", "PMAK-", r"[A-Za-z0-9-]{59,}+"),
     KeyFormat("linear_key", "lin_api_", r"[A-Za-z0-9]{40,}+"),
     KeyFormat("notion_token", "ntn_", r"[A-Za-z0-9]{40,}+"),
