@@ -13,41 +13,24 @@ Any step may raise `Refused` or `Failure`. Both end in `Connection.serve`, and n
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Sequence
-from dataclasses import dataclass
 from http import HTTPStatus
-from typing import TYPE_CHECKING
 
 from ..channel.wire import Duplex
 from ..policy.network.client_hello import MAX_FIRST_LINE, ClientHelloReader, Protocol, protocol_of
-from ..policy.network.credentials import Grant, grants_for
+from ..policy.network.credentials import grants_for
 from ..policy.network.decision import Attempt
 from ..policy.network.hosts import HTTPS_PORT, SCHEME_PORTS, Endpoint, split_url
-from ..report.reporter import Reporter
-from .checkpoint import Checkpoint, Refused
-from .dialler import Dialler, Link
+from .checkpoint import Refused
+from .dialler import Link
 from .http1 import error_response, parse_request_line, read_head
 from .http_relay import NOT_A_PROXY_REQUEST, HttpRelay
+from .services import Services
 from .streams import Failure, PrefixedStream, both_ways, pump, stop
 from .tls import TlsStream
-
-if TYPE_CHECKING:
-    from .certificate_authority import CertificateAuthority
 
 HANDSHAKE_SECONDS = 30.0
 
 _DRAIN_SECONDS = 2
-
-
-@dataclass(frozen=True)
-class Services:
-    """What all of one sandbox's connections share."""
-
-    checkpoint: Checkpoint
-    dialler: Dialler
-    grants: Sequence[Grant]
-    authority: "CertificateAuthority | None"  # None if no credential is brokered
-    reporter: Reporter
 
 
 class Connection:

@@ -11,8 +11,8 @@ from ..policy.network.decision import EgressPolicy, allowed_endpoints
 from ..report.reporter import Reporter
 from .broker import read_grants, vendor_api_for
 from .checkpoint import Checkpoint
-from .connection import Connection, Services
 from .dialler import Dialler
+from .services import Services
 from .streams import stop
 from .trust_store import TRUST_ENV, HostTrust, certificates_in, read_ca_bundle, trust_files
 
@@ -61,12 +61,12 @@ class Gateway:
 
     async def serve_proxy(self, stream: Duplex) -> None:
         """Serves a client that was told to use us as its HTTP proxy."""
-        await self._serve(Connection(stream, self._services))
+        await self._serve(stream, None)
 
     async def serve_direct(self, stream: Duplex, host: str, port: int) -> None:
         """Serves a client that ignores the proxy, and thinks that it has connected to `host`."""
         authority = f"[{host}]:{port}" if ":" in host and "[" not in host else f"{host}:{port}"
-        await self._serve(Connection(stream, self._services, authority))
+        await self._serve(stream, authority)
 
     def note_lookup(self, name: str) -> None:
         """Reports that the container asked its resolver for a name that has no route."""
@@ -76,11 +76,14 @@ class Gateway:
         await stop(*self._serving)
         self._services.dialler.close()
 
-    async def _serve(self, connection: Connection) -> None:
+    async def _serve(self, stream: Duplex, authority: str | None) -> None:
+        # This loads h11, which a sandbox that opens no connection need not wait for.
+        from .connection import Connection
+
         task = asyncio.current_task()
         assert task
         self._serving.add(task)
         try:
-            await connection.serve()
+            await Connection(stream, self._services, authority).serve()
         finally:
             self._serving.discard(task)

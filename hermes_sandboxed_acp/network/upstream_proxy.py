@@ -21,7 +21,6 @@ from ..policy.network.hosts import (
     parse_rule,
     split_url,
 )
-from .http1 import parse_response, read_head
 from .streams import Failure, PrefixedStream
 
 
@@ -33,6 +32,8 @@ class UpstreamProxy:
 
     async def tunnel(self, stream: Duplex, target: Endpoint) -> Duplex:
         """Asks the proxy at the other end of `stream` for a tunnel. Raises Failure."""
+        from .http1 import parse_response, read_head  # Every start reads this module; h11 can wait.
+
         request = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n".encode()
         if self.authorization:
             request += b"Proxy-Authorization: %b\r\n" % self.authorization
