@@ -13,12 +13,12 @@ network:
   vendor_api:
     credentials: [GEMINI_API_KEY]
     model_requests:
-      - "**/models/*:generateContent"
-      - "**/models/*:streamGenerateContent"
-      - "**/models/*:batchGenerateContent"
-      - "**/models/*:countTokens"
-      - "**/models/*:embedContent"
-      - "**/models/*:batchEmbedContents"
+      - "**/*:generateContent"
+      - "**/*:streamGenerateContent"
+      - "**/*:batchGenerateContent"
+      - "**/*:countTokens"
+      - "**/*:embedContent"
+      - "**/*:batchEmbedContents"
     parameters: [alt, key]
     uploads: [/upload/*/files]
     remove:

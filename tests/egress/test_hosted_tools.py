@@ -7,6 +7,7 @@ those of the vendors' Python SDKs.
 import gzip
 import importlib
 import json
+import ssl
 import sys
 import threading
 import tracemalloc
@@ -363,6 +364,10 @@ def test_a_body_that_two_parsers_could_read_differently_is_refused(vendor):
         (f"[{hosted}]".encode(), "", "not a JSON object"),
         (b'{"a":' * 200 + b"1" + b"}" * 200, "", "nested too deeply"),
         (b'{"a":' * 100_000, "", "nested too deeply"),
+        (b'{"a": NaN}', "", "not plain JSON"),
+        (b'{"a": 1e999}', "", "not plain JSON"),
+        (b'{"a": %b}' % (b"9" * 4000), "", "a number of more than"),
+        (b'{"a": 0.%b}' % (b"9" * 4000), "", "a number of more than"),
         (b'{"a":[' + b"0," * 1_000_001 + b"0]}", "", "1,000,000 values"),
         (gzip.compress(b"{}") + gzip.compress(hosted.encode()), "gzip", "exactly one gzip"),
         (zstd.compress(b"{}") + zstd.compress(hosted.encode()), "zstd", "exactly one zstd"),
@@ -375,6 +380,16 @@ def test_a_body_that_two_parsers_could_read_differently_is_refused(vendor):
         assert api.send(body, headers={"Content-Encoding": encoding} if encoding else {}) == 403
         assert cause in api.one_denial()
     assert api.server.requests == []
+
+
+def test_a_filtered_body_does_not_grow_by_escapes(vendor):
+    api, text = vendor("codex"), "é\x7f😀" * 1000
+    request = {"input": text, "tools": [CODEX_MCP]}
+    body = json.dumps(request, ensure_ascii=False).encode()
+    assert api.send(body) == 200
+    (received,) = api.server.requests
+    assert json.loads(received.body) == {"input": text}
+    assert len(received.body) < len(body)
 
 
 def test_a_checked_body_is_sent_as_json_whatever_type_it_claimed(vendor):
@@ -459,6 +474,40 @@ def test_neither_refusals_nor_slow_answers_hold_up_other_model_requests(vendor, 
     eventually(lambda: len(api.server.requests) == len(clients))
     answer.set()
     assert {reply_on(client) for client in clients} == {(200, "hello")}
+
+
+def test_only_four_model_requests_are_held_in_memory_at_once(vendor, keep):
+    api = vendor("codex")
+    head = f"POST /v1/responses HTTP/1.1\r\nHost: {api.host}\r\nExpect: 100-continue"
+    *holding, waiting = [keep(api.socket()) for _ in range(5)]
+    for client in (*holding, waiting):
+        client.sendall(f"{head}\r\nContent-Length: 2\r\n\r\n".encode())
+        # The proxy sends the 100 when it begins to read the body.
+        if client is not waiting:
+            assert read_until(client, b"\r\n\r\n").startswith(b"HTTP/1.1 100")
+    # A later request has been served, so the proxy has had its chance to answer the fifth.
+    assert api.send(None, "/v1/models", method="GET") == 200
+    waiting.setblocking(False)
+    with pytest.raises(ssl.SSLWantReadError):
+        waiting.recv(1)
+    waiting.settimeout(PATIENCE)
+    holding[0].close()
+    assert read_until(waiting, b"\r\n\r\n").startswith(b"HTTP/1.1 100")
+
+
+def test_a_gateway_may_put_a_slash_in_a_gemini_models_name(vendor):
+    api = vendor("gemini")
+    path = "/llm/v1beta/models/google/gemini-flash:streamGenerateContent?alt=sse"
+    assert api.send(parts() | {"tools": [{"urlContext": {}}]}, path) == 200
+    assert json.loads(api.server.requests[0].body) == parts()
+
+
+def test_an_unknown_path_can_be_added_as_the_refusal_says(vendor):
+    api = vendor("codex", vendor_api={"uploads": ["/openai/v1/files"]})
+    assert api.send("text", "/other/v1/files") == 403
+    (denial,) = api.running.denials()
+    assert "network.vendor_api.model_requests or .uploads" in denial.remedy
+    assert api.send("text", "/openai/v1/files") == 200
 
 
 def test_the_rules_follow_the_credential_to_a_companys_gateway(vendor):

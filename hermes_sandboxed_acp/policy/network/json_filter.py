@@ -14,6 +14,7 @@ Rules say what may stay, not what must go, so a tool that a vendor adds later is
 
 import functools
 import re
+import string
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +25,9 @@ Place = tuple[str, ...]
 ITSELF = "."
 
 _MAX_DEPTH = 100
-_NOT_LETTER_OR_DIGIT = re.compile(r"[^a-z0-9]+")
+_NOT_LETTER_OR_DIGIT = bytes(range(128)).translate(
+    None, (string.ascii_lowercase + string.digits).encode()
+)
 # The agent chooses keys and types, so a denial quotes them only if they look like plain names.
 _QUOTABLE = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
@@ -50,7 +53,9 @@ class FieldRule:
 
 def fold_key(key: str) -> str:
     """The form in which names are compared: `urlcontext` for `URL_Context`."""
-    return _NOT_LETTER_OR_DIGIT.sub("", key.casefold())
+    # A regular expression would take seconds over a key of many megabytes, and would keep the
+    # interpreter's lock from the event loop all that time.
+    return key.casefold().encode("ascii", "ignore").translate(None, _NOT_LETTER_OR_DIGIT).decode()
 
 
 @functools.cache

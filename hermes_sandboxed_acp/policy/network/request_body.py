@@ -8,6 +8,7 @@ of the body.
 
 import importlib
 import json
+import math
 import sys
 import zlib
 from typing import Any
@@ -22,8 +23,12 @@ _ZLIB_CONTAINERS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _ZSTD_MODULE = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 
 
-class _RepeatedKey(ValueError):
-    pass
+# The time to read or write a number grows with the square of its length. No double needs more.
+_MAX_NUMBER = 400
+
+
+class _Unsupported(ValueError):
+    """Valid JSON that we refuse. The message names what it holds."""
 
 
 def read_json_object(body: bytes, encoding: str) -> dict[str, Any]:
@@ -33,8 +38,14 @@ def read_json_object(body: bytes, encoding: str) -> dict[str, Any]:
         raise ValueError(f"it is larger than {MAX_BODY >> 20} MiB")
     try:
         content.decode()  # `parse_json` would replace invalid UTF-8 instead of refusing it.
-        document = parse_json(content, json.JSONDecoder(object_pairs_hook=_object_without_repeats))
-    except (_RepeatedKey, JsonTooComplex) as error:
+        decoder = json.JSONDecoder(
+            object_pairs_hook=_object_without_repeats,
+            parse_int=_integer,
+            parse_float=_finite_float,
+            parse_constant=_finite_float,
+        )
+        document = parse_json(content, decoder)
+    except (_Unsupported, JsonTooComplex) as error:
         raise ValueError(f"it holds {error}") from None
     except ValueError:
         raise ValueError("it is not plain JSON in UTF-8") from None
@@ -63,9 +74,27 @@ def _decompress(body: bytes, encoding: str) -> bytes:
     return content
 
 
+def _short(number: str) -> str:
+    if len(number) > _MAX_NUMBER:
+        raise _Unsupported(f"a number of more than {_MAX_NUMBER} characters")
+    return number
+
+
+def _integer(number: str) -> int:
+    return int(_short(number))
+
+
+def _finite_float(number: str) -> float:
+    """Python reads `NaN` and `1e999`, but would write them back as text that is not JSON."""
+    value = float(_short(number))
+    if not math.isfinite(value):
+        raise ValueError("not a JSON number")
+    return value
+
+
 def _object_without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Of a repeated key, Python keeps the last value; other parsers keep the first, or both."""
     members = dict(pairs)
     if len(members) != len(pairs):
-        raise _RepeatedKey("a JSON key twice")
+        raise _Unsupported("a JSON key twice")
     return members

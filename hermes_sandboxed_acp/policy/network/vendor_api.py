@@ -25,6 +25,12 @@ HOSTED_TOOLS_REMEDY = (
     "To let the vendor reach the network for the agent, set `network.hosted_tools: allow`."
 )
 
+# A company's gateway has paths of its own, and they need not cost the user the whole check.
+_UNKNOWN_PATH_REMEDY = (
+    "If it is one, add its path to network.vendor_api.model_requests or .uploads. "
+    + HOSTED_TOOLS_REMEDY
+)
+
 _READ_METHODS = (b"GET", b"HEAD", b"DELETE")
 # With one of these as a header or parameter, a server may act on another method or path than the
 # one that we judged. They are written as `fold_key` gives them.
@@ -77,6 +83,7 @@ class VendorApi:
         else:
             called = f"{request.method.decode()} {_path(request)}"[:_MAX_PATH_SHOWN]
             rule = f"{called} is no known model request or upload, so it cannot be checked"
+            return Objection(rule, _UNKNOWN_PATH_REMEDY)
         return Objection(rule, HOSTED_TOOLS_REMEDY)
 
     def filter_body(self, request: Request, body: bytes) -> tuple[bytes | None, str]:
@@ -97,7 +104,10 @@ class VendorApi:
         shown = ", ".join(f"`{name}`" for name in names[:_MAX_NAMES_SHOWN])
         more = " and more" if len(names) > _MAX_NAMES_SHOWN else ""
         rule = f"a hosted tool or URL source was taken out of a model request: {shown}{more}"
-        return json.dumps(document, separators=(",", ":")).encode(), rule
+        # Escapes could make the body six times as large. Only half a surrogate pair needs one,
+        # and `backslashreplace` writes that as JSON does.
+        filtered = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
+        return filtered.encode(errors="backslashreplace"), rule
 
 
 def _is_read(request: Request) -> bool:
