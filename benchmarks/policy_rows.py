@@ -18,7 +18,7 @@ from support.jev import KEY, FakeJev
 
 from hermes_sandboxed_acp.approvals.approver import Approver
 from hermes_sandboxed_acp.config.approvals import Approvals, Reviewer
-from hermes_sandboxed_acp.config.schema import PermissionSettings, Settings
+from hermes_sandboxed_acp.config.schema import PermissionSettings
 from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
 from hermes_sandboxed_acp.report.reporter import Reporter
 
@@ -78,15 +78,11 @@ def _decisions() -> Iterator[Row]:
     )
     numbers = itertools.count()  # every command is new, so nothing is remembered
     with FakeJev() as jev, asyncio.Runner() as runner:
-        settings = Settings(
-            permissions=PermissionSettings(
-                approvals=rules, reviewer=Reviewer("typesafe-jev", jev.url)
-            )
+        settings = PermissionSettings(
+            permission="smart", approvals=rules, reviewer=Reviewer("typesafe-jev", jev.url)
         )
         reporter = Reporter(Redactor(KNOWN))
-        approver = Approver(
-            settings, "smart", Path("/project"), lambda path, write: None, reporter, jev.env
-        )
+        approver = Approver(settings, Path("/project"), lambda path, write: None, reporter, jev.env)
         bare = http.client.HTTPConnection(urlsplit(jev.url).netloc)
 
         async def decide(command: str) -> float:

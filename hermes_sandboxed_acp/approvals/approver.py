@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config.schema import Settings
+from ..config.schema import PermissionSettings
 from ..policy.commands.permissions import (
     Decision,
     Refusal,
@@ -44,17 +44,17 @@ class Approver:
 
     def __init__(
         self,
-        settings: Settings,
-        permission: str,
+        settings: PermissionSettings,
         root: Path,
         refusal: Refusal,
         reporter: Reporter,
         environ: Mapping[str, str],
+        ca_bundle: str | None = None,
     ) -> None:
-        self._rules = settings.permissions.approvals
-        self._reviewer = settings.permissions.reviewer
-        self._ca_bundle = settings.network.ca_bundle
-        self._permission = permission
+        self._rules = settings.approvals
+        self._reviewer = settings.reviewer
+        self._ca_bundle = ca_bundle
+        self._permission = settings.permission or "deny"
         self._root = str(root)
         self._refusal = refusal
         self._reporter = reporter

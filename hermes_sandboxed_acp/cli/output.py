@@ -1,5 +1,6 @@
 """What we write on stderr. Much of it quotes the agent, so all of it is escaped."""
 
+import contextlib
 import sys
 
 from ..errors import SandboxError
@@ -8,7 +9,9 @@ from .remedies import for_caller
 
 
 def say(text: str) -> None:
-    print(escaping.terminal(for_caller(text)), file=sys.stderr, flush=True)
+    # A terminal that has been closed must not stop the clean-up that follows a message.
+    with contextlib.suppress(OSError):
+        print(escaping.terminal(for_caller(text)), file=sys.stderr, flush=True)
 
 
 def report(error: SandboxError) -> None:

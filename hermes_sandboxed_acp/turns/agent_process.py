@@ -152,12 +152,12 @@ class AgentProcess:
         sandbox, settings = self.sandbox, self.settings
         workspace = sandbox.workspace
         self._approver = self._approver or Approver(
-            settings,
-            settings.permissions.permission or "deny",
+            settings.permissions,
             workspace.root,
             workspace.refusal,
             self.reporter,
             sandbox.environ,
+            settings.network.ca_bundle,
         )
         self.guard = Guard(
             process.stdio,

@@ -8,7 +8,7 @@ from support.jev import answers
 
 from hermes_sandboxed_acp.approvals.approver import Approver
 from hermes_sandboxed_acp.config.approvals import Approvals, Reviewer
-from hermes_sandboxed_acp.config.schema import PermissionSettings, Settings
+from hermes_sandboxed_acp.config.schema import PermissionSettings
 from hermes_sandboxed_acp.policy.commands.permissions import read_request
 from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
 from hermes_sandboxed_acp.records import Denial
@@ -29,14 +29,13 @@ class Desk:
 
     def __init__(self, permission, jev=None, answer=None, timeout=60):
         self.reporter, self.answer, self.questions = Reporter(Redactor()), answer, []
-        settings = Settings(
-            permissions=PermissionSettings(
-                approvals=Approvals(allow=("git *",), deny=("git push",), timeout=timeout),
-                reviewer=Reviewer("typesafe-jev", jev.url) if jev else Reviewer(),
-            )
+        settings = PermissionSettings(
+            permission=permission,
+            approvals=Approvals(allow=("git *",), deny=("git push",), timeout=timeout),
+            reviewer=Reviewer("typesafe-jev", jev.url) if jev else Reviewer(),
         )
         self.approver = Approver(
-            settings, permission, Path("/project"), refusal, self.reporter, jev.env if jev else {}
+            settings, Path("/project"), refusal, self.reporter, jev.env if jev else {}
         )
 
     async def ask(self, question):
