@@ -10,6 +10,7 @@ mounts cannot hold. Three probes find that out, the cheapest first:
 3. `mount/verification.py` looks at the mounts from inside, before anything untrusted runs.
 """
 
+import importlib
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -70,6 +71,11 @@ def copy_notice(reason: str, mode: str) -> str:
 
 def is_copied(mode: str, *, shares_files: bool) -> bool:
     return mode == "review" or not shares_files
+
+
+def import_mounted_workspace() -> None:
+    """Load ahead of time what `open_workspace` will most likely need."""
+    importlib.import_module(".mount.workspace", __package__)
 
 
 def open_workspace(

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-START_ATTEMPTS = 3
+_PAUSES_BETWEEN_STARTS = (0.2, 0.4)  # These are seconds, so there are three attempts.
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
 
@@ -51,17 +51,13 @@ def new_reporter(
 
 async def retry_start(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Repeat a start that failed for a passing reason, with backoff and under one deadline."""
-    import tenacity
-
-    retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(TransientStartError),
-        wait=tenacity.wait_exponential(multiplier=0.2),
-        stop=tenacity.stop_after_attempt(START_ATTEMPTS),
-        reraise=True,
-    )
     try:
         async with asyncio.timeout(seconds):
-            return await retrying(attempt)
+            for pause in _PAUSES_BETWEEN_STARTS:
+                with contextlib.suppress(TransientStartError):
+                    return await attempt()
+                await asyncio.sleep(pause)
+            return await attempt()
     except TimeoutError:
         remedy = "Run `acp-sandbox doctor`, or raise start_timeout."
         raise StartError(
@@ -284,6 +280,9 @@ class Sandbox:
         # Review mode never mounts the folder, so the engine is not asked about it.
         to_mount = root if self.settings.workspace.mode != "review" else None
         reason = opening.copy_reason(to_mount) if to_mount else ""
+        if to_mount and not reason:
+            # This runs as soon as we wait for the engine's first answer, and so costs no time.
+            asyncio.get_running_loop().call_soon(opening.import_mounted_workspace)
         sharing = await self._engine.sharing(image, None if reason else to_mount)
         if to_mount and sharing is not Sharing.SHARED:
             reason = opening.engine_reason(sharing)

@@ -177,7 +177,8 @@ def _groups() -> list[_Group]:
     """
     ungated = _Group("", list(_UNPREFIXED_SHAPES))
     shapes: dict[str, list[_Shape]] = {"_": [], "-": []}
-    alternatives: dict[str, list[str]] = {"_": [], "-": []}
+    # For each separator, the alternatives by the character before it.
+    alternatives: dict[str, dict[str, list[str]]] = {"_": {}, "-": {}}
     for kind, prefixes, body, fits_names in KEY_FORMATS:
         for prefix in prefixes.split():
             literal, separator = re.escape(prefix), prefix[-1]
@@ -186,18 +187,23 @@ def _groups() -> list[_Group]:
             shape = _Shape(kind, prefix.lower(), "", secret, check)
             if separator in shapes:
                 shapes[separator].append(shape)
-                alternatives[separator].append(f"(?<={literal}){_starts_word(literal)}{body}")
+                alternative = f"(?<={literal}){_starts_word(literal)}{body}"
+                alternatives[separator].setdefault(prefix[-2], []).append(alternative)
             else:
                 ungated.shapes.append(shape)
 
     # Each of these prefixes has two letters or digits before its separator, and a body of at least
     # twenty characters. Testing that first spares most separators the list of alternatives.
     plausible = r"(?=[\w.=+/-]{20})(?<=[A-Za-z0-9]{2}.)"
-    gated = [
-        _Group(f"{separator}{plausible}(?:{'|'.join(alternatives[separator])})", members)
-        for separator, members in shapes.items()
-    ]
-    return [ungated, *gated]
+    groups = [ungated]
+    for separator, members in shapes.items():
+        # One test of the character before the separator passes over several alternatives.
+        branches = [
+            f"(?<={character}.)(?:{'|'.join(its_alternatives)})"
+            for character, its_alternatives in alternatives[separator].items()
+        ]
+        groups.append(_Group(f"{separator}{plausible}(?:{'|'.join(branches)})", members))
+    return groups
 
 
 @cache
