@@ -10,7 +10,7 @@ RESULT_FORMAT = 1
 
 @dataclass(frozen=True)
 class Denial:
-    kind: Literal["network", "fs", "permission", "tool"]
+    kind: Literal["network", "fs", "git", "permission", "tool"]
     target: str
     rule: str
     remedy: str = ""
@@ -24,6 +24,25 @@ class Change:
     reason: str = ""  # why the host may run it
 
 
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    subject: str
+
+
+@dataclass(frozen=True)
+class RefChange:
+    """A branch, a tag, HEAD or the stash that the agent changed."""
+
+    repository: str  # the top folder of its checkout, relative to the workspace; "" for the top
+    ref: str  # its full name on the host
+    change: Literal["created", "advanced", "rewritten", "deleted", "switched"]
+    before: str  # an object's id, or for HEAD also a branch's full name; "" if there was none
+    after: str
+    commits: tuple[Commit, ...] = ()  # the newest of the commits that are new to the host
+    new_commits: int = 0  # their true number
+
+
 @dataclass
 class TurnResult:
     run_id: str
@@ -35,6 +54,7 @@ class TurnResult:
         default_factory=list
     )  # ACP tool calls with their updates merged in
     changes: list[Change] | None = None
+    refs: list[RefChange] = field(default_factory=list)
     denials: list[Denial] = field(default_factory=list)
     notice: str = ""  # ours, for the user: what was denied or flagged, with each remedy
 
@@ -53,6 +73,7 @@ class TurnResult:
                 for call in self.tool_calls
             ],
             "changes": None if self.changes is None else [vars(change) for change in self.changes],
+            "refs": [asdict(ref) for ref in self.refs],
             "denials": [asdict(denial) for denial in self.denials],
             # A list that `Reporter.take_denials` had to cut knows how many it left out.
             "denials_omitted": sum(getattr(self.denials, "omitted", {}).values()),

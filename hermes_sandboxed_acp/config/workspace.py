@@ -2,13 +2,19 @@
 
 from dataclasses import dataclass
 
-from .values import additive, choice, scalar, text
+from .values import additive, boolean, choice, scalar, text
 
 
 @dataclass(frozen=True)
 class WorkspaceSettings:
     mode: str = scalar(choice("direct", "readonly", "review"), "direct")
     path: str | None = scalar(text)
+    # Whether the workspace is the whole repository that `path` lies in.
+    repo: bool = scalar(boolean, False)
+    # Further folders, which the agent may only read.
+    read: tuple[str, ...] = additive(text)
+    # Whether to keep what `acp-sandbox undo` needs to take a direct turn back.
+    undo: bool = scalar(boolean, True)
     # Each of the rest is a list of patterns, written as in .gitignore. `hide` and `protect` add to
     # the built-in rules for secret and for host-executable files; `reveal` and `unprotect` make
     # exceptions to them.

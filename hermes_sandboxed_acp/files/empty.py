@@ -14,7 +14,7 @@ from ..channel.host import Channel
 from ..engines.base import NOBODY, Mount, Scratch
 from ..errors import SandboxError
 from ..policy.files.paths import ancestors
-from ..records import Change, Denial
+from ..records import Change, Denial, RefChange
 from . import refusals
 from .staging import Staging
 from .workspace import Layout
@@ -55,6 +55,9 @@ class EmptyWorkspace:
         return not self._written_inside or await self._write_or_check(channel, write=False)
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
+        return []
+
+    def take_ref_changes(self) -> list[RefChange]:
         return []
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:

@@ -8,7 +8,7 @@ from typing import Protocol
 from ..channel.host import Channel
 from ..engines.base import Mount, Scratch, Volume
 from ..errors import SandboxError
-from ..records import Change, Denial
+from ..records import Change, Denial, RefChange
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,9 @@ class Workspace(Protocol):
 
         `channel` is None when the container is gone.
         """
+
+    def take_ref_changes(self) -> list[RefChange]:
+        """What the agent did to branches, tags, HEAD and the stash since the last call."""
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         """Why an ACP file request for this absolute, normalised path is refused. It does no I/O."""

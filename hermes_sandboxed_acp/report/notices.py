@@ -18,6 +18,7 @@ _MAX_TARGET = 160
 _WHAT_WAS_REFUSED = {
     "network": "connection to",
     "fs": "access to",
+    "git": "git's",
     "permission": "permission for",
     "tool": "tool",
 }

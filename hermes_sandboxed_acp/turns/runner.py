@@ -14,6 +14,7 @@ takes all of that, and no change falls between two reports.
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import asdict
 
 from ..errors import AgentError, SandboxError
 from ..files.changes.merge import merge_changes
@@ -159,6 +160,9 @@ class TurnRunner:
             failure = _work_lost()
 
         result.changes = changes if known else None
+        result.refs = sandbox.workspace.take_ref_changes()
+        for ref in result.refs:
+            self._reporter.event("ref", **asdict(ref))
         result.denials = self._reporter.take_denials()
         # What was flagged earlier is named even if this turn's own changes are unknown.
         notices = (turn_notice(changes, result.denials), sandbox.workspace.notice())

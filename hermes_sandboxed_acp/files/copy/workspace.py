@@ -15,7 +15,7 @@ from ...config.workspace import WorkspaceSettings
 from ...engines.base import Volume
 from ...errors import AgentError, SandboxError
 from ...policy.files.paths import within
-from ...records import Change, Denial
+from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
 from .. import refusals
@@ -135,6 +135,9 @@ class CopiedWorkspace:
 
     def notice(self) -> str:
         return self._notice
+
+    def take_ref_changes(self) -> list[RefChange]:
+        return []
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         inner = refusals.relative(self.root, path)

@@ -17,7 +17,7 @@ from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...config.workspace import WorkspaceSettings
 from ...errors import SandboxError, UsageError
-from ...records import Change, Denial
+from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
 from ..changes.merge import merge_changes
@@ -138,6 +138,9 @@ class MountedWorkspace:
         self._report_is_owed = False
         self._warn_if_checkpoint_failed()
         return changes
+
+    def take_ref_changes(self) -> list[RefChange]:
+        return []
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         return self._scanner.refusal(path, write=write)

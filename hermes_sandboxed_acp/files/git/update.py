@@ -1,0 +1,105 @@
+"""What a repository holds besides its objects, and the difference between two such states.
+
+A `GitUpdate` is the one form in which an agent's git work travels: at the end of a direct turn, in
+a pending review, and in a record for `undo`. It names both sides of each move, so it is applied by
+compare-and-swap, and its reverse takes it back. Nothing here does I/O.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self, TypeVar
+
+T = TypeVar("T")
+
+HEAD = "HEAD"
+SYMBOLIC = "ref: "  # HEAD holds this and the name of a branch, or else a commit's id.
+# Apart from HEAD and the stash, no other kind of ref ever comes back from the agent.
+RETURNING_PREFIXES = ("refs/heads/", "refs/tags/")
+
+
+class StashEntry(NamedTuple):
+    commit: str
+    message: str
+
+
+class IndexEntry(NamedTuple):
+    """One stage of one path. A path in conflict has up to three."""
+
+    mode: int
+    object_id: str
+    stage: int = 0
+    intent_to_add: bool = False
+
+
+Stash = tuple[StashEntry, ...]  # newest first
+Staged = tuple[IndexEntry, ...]  # empty if the path is not in the index
+
+
+@dataclass(frozen=True)
+class GitState:
+    refs: Mapping[str, str]  # HEAD, and every other ref but the stash, by its full name
+    stash: Stash = ()
+    index: Mapping[str, Staged] = field(default_factory=dict)
+    unfinished: str = ""  # "merge", "rebase", "cherry-pick", "revert", "am", "bisect" or nothing
+
+
+@dataclass(frozen=True)
+class GitUpdate:
+    """Each value is a pair: before and after. A ref that does not exist is the empty string."""
+
+    refs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    stash: tuple[Stash, Stash] = ((), ())
+    index: Mapping[str, tuple[Staged, Staged]] = field(default_factory=dict)
+
+    def __bool__(self) -> bool:
+        return bool(self.refs or self.index or self.stash[0] != self.stash[1])
+
+    @classmethod
+    def between(cls, before: GitState, after: GitState) -> Self:
+        stash = (before.stash, after.stash) if before.stash != after.stash else ((), ())
+        refs = _differences(before.refs, after.refs, "")
+        return cls(refs, stash, _differences(before.index, after.index, ()))
+
+    def reversed(self) -> Self:
+        return type(self)(_swapped(self.refs), self.stash[::-1], _swapped(self.index))
+
+    def then(self, later: Self) -> Self:
+        """One update that does this one and then `later`."""
+        stashes = [pair for pair in (self.stash, later.stash) if pair[0] != pair[1]]
+        stash = (stashes[0][0], stashes[-1][1]) if stashes else ((), ())
+        return type(self)(_joined(self.refs, later.refs), stash, _joined(self.index, later.index))
+
+    def as_json(self) -> dict[str, Any]:
+        """Part of two stored formats, those of reviews and of `undo`. They carry the version."""
+        return {"refs": dict(self.refs), "stash": self.stash, "index": dict(self.index)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Raises KeyError, TypeError or ValueError if it is not what `as_json` gives."""
+        refs = {name: (before, after) for name, (before, after) in stored["refs"].items()}
+        old_stash, new_stash = (tuple(map(StashEntry._make, side)) for side in stored["stash"])
+        index = {
+            path: (tuple(map(IndexEntry._make, before)), tuple(map(IndexEntry._make, after)))
+            for path, (before, after) in stored["index"].items()
+        }
+        return cls(refs, (old_stash, new_stash), index)
+
+
+def _differences(
+    before: Mapping[str, T], after: Mapping[str, T], absent: T
+) -> dict[str, tuple[T, T]]:
+    names = {name for name, _ in before.items() ^ after.items()}
+    return {name: (before.get(name, absent), after.get(name, absent)) for name in sorted(names)}
+
+
+def _swapped(pairs: Mapping[str, tuple[T, T]]) -> dict[str, tuple[T, T]]:
+    return {name: (after, before) for name, (before, after) in pairs.items()}
+
+
+def _joined(
+    first: Mapping[str, tuple[T, T]], second: Mapping[str, tuple[T, T]]
+) -> dict[str, tuple[T, T]]:
+    joined = dict(first)
+    for name, (before, after) in second.items():
+        joined[name] = (first[name][0] if name in first else before, after)
+    return {name: pair for name, pair in joined.items() if pair[0] != pair[1]}
