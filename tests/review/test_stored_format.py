@@ -45,6 +45,6 @@ def test_a_later_format_and_an_altered_content_are_named(rig, stored):
     review, before = json.loads(stored.read_text()), tree_of(rig.workspace)
     (stored.parent / review["edits"]["edited.txt"]["after"]["digest"]).write_text("altered")
     assert "damaged" in rig.cli("apply", "--skip-refused", "--allow-executable").stderr
-    stored.write_text(json.dumps(review | {"format": 2}))
-    assert "has format 2" in rig.cli("apply").stderr
+    stored.write_text(json.dumps(review | {"format": 3}))
+    assert "has format 3" in rig.cli("apply").stderr
     assert tree_of(rig.workspace) == before

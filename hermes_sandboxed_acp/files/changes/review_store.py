@@ -20,9 +20,12 @@ from pathlib import Path
 from ...errors import SandboxError, UsageError
 from ...state import folder_key, state_folder, state_home, write_atomically
 from .edits import CHUNK, Chunks, Edit, Entry, digest_of
+from .git_work import GitWork
 from .spare_storage import existing_spare_homes, is_disk_full, new_spare_homes
 
-FORMAT = 1
+# Format 2 adds `git` and `ignored`. A release that reads only format 1 would drop those in silence,
+# so a review that has either gets the new number, and any other keeps the old one.
+FORMATS = (1, 2)
 
 # An unfinished collection is stored as a refusal, so every check for missing content covers it.
 UNCOLLECTED = "(the rest of the turn)"
@@ -37,6 +40,10 @@ class Review:
     key: str
     runs: list[str] = field(default_factory=list)
     edits: dict[str, Edit] = field(default_factory=dict)
+    # This is the agent's git work, by the top folder of each checkout. "" is the workspace's.
+    git: dict[str, GitWork] = field(default_factory=dict)
+    # These new files are ignored by git. They are kept aside, and applied only on request.
+    ignored: dict[str, Entry] = field(default_factory=dict)
     # These changes did not come back from the container. Each path has its reason.
     refused: dict[str, str] = field(default_factory=dict)
     # These refused paths held no new content: they are deletions and empty folders.
@@ -65,6 +72,15 @@ class Review:
         return self.runs[-1]
 
     @property
+    def waits(self) -> bool:
+        """Whether there is anything to decide. Ignored files alone do not make a review pending."""
+        return bool(self.edits or self.git or self.refused)
+
+    @property
+    def commit_count(self) -> int:
+        return sum(work.commit_count for work in self.git.values())
+
+    @property
     def lacks_content(self) -> bool:
         """Whether the agent made something that the edits do not have."""
         return bool(self.refused.keys() - self.refused_without_content)
@@ -87,6 +103,13 @@ class Review:
     def read(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
 
+    def add_git(self, repository: str, work: GitWork) -> None:
+        """Joins one more turn's work to what is there. The next `save` asks for its packs."""
+        if earlier := self.git.pop(repository, None):
+            work = earlier.then(work)
+        if work.update:
+            self.git[repository] = work
+
     def forget_refusals(self, paths: Iterable[str]) -> None:
         for path in list(paths):
             self.refused.pop(path, None)
@@ -99,7 +122,7 @@ class Review:
 
         If the disk is full, the whole review moves to the first spare place that has room.
         """
-        if not (self.edits or self.refused):
+        if not (self.waits or self.ignored):
             return self.remove()
         self.updated = time.time()
         try:
@@ -135,7 +158,9 @@ class Review:
         for level in (folder.parent.parent, folder.parent, folder):
             level.mkdir(mode=0o700, exist_ok=True)
         sides = [side for edit in self.edits.values() for side in (edit.before, edit.after)]
-        needed = {entry.digest for entry in (*sides, *self.rescued.values()) if entry} - {""}
+        entries = (*sides, *self.rescued.values(), *self.ignored.values())
+        needed = {entry.digest for entry in entries if entry} - {""}
+        needed.update(pack for work in self.git.values() for pack in work.packs)
         present = set(os.listdir(folder))
         draft = folder / ".draft"
         try:
@@ -161,7 +186,7 @@ class Review:
             for path, edit in sorted(self.edits.items())
         }
         return {
-            "format": FORMAT,
+            "format": 2 if self.git or self.ignored else 1,
             "workspace": str(self.root),
             "runs": self.runs,
             "updated": self.updated,
@@ -173,6 +198,8 @@ class Review:
             "rescued": {path: entry._asdict() for path, entry in self.rescued.items()},
             "doubted_deletions": sorted(self.doubted_deletions & self.edits.keys()),
             "edits": edits,
+            "git": {repository: work.as_json() for repository, work in self.git.items()},
+            "ignored": {path: entry._asdict() for path, entry in self.ignored.items()},
         }
 
 
@@ -238,7 +265,7 @@ def left_behind(root: Path) -> list[str]:
     for review in reviews:
         if review.incomplete:
             fate = "was cut short while its changes were collected, and a part of them is kept"
-        elif review.direct and review.edits:
+        elif review.direct and (review.edits or review.git):
             fate = "left changes that are not in your folder"
         else:
             continue
@@ -271,10 +298,10 @@ def _remove(folder: Path) -> None:
 def _read(folder: Path) -> Review | None:
     try:
         stored = json.loads((folder / _INDEX).read_bytes())
-        if stored["format"] != FORMAT:
+        if stored["format"] not in FORMATS:
             message = (
                 f"The review in {folder} has format {stored['format']}, "
-                f"and this version reads {FORMAT}."
+                f"and this version reads up to {FORMATS[-1]}."
             )
             raise SandboxError("review_format", message, "Upgrade hermes-sandboxed-acp.")
         edits = {
@@ -287,6 +314,8 @@ def _read(folder: Path) -> Review | None:
             key=folder.name,
             runs=stored["runs"],
             edits=edits,
+            git={name: GitWork.from_json(work) for name, work in stored.get("git", {}).items()},
+            ignored={path: _entry(entry) for path, entry in stored.get("ignored", {}).items()},
             refused=stored["refused"],
             refused_without_content=set(stored.get("refused_without_content", ())),
             rescued={path: _entry(entry) for path, entry in stored.get("rescued", {}).items()},
