@@ -20,7 +20,7 @@ from collections.abc import (
 from pathlib import Path
 from typing import NamedTuple
 
-from ...channel.guest_code import guest_source
+from ...channel.guest_code import joined_source
 from ...channel.host import Channel
 from ...channel.streams import Process, Tail, feed
 from ...errors import AgentError
@@ -28,6 +28,7 @@ from ...policy.bounded_json import parse_json
 from ..changes.edits import CHUNK, MAX_PATHS
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
 
+_PROGRAM = "copy_workspace.py"
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_NUMBER_BYTES = 30
 _SECONDS = 300  # This bounds a whole transfer out of the container, and each piece of one into it.
@@ -117,6 +118,22 @@ async def listing(
     return await ask(staying=list(staying), known=list(known)) if found.left_out else found
 
 
+async def git_listings(
+    channel: Channel, root: Path, directories: Collection[str], skipped: Collection[str], most: int
+) -> dict[str, dict[str, str] | None]:
+    """The stamps in each git directory, or None for one that has more than `most` names.
+
+    What is `skipped` is not entered, and has an empty stamp.
+    """
+    request = {"directories": list(directories), "skipped": list(skipped), "most": most}
+    listings: dict[str, dict[str, str] | None] = {}
+    async with _asking(channel, "list", root, request, "list_git_directories.py") as answers:
+        for directory in directories:
+            count, stamps = await answers.number(), await answers.table()
+            listings[directory] = stamps if max(count, len(stamps)) <= most else None
+    return listings
+
+
 async def digests(channel: Channel, root: Path, sizes: Mapping[str, int]) -> dict[str, str]:
     async with _asking(channel, "hash", root, sizes) as answers:
         return await answers.table()
@@ -204,19 +221,20 @@ class _Answers:
 
 @contextlib.asynccontextmanager
 async def _asking(
-    channel: Channel, action: str, root: Path, request: object
+    channel: Channel, action: str, root: Path, request: object, program: str = _PROGRAM
 ) -> AsyncIterator[_Answers]:
-    async with _running(channel, action, root) as (process, answers), asyncio.timeout(_SECONDS):
+    running = _running(channel, action, root, program)
+    async with running as (process, answers), asyncio.timeout(_SECONDS):
         await feed(process.stdio, json.dumps(request).encode())
         yield answers
 
 
 @contextlib.asynccontextmanager
 async def _running(
-    channel: Channel, action: str, root: Path
+    channel: Channel, action: str, root: Path, program: str = _PROGRAM
 ) -> AsyncIterator[tuple[Process, _Answers]]:
     """Starts the program, and turns each way in which it can fail into an AgentError."""
-    process = await channel.script(guest_source("copy_workspace.py"), action, str(root))
+    process = await channel.script(joined_source("stamps.py", program), action, str(root))
     errors = Tail(2000)
     following = asyncio.create_task(errors.follow(process.stderr))
     try:
