@@ -15,6 +15,10 @@ HEAD = "HEAD"
 SYMBOLIC = "ref: "  # HEAD holds this and the name of a branch, or else a commit's id.
 # Apart from HEAD and the stash, no other kind of ref ever comes back from the agent.
 RETURNING_PREFIXES = ("refs/heads/", "refs/tags/")
+STASH = "refs/stash"
+GITLINK = 0o160000  # the mode of a submodule's entry
+
+_MAX_SYMBOLIC_STEPS = 5  # as in git
 
 
 class StashEntry(NamedTuple):
@@ -31,6 +35,13 @@ class IndexEntry(NamedTuple):
     intent_to_add: bool = False
 
 
+class Position(NamedTuple):
+    """Where a checkout stands."""
+
+    head: str = ""  # what HEAD holds
+    commit: str = ""  # It is empty on a branch that has no commit yet.
+
+
 Stash = tuple[StashEntry, ...]  # newest first
 Staged = tuple[IndexEntry, ...]  # empty if the path is not in the index
 
@@ -42,6 +53,22 @@ class GitState:
     index: Mapping[str, Staged] = field(default_factory=dict)
     unfinished: str = ""  # "merge", "rebase", "cherry-pick", "revert", "am", "bisect" or nothing
 
+    @property
+    def position(self) -> Position:
+        head = commit = self.refs.get(HEAD, "")
+        for _ in range(_MAX_SYMBOLIC_STEPS):
+            if commit.startswith(SYMBOLIC):
+                commit = self.refs.get(commit.removeprefix(SYMBOLIC), "")
+        return Position(head, commit)
+
+    def after(self, update: "GitUpdate") -> Self:
+        """This state with the update's second sides laid over it."""
+        refs = {**self.refs, **{name: new for name, (_, new) in update.refs.items()}}
+        index = {**self.index, **{path: new for path, (_, new) in update.index.items()}}
+        stash = update.stash[1] if update.stash[0] != update.stash[1] else self.stash
+        unfinished = "" if update.concludes else self.unfinished
+        return type(self)(_present(refs), stash, _present(index), unfinished)
+
 
 @dataclass(frozen=True)
 class GitUpdate:
@@ -50,28 +77,36 @@ class GitUpdate:
     refs: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     stash: tuple[Stash, Stash] = ((), ())
     index: Mapping[str, tuple[Staged, Staged]] = field(default_factory=dict)
+    # The changes to HEAD and the index make sense only from here. Empty if that is not known.
+    position: tuple[Position, Position] = field(default=(Position(), Position()), compare=False)
+    concludes: bool = False  # It ends the merge, cherry-pick or revert that the user began.
 
     def __bool__(self) -> bool:
-        return bool(self.refs or self.index or self.stash[0] != self.stash[1])
+        return bool(self.refs or self.index or self.stash[0] != self.stash[1] or self.concludes)
 
     @classmethod
     def between(cls, before: GitState, after: GitState) -> Self:
         stash = (before.stash, after.stash) if before.stash != after.stash else ((), ())
         refs = _differences(before.refs, after.refs, "")
-        return cls(refs, stash, _differences(before.index, after.index, ()))
+        index = _differences(before.index, after.index, ())
+        return cls(refs, stash, index, (before.position, after.position))
 
     def reversed(self) -> Self:
-        return type(self)(_swapped(self.refs), self.stash[::-1], _swapped(self.index))
+        refs, index = _swapped(self.refs), _swapped(self.index)
+        return type(self)(refs, self.stash[::-1], index, self.position[::-1])
 
     def then(self, later: Self) -> Self:
         """One update that does this one and then `later`."""
         stashes = [pair for pair in (self.stash, later.stash) if pair[0] != pair[1]]
         stash = (stashes[0][0], stashes[-1][1]) if stashes else ((), ())
-        return type(self)(_joined(self.refs, later.refs), stash, _joined(self.index, later.index))
+        refs, index = _joined(self.refs, later.refs), _joined(self.index, later.index)
+        known = [pair for pair in (self.position, later.position) if pair[0].head]
+        position = (known[0][0], known[-1][1]) if known else self.position
+        return type(self)(refs, stash, index, position, self.concludes or later.concludes)
 
     def as_json(self) -> dict[str, Any]:
         """Part of two stored formats, those of reviews and of `undo`. They carry the version."""
-        return {"refs": dict(self.refs), "stash": self.stash, "index": dict(self.index)}
+        return {**vars(self), "refs": dict(self.refs), "index": dict(self.index)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
@@ -82,7 +117,12 @@ class GitUpdate:
             path: (tuple(map(IndexEntry._make, before)), tuple(map(IndexEntry._make, after)))
             for path, (before, after) in stored["index"].items()
         }
-        return cls(refs, (old_stash, new_stash), index)
+        start, end = map(Position._make, stored.get("position", cls.position))
+        return cls(refs, (old_stash, new_stash), index, (start, end), bool(stored.get("concludes")))
+
+
+def _present(values: Mapping[str, T]) -> dict[str, T]:
+    return {name: value for name, value in values.items() if value}
 
 
 def _differences(
