@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from ..config.network import Network
 from ..config.schema import AcpSettings
-from ..files.workspace import Workspace
+from ..files.view import View
 from ..records import Json
 from ..report import notices
 from ..report.reporter import Reporter
@@ -28,7 +28,7 @@ class ClientFilter:
         settings: AcpSettings,
         network: Network,
         sign_in_remedy: str,
-        workspace: Workspace,
+        view: View,
         reporter: Reporter,
     ) -> None:
         self._client = client
@@ -36,7 +36,7 @@ class ClientFilter:
         self._settings = settings
         self._network = network
         self._sign_in_remedy = sign_in_remedy
-        self._workspace = workspace
+        self._view = view
         self._reporter = reporter
 
         self._briefed_sessions: set[str] = set()
@@ -70,7 +70,7 @@ class ClientFilter:
             self._add_briefing(session, params)
 
         if method.startswith("session/") and params.get("cwd") is not None:
-            message_filter.confine_folders(params, self._workspace.root, self._reporter)
+            message_filter.confine_folders(params, self._view, self._reporter)
         if "mcpServers" in params:
             message_filter.drop_mcp_servers(params, self._settings.pass_mcp_secrets, self._reporter)
 
@@ -83,7 +83,7 @@ class ClientFilter:
         if blocks and str(blocks[0].get("text", "")).lstrip().startswith("/"):
             return
         self._briefed_sessions.add(session)
-        text = notices.briefing(self._workspace.briefing(), self._network.allow)
+        text = notices.briefing(self._view.briefing(), self._network.allow)
         params["prompt"] = [*blocks, {"type": "text", "text": f"\n\n{text}"}]
 
     def drop_sign_ins(self, message: Json) -> None:

@@ -15,7 +15,7 @@ from typing import Any
 
 from ..channel.guest_code import guest_source
 from ..channel.host import Channel
-from ..files.workspace import Workspace
+from ..files.view import View
 from ..policy.secrets.redaction import has_stand_in, restore
 from ..records import Denial, Json
 from ..report.reporter import Reporter
@@ -65,12 +65,12 @@ class Files:
     def __init__(
         self,
         channel: Channel,
-        workspace: Workspace,
+        view: View,
         reporter: Reporter,
         *,
         missing_reads_empty: bool,
     ) -> None:
-        self._channel, self._workspace, self._reporter = channel, workspace, reporter
+        self._channel, self._view, self._reporter = channel, view, reporter
         self._missing_reads_empty = missing_reads_empty
 
     async def read(self, params: Json) -> Json:
@@ -139,7 +139,7 @@ class Files:
             raise RpcError(INVALID_PARAMS, "`path` must be an absolute path")
         # `normpath` would keep two leading slashes.
         plain = posixpath.normpath("/" + path.lstrip("/"))
-        if denial := self._workspace.refusal(plain, write=write):
+        if denial := self._view.refusal(plain, write=write):
             raise self._refuse(denial)
         return plain
 

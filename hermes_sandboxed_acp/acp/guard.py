@@ -28,7 +28,7 @@ from ..channel.wire import Duplex
 from ..config.network import Network
 from ..config.schema import AcpSettings
 from ..errors import AgentError
-from ..files.workspace import Workspace
+from ..files.view import View
 from ..records import Json
 from ..report.reporter import Reporter
 from . import known_protocol
@@ -71,7 +71,7 @@ class Guard:
         sign_in_remedy: str,
         sync_logins: Callable[[], Awaitable[None]],
         channel: Channel,
-        workspace: Workspace,
+        view: View,
         env: Mapping[str, str],
         approver: Approver,
         reporter: Reporter,
@@ -96,13 +96,13 @@ class Guard:
             settings=settings,
             network=network,
             sign_in_remedy=sign_in_remedy,
-            workspace=workspace,
+            view=view,
             reporter=reporter,
         )
         files = Files(
-            channel, workspace, reporter, missing_reads_empty=settings.missing_files_read_empty
+            channel, view, reporter, missing_reads_empty=settings.missing_files_read_empty
         )
-        self._terminals = Terminals(channel, env, str(workspace.root), reporter)
+        self._terminals = Terminals(channel, env, str(view.start), reporter)
         self._agent_requests = AgentRequests(
             self._write,
             self._client,

@@ -4,10 +4,13 @@ Each function changes the message in place, and leaves the rest of it as it came
 """
 
 import json
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from ..files.view import View
 from ..records import Json
 from ..report.reporter import Reporter
 from .framing import INVALID_PARAMS, RpcError, objects, part
@@ -104,26 +107,27 @@ def drop_mcp_servers(params: Json, with_secrets: tuple[str, ...], reporter: Repo
     params["mcpServers"] = kept
 
 
-def _resolved_within(folder: object, root: Path) -> str | None:
-    """The folder's real path, or None if that is not in the workspace."""
+def _resolved_within(folder: object, start: Path, roots: Sequence[Path]) -> str | None:
+    """The folder's real path, or None if that is in none of the `roots`."""
     if not isinstance(folder, str) or "\0" in folder:
         return None
-    resolved = (root / folder).resolve()
-    return str(resolved) if resolved.is_relative_to(root) else None
+    resolved = Path(os.path.realpath(start / folder))
+    return str(resolved) if any(map(resolved.is_relative_to, roots)) else None
 
 
-def confine_folders(params: Json, root: Path, reporter: Reporter) -> None:
-    """Refuse a `cwd` outside the workspace, and drop any additional directory that is.
+def confine_folders(params: Json, view: View, reporter: Reporter) -> None:
+    """Refuse a `cwd` outside the workspace, and drop any additional directory that is not shown.
 
     These paths are resolved on the host. That is safe because they come from the client, and never
     from the agent.
     """
-    cwd = _resolved_within(params.get("cwd"), root)
+    root = view.workspace.root
+    cwd = _resolved_within(params.get("cwd"), view.start, [root])
     if not cwd:
         raise RpcError(
             INVALID_PARAMS,
             f"{params.get('cwd')} is outside this sandbox's workspace, {root}. Start another "
-            "`acp-sandbox serve` for that folder, or pass a --workspace that holds both.",
+            "`acp-sandbox serve` for that folder, or pass --repo or a --workspace that holds both.",
         )
     params["cwd"] = cwd
 
@@ -132,8 +136,11 @@ def confine_folders(params: Json, root: Path, reporter: Reporter) -> None:
         return
     kept = []
     for folder in additional:
-        if resolved := _resolved_within(folder, root):
+        if resolved := _resolved_within(folder, view.start, view.roots):
             kept.append(resolved)
         else:
-            reporter.tell(f"The folder {folder} was not passed on: it is outside the workspace.")
+            reporter.tell(
+                f"The folder {folder} was not passed on: it is outside the workspace. To let the "
+                "agent read it, list it under `workspace.read` or --read, and restart the agent."
+            )
     params["additionalDirectories"] = kept

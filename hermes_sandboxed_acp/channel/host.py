@@ -84,8 +84,9 @@ class Channel:
         self._connections: set[asyncio.Task[None]] = set()
         self._background: list[asyncio.Task[None]] = []
         self._unanswered = 0
-        self._watched_mounts: Sequence[str] = ()
-        self._on_mount_lost: OnMountLost | None = None
+        # The watched paths, each with what reports its loss.
+        self._hidden: dict[str, OnMountLost] = {}
+        self._protected: dict[str, OnMountLost] = {}
         self._programs_may_run = False  # Our own scripts do not count.
         self.failure: AgentError | None = None
 
@@ -114,9 +115,11 @@ class Channel:
         """From now on, the container is stopped and the channel fails if a path loses its mount.
 
         A protected path that is only deleted does not count until something takes its place.
+        Each call adds to the paths of the earlier ones.
         """
-        self._watched_mounts, self._on_mount_lost = [*hidden, *protected], on_loss
-        request = {"hidden": list(hidden), "protected": list(protected)}
+        self._hidden |= dict.fromkeys(hidden, on_loss)
+        self._protected |= dict.fromkeys(protected, on_loss)
+        request = {"hidden": list(self._hidden), "protected": list(self._protected)}
         await self._ask(Kind.WATCH_MOUNTS, json.dumps(request).encode())
 
     async def spawn(
@@ -249,21 +252,26 @@ class Channel:
             self._processes.pop(number).end(Exit(min(status, 255), bool(out_of_memory)))
         elif kind is Kind.LOOKUP:
             self._on_lookup(payload[:_MAX_TARGET].decode(errors="replace"))
-        elif kind is Kind.MOUNT_LOST and self._on_mount_lost:
-            self._fail(self._on_mount_lost(self._lost_paths(payload), self._programs_may_run))
+        elif kind is Kind.MOUNT_LOST and (self._hidden or self._protected):
+            self._fail(self._report_lost_mounts(payload))
         elif kind in self._answers:
             self._answers.pop(kind).set_result(payload)
         elif kind is not Kind.HEARTBEAT:
             raise FrameError(f"an unexpected {kind.name} frame")
 
-    def _lost_paths(self, payload: bytes) -> list[str]:
+    def _report_lost_mounts(self, payload: bytes) -> AgentError:
         """The frame holds places in our own list, so the container cannot make up a name."""
         if not payload or len(payload) % NUMBER.size:
             raise FrameError("a frame of the wrong length")
         indexes = sorted({index for (index,) in NUMBER.iter_unpack(payload)})
-        if indexes[-1] >= len(self._watched_mounts):
+        watched = [*self._hidden.items(), *self._protected.items()]
+        if indexes[-1] >= len(watched):
             raise FrameError("the loss of a mount that is not watched")
-        return [self._watched_mounts[index] for index in indexes]
+        lost: dict[OnMountLost, list[str]] = {}
+        for path, on_loss in (watched[index] for index in indexes):
+            lost.setdefault(on_loss, []).append(path)
+        errors = [on_loss(paths, self._programs_may_run) for on_loss, paths in lost.items()]
+        return errors[0]
 
     async def _connect(self, frame: Frame) -> None:
         if (

@@ -20,7 +20,7 @@ from ..channel.streams import Tail
 from ..config.schema import Settings
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
-from ..files.location import check_location
+from ..files.folders import Folders, Shown
 from ..policy.bounded_json import parse_json
 from ..report import escaping
 from ..sandbox.lifecycle import Sandbox, new_reporter
@@ -86,18 +86,20 @@ class _Examination:
         self._noted: set[str] = set()
 
     async def run(self) -> bool:
-        sockets = await self._check_engine()
-        root = await self._check_workspace(self._folder, sockets) if self._folder else None
+        await self._check_engine()
+        root = await self._check_workspace(self._folder) if self._folder else None
         with (
             self._throw_away_folder(root) as folder,
             socket.create_server(("127.0.0.1", 0)) as listener,
         ):
             canary = Canary(Path(folder).resolve(), listener)
+            # The throw-away project stands alone, whatever repository it lies in.
+            project = Folders(Shown(canary.project, self._settings.workspace), canary.project)
             click.echo("The fence, from inside")
-            healthy = await self._check_fence(canary)
+            healthy = await self._check_fence(canary, project)
             if self._settings.profile.command:
                 click.echo("The agent")
-                healthy &= await self._check_agent(canary.project if self._folder else None)
+                healthy &= await self._check_agent(project if self._folder else None)
         return healthy
 
     def _note(self, text: str) -> None:
@@ -106,33 +108,34 @@ class _Examination:
             self._noted.add(text)
             _line("note", text)
 
-    async def _check_engine(self) -> list[Path]:
-        """Returns the engine's sockets, which no workspace may hold."""
+    async def _check_engine(self) -> None:
         container = self._settings.container
         engine = open_engine(container)
         try:
-            sandboxes, sockets = await engine.containers(), await engine.sockets()
+            sandboxes = await engine.containers()
         finally:
             await engine.close()
         runtime = f", with the runtime {container.runtime}" if container.runtime else ""
         count = f"sandboxes on it: {len(sandboxes)}"
         _line("ok", f"the engine answers: {container.engine}{runtime}; {count}")
-        return list(sockets)
 
-    async def _check_workspace(self, folder: Path, sockets: list[Path]) -> Path | None:
+    async def _check_workspace(self, folder: Path) -> Path | None:
         """Start as a run would, and run nothing. Returns the folder if it can be a workspace."""
         try:
-            root = check_location(folder, sockets)
-            async with self._sandbox(root) as sandbox:
-                how = "copied" if sandbox.copied else "mounted"
+            async with self._sandbox(folder) as sandbox:
+                view, how = sandbox.view, "copied" if sandbox.copied else "mounted"
         except UsageError as error:
             if not error.code.startswith("workspace_"):
                 raise
             self._note(str(error))
             return None
         mode = self._settings.workspace.mode
-        _line("ok", f"{root} can be a workspace: in {mode} mode it is {how}")
-        return root
+        _line("ok", f"{view.workspace.root} can be a workspace: in {mode} mode it is {how}")
+        if view.start != view.workspace.root:
+            _line("ok", f"the agent starts in {view.start}")
+        for read in view.read:
+            _line("ok", f"{read.root} can be read too")
+        return view.start
 
     def _throw_away_folder(self, root: Path | None) -> "tempfile.TemporaryDirectory[str]":
         if root:
@@ -143,7 +146,7 @@ class _Examination:
         return tempfile.TemporaryDirectory()
 
     @contextlib.asynccontextmanager
-    async def _sandbox(self, folder: Path) -> AsyncIterator[Sandbox]:
+    async def _sandbox(self, folder: Path | Folders) -> AsyncIterator[Sandbox]:
         with contextlib.closing(new_reporter(self._settings, os.environ, self._note)) as reporter:
             sandbox = Sandbox(self._settings, folder, reporter)
             try:
@@ -152,13 +155,13 @@ class _Examination:
                 # This brings a copy's changes back, and tells the next run that we were not
                 # killed. In review mode it would leave a pending review.
                 if self._settings.workspace.mode == "direct":
-                    await sandbox.workspace.end_turn(sandbox.channel)
+                    await sandbox.end_turn()
             finally:
                 await sandbox.close()
 
-    async def _check_fence(self, canary: Canary) -> bool:
+    async def _check_fence(self, canary: Canary, project: Folders) -> bool:
         os.environ[CANARY_VARIABLE] = canary.value
-        async with self._sandbox(canary.project) as sandbox:
+        async with self._sandbox(project) as sandbox:
             verdicts = await _probe(sandbox, canary)
         if self._settings.workspace.mode == "direct":
             verdicts["what the agent writes reaches the project"] = canary.was_written()
@@ -168,7 +171,7 @@ class _Examination:
             _line("ok" if holds else "FAIL", claim)
         return all(verdicts.values())
 
-    async def _check_agent(self, project: Path | None) -> bool:
+    async def _check_agent(self, project: Folders | None) -> bool:
         settings = self._settings.with_permission("deny")
         conversation = Conversation(settings, project, show=self._note)
         try:

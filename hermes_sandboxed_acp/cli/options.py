@@ -45,7 +45,17 @@ _OPTIONS = {
         "--workspace",
         type=click.Path(path_type=Path),
         metavar="DIR",
-        help="The one folder inside.  [default: .]",
+        help="The folder to work in.  [default: .]",
+    ),
+    "repo": click.option(
+        "--repo", is_flag=True, help="Bring in the whole repository that the folder lies in."
+    ),
+    "read": click.option(
+        "--read",
+        multiple=True,
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="One more folder, read-only. Repeatable.",
     ),
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
@@ -110,6 +120,8 @@ class Choices:
     agent: str | None
     image: str | None
     workspace: Path | None
+    repo: bool
+    read: tuple[Path, ...]
     allow: tuple[str, ...]
     permission: str | None
     mode: str | None
@@ -124,6 +136,10 @@ class Choices:
             "permission": self.permission,
             "workspace.mode": self.mode,
             "workspace.path": self.workspace and str(self.workspace.expanduser().absolute()),
+            "workspace.repo": self.repo,
+            "workspace.read": [
+                str(Path(os.path.expanduser(path)).absolute()) for path in self.read
+            ],
             "model": self.model,
             "timeout": self.timeout,
             "command": list(command),

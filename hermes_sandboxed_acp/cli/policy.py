@@ -7,13 +7,12 @@ read-only paths from the scanner, exactly as they do for a run.
 import dataclasses
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 
 from ..config.schema import Settings, Sources
-from ..files.location import check_location
+from ..files.folders import Shown, choose_folders
 from ..files.scan.scanner import WorkspaceScanner
 from ..records import Json
 from ..report import escaping
@@ -69,12 +68,21 @@ def command(choices: Choices, front: Front | None, as_json: bool) -> None:
 
 def _report(choices: Choices, policy: RunPolicy) -> Json:
     """The object that `--json` prints. The text is made from it too."""
-    settings, root = policy.settings, policy.folder
+    settings = policy.settings
+    root = start = policy.folder
     paths: Json = {key: [] for key in _HEADINGS}
+    read: list[Json] = []
+    notes = [policy.advice, choices.config.hermes_note()]
     # Hermes creates a missing `model_workspace` at the first turn.
-    if root and (root.exists() or settings.hermes.role == "agent"):
-        root = check_location(root)
-        paths = _paths(settings, root)
+    if start and (start.exists() or settings.hermes.role == "agent"):
+        folders = choose_folders(settings, start)
+        root, start = folders.workspace.root, folders.start
+        paths = _paths(settings, folders.workspace)
+        read = [
+            {"path": str(folder.root), "hidden": _paths(settings, folder)["hidden"]}
+            for folder in folders.read
+        ]
+        notes += folders.notes
     rows = list(_setting_rows(settings.sources, settings))
     configured = list(_setting_rows(settings.sources, choices.settings()))
     # A value that no layer gave was chosen by the front.
@@ -85,11 +93,13 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
         "format": FORMAT,
         "front": policy.front,
         "workspace": root and str(root),
+        "start_folder": start and str(start),
+        "read": read,
         "config_file": settings.sources.config_file,
         "settings": rows,
         **paths,
         "warnings": list(settings.sources.warnings),
-        "notes": [note for note in (policy.advice, choices.config.hermes_note()) if note],
+        "notes": [note for note in notes if note],
     }
 
 
@@ -139,9 +149,9 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _paths(settings: Settings, root: Path) -> Json:
-    """The hidden, read-only and private paths under `root`, each with its rule."""
-    scanner = WorkspaceScanner(settings.workspace, root, settings.sources.config_file)
+def _paths(settings: Settings, folder: Shown) -> Json:
+    """The hidden, read-only and private paths in `folder`, each with its rule."""
+    scanner = WorkspaceScanner(folder.settings, folder.root, settings.sources.config_file)
     tree = scanner.scan()
     # A rule also protects paths that do not exist yet. Only those that do are listed.
     protected = {
@@ -178,11 +188,17 @@ def _lines(report: Json) -> Iterator[str]:
     yield escaping.line(
         f"Workspace: {report['workspace'] or 'none; the agent gets an empty folder'}"
     )
+    if report["start_folder"] != report["workspace"]:
+        yield escaping.line(f"The agent starts in: {report['start_folder']}")
+    yield from (escaping.line(f"Also readable: {folder['path']}") for folder in report["read"])
     yield escaping.line(f"Config: {report['config_file'] or 'no file'}")
     rows = [row for row in report["settings"] if not _is_shipped_vendor_rule(row)]
     yield from _table("Settings", [(f"{row['key']}: {_text(row)}", row["source"]) for row in rows])
     for key, heading in _HEADINGS.items():
         yield from _table(heading, [(row["path"], row["rule"]) for row in report[key]])
+    for folder in report["read"]:
+        hidden = [(row["path"], row["rule"]) for row in folder["hidden"]]
+        yield from _table(escaping.line(f"Hidden in {folder['path']}"), hidden)
     yield from (escaping.line(f"Warning: {warning}") for warning in report["warnings"])
     yield from (escaping.line(f"Note: {note}") for note in report["notes"])
 

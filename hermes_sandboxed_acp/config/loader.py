@@ -16,7 +16,7 @@ import platformdirs
 from ..errors import UsageError
 from ..state import hermes_home
 from .layers import Layer, full_key_for, merge, near_miss, nested
-from .schema import ENGINES, Settings
+from .schema import COMMAND_LINE, ENGINES, Settings
 
 BLOCK = "acp_sandbox"
 VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
@@ -28,7 +28,6 @@ _POLICY_KEYS = {
     *("network.allow", "network.deny", "workspace.mode", "workspace.hide", "workspace.protect"),
     *("limits.memory", "limits.cpus", "limits.pids"),
 }
-# These paths are relative to the config file, wherever the command is run.
 _HOST_PATHS = ("network.ca_bundle", "workspace.path")
 
 
@@ -86,7 +85,9 @@ class _ConfigFile:
         layer = Layer(str(self.path), prefix, block, tolerant)
         for key in _HOST_PATHS:
             if key in layer.values:
-                layer.values[key] = str(self.path.parent / os.path.expanduser(layer.values[key]))
+                layer.values[key] = self._host_path(layer.values[key])
+        if folders := layer.values.get("workspace.read"):
+            layer.values["workspace.read"] = tuple(map(self._host_path, folders))
         # `sandbox: podman` both takes over the vendor's provider and chooses the engine.
         engine = layer.values.get("sandbox")
         if engine in ENGINES and layer.values.setdefault("engine", engine) != engine:
@@ -97,6 +98,10 @@ class _ConfigFile:
 
     def vendor_layer(self, name: str) -> Layer:
         return self.layer(f"{name}.", self.document.get(name), tolerant=True)
+
+    def _host_path(self, path: str) -> str:
+        """A path is relative to the config file, wherever the command is run."""
+        return str(self.path.parent / os.path.expanduser(path))
 
     def _error(self, cause: str, remedy: str) -> UsageError:
         return UsageError("bad_config", f"{self.path}: {cause}.", remedy)
@@ -164,7 +169,7 @@ def load(
     environment, and `flags`, whose keys are dotted.
     """
     config = _ConfigFile(file, hermes)
-    command_line = Layer("the command line", "", nested(flags or {}))
+    command_line = Layer(COMMAND_LINE, "", nested(flags or {}))
     layers = [config.common]
     # An image and a command together are a whole agent, which the default one must not add to.
     if agent is None and not {"image", "command"} <= command_line.values.keys():

@@ -34,6 +34,7 @@ from .values import (
 )
 from .workspace import WorkspaceSettings
 
+COMMAND_LINE = "the command line"  # the name of the layer of flags
 ENGINES = ("docker", "podman", "kubernetes")
 PERMISSIONS = ("deny", "allow", "ask", "smart")
 
@@ -163,6 +164,10 @@ class Sources:
         """Whether any layer but a shipped profile sets this key."""
         origins = self.origins.get(dotted_key, ())
         return any(not source.startswith("profile ") for source, _ in origins)
+
+    def typed(self, dotted_key: str) -> Any:
+        """The value that a flag gave this key, or None."""
+        return dict(self.origins.get(dotted_key, ())).get(COMMAND_LINE)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,13 @@ from dataclasses import dataclass
 from .values import additive, boolean, choice, scalar, text
 
 
+def _folder(value: object) -> str:
+    """An empty path would mean the config file's own folder."""
+    if not (path := text(value)).strip():
+        raise ValueError("expected the path of a folder")
+    return path
+
+
 @dataclass(frozen=True)
 class WorkspaceSettings:
     mode: str = scalar(choice("direct", "readonly", "review"), "direct")
@@ -12,7 +19,7 @@ class WorkspaceSettings:
     # Whether the workspace is the whole repository that `path` lies in.
     repo: bool = scalar(boolean, False)
     # Further folders, which the agent may only read.
-    read: tuple[str, ...] = additive(text)
+    read: tuple[str, ...] = additive(_folder)
     # Whether to keep what `acp-sandbox undo` needs to take a direct turn back.
     undo: bool = scalar(boolean, True)
     # Each of the rest is a list of patterns, written as in .gitignore. `hide` and `protect` add to

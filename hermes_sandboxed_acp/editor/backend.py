@@ -8,7 +8,8 @@ handshake to the new process and loads the session again, unseen by the editor.
 import asyncio
 import copy
 import itertools
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -37,6 +38,12 @@ def unanswered(request: Json) -> AgentError:
     return AgentError("agent_error", f"The agent did not answer {request['method']}.", remedy)
 
 
+def _real(path: object) -> Path | None:
+    """The real path of one that the editor sent, or None if it is not an absolute path."""
+    is_absolute = isinstance(path, str) and path.startswith("/") and "\0" not in path
+    return Path(os.path.realpath(str(path))) if is_absolute else None
+
+
 class Backend:
     """Without a folder it starts in an empty sandbox, and the first `cwd` gets the real one."""
 
@@ -51,7 +58,7 @@ class Backend:
     ) -> None:
         self._settings, self._reporter, self._client = settings, reporter, client
         self._starter, self._on_exit = starter, on_exit
-        self._folder_is_final = settings.workspace.path is not None
+        self._folders_are_final = False
         self._use(folder)
         self.sessions = EditorSessions()
         self.start_failure: SandboxError | None = None  # of the latest start
@@ -76,9 +83,9 @@ class Backend:
         names_folder = method in OPENS_SESSION or (method == "session/list" and params.get("cwd"))
         loads_its_session = method in ("session/load", "session/resume")
         async with self._start_lock:
-            if names_folder and not self._folder_is_final:
-                await self._move_to(params.get("cwd"))
-                self._folder_is_final = method in OPENS_SESSION
+            if names_folder and not self._folders_are_final:
+                await self._move_to(params)
+                self._folders_are_final = method in OPENS_SESSION
             await self._ensure_started()
             if not loads_its_session:
                 await self._ensure_loaded(str(params.get("sessionId")))
@@ -111,20 +118,23 @@ class Backend:
             await self.saved_sessions.save()
         await self.agent.close()
 
-    def _use(self, folder: Path | None) -> None:
-        sandbox = Sandbox(self._settings, folder, self._reporter)
-        self._folder = folder
+    def _use(self, folder: Path | None, additional: Sequence[Path] = ()) -> None:
+        sandbox = Sandbox(self._settings, folder, self._reporter, editors_folders=additional)
+        self._folder, self._additional = folder, list(additional)
         self.agent = AgentProcess(sandbox, self._client)
         self.saved_sessions = SavedSessions(sandbox)
 
-    async def _move_to(self, cwd: object) -> None:
+    async def _move_to(self, params: Json) -> None:
         """A container cannot gain a mount, so another folder takes another sandbox."""
-        if not isinstance(cwd, str) or not cwd.startswith("/") or "\0" in cwd:
+        folder = self._folder if self._settings.workspace.path else _real(params.get("cwd"))
+        if folder is None:
             raise RpcError(INVALID_REQUEST, "`cwd` must be an absolute path")
-        folder = Path(cwd).resolve()
-        if folder != self._folder:
+        # Without `workspace.read` no additional directory is allowed, so none needs a mount.
+        named = self._settings.workspace.read and params.get("additionalDirectories")
+        additional = list(filter(None, map(_real, named))) if isinstance(named, list) else []
+        if (folder, additional) != (self._folder, self._additional):
             await self.agent.close()
-            self._use(folder)
+            self._use(folder, additional)
         await self._ensure_started()
 
     async def _ensure_started(self) -> None:

@@ -45,15 +45,24 @@ _SYSTEM = (
 _CHOOSE = "Change to the project's own folder, or name it with --workspace or `workspace.path`."
 
 
+class LocationRefused(UsageError):
+    """`cause` goes on from "it", as in "is your home folder"."""
+
+    def __init__(self, root: Path, cause: str, remedy: str = _CHOOSE) -> None:
+        message = f"{root} cannot be the workspace: it {cause}."
+        super().__init__("workspace_refused", message, remedy)
+        self.cause = cause
+
+
 def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
     """The real path of `folder`, unless sharing it would hand over more than a project."""
     root = _real(folder)
     if not os.path.isdir(root):
-        raise _refused(root, "is not a folder" if os.path.exists(root) else "does not exist")
+        raise LocationRefused(root, "is not a folder" if os.path.exists(root) else "does not exist")
     if root == root.parent:
-        raise _refused(root, "is the whole file system")
+        raise LocationRefused(root, "is the whole file system")
     if root in map(_real, _SYSTEM) or root.parts[1] in ("proc", "sys"):
-        raise _refused(root, "is a system folder")
+        raise LocationRefused(root, "is a system folder")
     homes, hermes_homes = _homes(), _hermes_homes()
     _refuse_if_it_holds_too_much(root, homes, hermes_homes, sockets)
     # We make these folders ourselves, for a Hermes conversation that has no project.
@@ -112,9 +121,9 @@ def _refuse_if_it_holds_too_much(
         off_limits.append((_real(socket), "the container engine's socket or key", _CHOOSE))
     for path, what, remedy in off_limits:
         if _same(root, path):
-            raise _refused(root, f"is {what}", remedy)
+            raise LocationRefused(root, f"is {what}", remedy)
         if any(_same(root, above) for above in path.parents):
-            raise _refused(root, f"holds {what} ({path})", remedy)
+            raise LocationRefused(root, f"holds {what} ({path})", remedy)
 
 
 def _refuse_if_it_is_private(root: Path, homes: list[Path], hermes_homes: set[Path]) -> None:
@@ -125,9 +134,11 @@ def _refuse_if_it_is_private(root: Path, homes: list[Path], hermes_homes: set[Pa
         private += [home / name for name in _HERMES_PRIVATE]
     for path in private:
         if root.is_relative_to(_real(path)):
-            raise _refused(root, f"is part of {path}, which holds credentials or private state")
+            raise LocationRefused(
+                root, f"is part of {path}, which holds credentials or private state"
+            )
     if any(home / "profiles" in (root, root.parent) for home in hermes_homes):
-        raise _refused(root, "holds the home of a Hermes profile")
+        raise LocationRefused(root, "holds the home of a Hermes profile")
 
 
 def _hermes_homes() -> set[Path]:
@@ -154,7 +165,3 @@ def _same(one: Path, other: Path) -> bool:
         return one == other or one.samefile(other)
     except OSError:
         return False
-
-
-def _refused(root: Path, cause: str, remedy: str = _CHOOSE) -> UsageError:
-    return UsageError("workspace_refused", f"{root} cannot be the workspace: it {cause}.", remedy)

@@ -12,7 +12,7 @@ mounts cannot hold. Three probes find that out, the cheapest first:
 
 import importlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..config.schema import Settings
@@ -20,7 +20,7 @@ from ..engines.base import Sharing
 from ..errors import StartError
 from ..report import escaping
 from ..report.reporter import Reporter
-from .location import check_location
+from .folders import Shown
 from .name_folding import folding_folder
 from .workspace import Workspace
 
@@ -80,11 +80,11 @@ def import_mounted_workspace() -> None:
 
 def open_workspace(
     settings: Settings,
-    folder: Path | None,
+    folder: Shown | None,
     reporter: Reporter,
     *,
     shares_files: bool,
-    sockets: Sequence[Path],
+    read_folder: bool = False,
 ) -> Workspace:
     """`shares_files` is false where a probe has found that mounts cannot hold."""
     # Each kind is imported only when it is used, because imports are most of our start-up time.
@@ -93,23 +93,21 @@ def open_workspace(
 
         files = settings.environment.empty_workspace_files
         return EmptyWorkspace(files, settings.container.limits.memory, shares_files=shares_files)
-    root = check_location(folder, sockets)
-    if settings.workspace.mode == "direct" and not os.access(root, os.W_OK):
+    root, own = folder.root, folder.settings
+    if own.mode == "direct" and not os.access(root, os.W_OK):
         reporter.tell(
             f"You cannot write to {escaping.line(str(root))}, so the agent's changes cannot be "
             "made there. Use --mode review to keep them, or --mode readonly."
         )
     config_file, env = settings.sources.config_file, settings.environment.env
-    if is_copied(settings.workspace.mode, shares_files=shares_files):
+    if is_copied(own.mode, shares_files=shares_files):
         from .copy.workspace import CopiedWorkspace
 
-        return CopiedWorkspace(
-            settings.workspace, root, reporter, config_file=config_file, users_env=env
-        )
+        return CopiedWorkspace(own, root, reporter, config_file=config_file, users_env=env)
     from .mount.workspace import MountedWorkspace
 
     return MountedWorkspace(
-        settings.workspace,
+        own,
         root,
         reporter,
         config_file=config_file,

@@ -18,7 +18,7 @@ def relative(root: Path, path: str) -> str | None:
 
 
 def outside(path: str) -> Denial:
-    remedy = "Copy the file into the workspace, or choose another workspace."
+    remedy = "--read DIR (`workspace.read`) shows another folder, and --repo the whole repository."
     return Denial("fs", path, "outside the workspace", remedy)
 
 

@@ -61,7 +61,7 @@ async def copy_attachments(named: Sequence[NamedFile], sandbox: Sandbox, home: P
 def _permitted(path: str, sandbox: Sandbox) -> str:
     """The normalised path, if the rule for the agent's own file requests lets it be read."""
     path = posixpath.normpath(re.sub("^/+", "/", path))
-    if denial := sandbox.workspace.refusal(path, write=False):
+    if denial := sandbox.view.refusal(path, write=False):
         raise _NotAttached(denial.rule, denial.remedy)
     return path
 

@@ -12,7 +12,9 @@ from pathlib import Path
 
 OWN_SCRIPT = Path(sys.executable).with_name("acp-sandbox")
 
-_READS_CONFIG = "run|serve|exec|build|login|models|doctor|policy|ps|prune|diff|apply|discard"
+_READS_CONFIG = (
+    "run|serve|exec|build|login|models|doctor|policy|ps|prune|diff|apply|discard|reviews|undo"
+)
 _COMMAND = re.compile(rf"(?<![\w/.-])acp-sandbox (?:({_READS_CONFIG})|log|install-hermes)\b")
 
 

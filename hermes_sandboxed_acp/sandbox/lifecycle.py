@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
@@ -17,13 +18,17 @@ from ..engines.base import Container, Sharing
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, StartError, TransientStartError
 from ..files import opening
-from ..files.location import check_location
+from ..files.enclosing import remember_planted
+from ..files.folders import Folders, choose_folders
 from ..files.opening import MountsCannotHold, open_workspace
+from ..files.view import View
 from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
+from ..records import Change
 from ..report.notices import turn_notice
 from ..report.reporter import Reporter
 from . import environment, start_errors
+from .read_folders import ReadFolders
 from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
 
@@ -69,17 +74,18 @@ class Sandbox:
     """A workspace and a policy, with one container after another.
 
     `launch` replaces the container and its `channel`. It replaces the `workspace` too if mounts
-    turn out not to hold, so callers read both anew after each launch. With no `folder`, the
-    agent gets an empty workspace.
+    turn out not to hold, so callers read both anew after each launch. The agent starts in
+    `folder`, and with none it gets an empty workspace. `Folders` are taken as they are.
     """
 
     def __init__(
         self,
         settings: Settings,
-        folder: Path | None,
+        folder: Path | Folders | None,
         reporter: Reporter,
         *,
         environ: Mapping[str, str] = os.environ,
+        editors_folders: Sequence[Path] = (),
     ) -> None:
         self.settings, self.reporter, self.environ = settings, reporter, environ
         self.logins = Logins(settings.profile, reporter)
@@ -88,7 +94,9 @@ class Sandbox:
         self.env: dict[str, str] = {}
         # Whether the agent works on a copy, which is lost if the container ends too early.
         self.copied = False
-        self._folder = folder
+        self._folder, self._editors_folders = folder, editors_folders
+        self._folders = folder if isinstance(folder, Folders) else None
+        self._read_folders = ReadFolders(settings, reporter)
         self._engine = open_engine(settings.container)
         self._workspace: Workspace | None = None
         self._channel: Channel | None = None
@@ -112,6 +120,14 @@ class Sandbox:
     def workspace(self) -> Workspace:
         assert self._workspace, "The first launch opens the workspace."
         return self._workspace
+
+    @property
+    def view(self) -> View:
+        """The workspace together with the other folders that the agent sees."""
+        if not self._folders:
+            return View(self.workspace, self.workspace.root)
+        folders = self._folders
+        return View(self.workspace, folders.start, self._read_folders.all, folders.left_out)
 
     @property
     def channel(self) -> Channel:
@@ -140,7 +156,25 @@ class Sandbox:
         if self.state is not State.READY:
             raise self.channel.failure or self._wrong_state()
         argv = [environment.expand_home(word) for word in argv]
-        return await self.channel.spawn(argv, env=self.env, cwd=str(self.workspace.root), tty=tty)
+        return await self.channel.spawn(argv, env=self.env, cwd=str(self.view.start), tty=tty)
+
+    async def begin_turn(self) -> bool:
+        """`Workspace.begin_turn`, for every folder that is shown."""
+        channel = self.channel
+        return await self._read_folders.begin_turn(channel) and await self.workspace.begin_turn(
+            channel
+        )
+
+    async def end_turn(self) -> list[Change] | None:
+        """`Workspace.end_turn`, for every folder that is shown."""
+        channel = self.channel if self.running else None
+        await self._read_folders.end_turn(channel)
+        changes = await self.workspace.end_turn(channel)
+        try:
+            remember_planted(self.workspace.root, changes or ())
+        except OSError as error:
+            self.reporter.tell(f"A later --repo may trust the agent's new .git: {error}.")
+        return changes
 
     async def halt(self) -> None:
         """End every process inside.
@@ -180,6 +214,7 @@ class Sandbox:
                 self._sweep.cancel()
             if self._workspace:
                 self._workspace.close()
+            self._read_folders.close()
             await self._engine.close()
 
     def _move(self, event: Event) -> None:
@@ -202,9 +237,10 @@ class Sandbox:
             if not self._workspace:
                 await self._choose_workspace(image)
             layout = await self.workspace.lay_out()
+            layout = replace(layout, mounts=[*layout.mounts, *await self._read_folders.lay_out()])
             container, gateway = await self._create(image, layout)
             await self._prepare(container, gateway, layout)
-            record = start_record(self.settings, image, container.image_id, self.workspace.root)
+            record = start_record(self.settings, image, container.image_id, self.view)
             self.reporter.event("start", **record)
             self._move(Event.PREPARED)
         except BaseException as error:
@@ -217,7 +253,8 @@ class Sandbox:
 
     async def _create(self, image: str, layout: Layout) -> tuple[Container, "Gateway"]:
         """From CREATING to PREPARING."""
-        spec = container_spec(self.settings, self.reporter.run_id, image, self._folder, layout)
+        root = self.workspace.root if self._folders else None
+        spec = container_spec(self.settings, self.reporter.run_id, image, root, layout)
         # The proxy's imports and certificates overlap the container's start.
         pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
         async with contextlib.AsyncExitStack() as teardown:
@@ -256,6 +293,7 @@ class Sandbox:
         try:
             unrouted = await self.channel.open(setup)
             await self.workspace.enter(self.channel)
+            await self._read_folders.enter(self.channel)
             await self.logins.attach(self.channel)
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
@@ -276,7 +314,14 @@ class Sandbox:
 
     async def _choose_workspace(self, image: str) -> None:
         """Mount the folder, unless a probe that needs no running container speaks against it."""
-        root = self._folder and check_location(self._folder, await self._engine.sockets())
+        if isinstance(self._folder, Path):
+            sockets = await self._engine.sockets()
+            self._folders = choose_folders(
+                self.settings, self._folder, sockets, self._editors_folders
+            )
+            for note in self._folders.notes:
+                self.reporter.tell(note)
+        root = self._folders.workspace.root if self._folders else None
         # Review mode never mounts the folder, so the engine is not asked about it.
         to_mount = root if self.settings.workspace.mode != "review" else None
         reason = opening.copy_reason(to_mount) if to_mount else ""
@@ -286,28 +331,32 @@ class Sandbox:
         sharing = await self._engine.sharing(image, None if reason else to_mount)
         if to_mount and sharing is not Sharing.SHARED:
             reason = opening.engine_reason(sharing)
-        await self._open_workspace(sharing is Sharing.SHARED and not reason, reason)
+        if self._folders:
+            may_mount = bool(to_mount) and sharing is Sharing.SHARED
+            await self._read_folders.open(
+                self._folders.read, self._engine, image, may_mount=may_mount
+            )
+        self._open_workspace(sharing is Sharing.SHARED and not reason, reason)
 
     async def _switch_to_a_copy(self, reason: str) -> None:
         """Replace a mounted workspace, which may have served earlier containers, with a copy."""
         # The copy starts from the folder as it is now, and would never report these changes.
-        changes = await self.workspace.end_turn(None) or []
+        changes = await self.end_turn() or []
         for change in changes:
             self.reporter.event("change", **vars(change))
         if notice := turn_notice(changes, []):
             self.reporter.tell(notice)
         mounted = self.workspace
-        await self._open_workspace(False, reason)
+        self._open_workspace(False, reason)
         mounted.close()
 
-    async def _open_workspace(self, mounts_hold: bool, reason: str) -> None:
+    def _open_workspace(self, mounts_hold: bool, reason: str) -> None:
         mode = self.settings.workspace.mode
         self._workspace = open_workspace(
             self.settings,
-            self._folder,
+            self._folders.workspace if self._folders else None,
             self.reporter,
             shares_files=mounts_hold,
-            sockets=await self._engine.sockets(),
         )
         self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
         if reason:

@@ -10,6 +10,7 @@ from typing import Any
 from ..channel.host import HOME, bootstrap_command
 from ..config.schema import Settings
 from ..engines.base import LABEL, ContainerSpec, Scratch
+from ..files.view import View
 from ..files.workspace import Layout
 
 
@@ -35,13 +36,13 @@ def container_spec(
         mounts=[*scratch, *layout.mounts],
         start_timeout=settings.turns.start_timeout,
         labels={
-            f"{LABEL}.workspace": str(folder.resolve()) if folder else "",
+            f"{LABEL}.workspace": str(folder) if folder else "",
             f"{LABEL}.agent": settings.profile.agent or "",
         },
     )
 
 
-def start_record(settings: Settings, image: str, image_id: str, root: Path) -> dict[str, Any]:
+def start_record(settings: Settings, image: str, image_id: str, view: View) -> dict[str, Any]:
     """The fields of the audit log's `start` event: the policy under which this container runs."""
     approvals = settings.permissions.approvals
     return {
@@ -50,7 +51,9 @@ def start_record(settings: Settings, image: str, image_id: str, root: Path) -> d
         "runtime": settings.container.runtime,
         "image": image,
         "image_id": image_id,
-        "workspace": str(root),
+        "workspace": str(view.workspace.root),
+        "start_folder": str(view.start),
+        "read": [str(folder.root) for folder in view.read],
         "mode": settings.workspace.mode,
         "permission": settings.permissions.permission,
         "allow": list(settings.network.allow),

@@ -150,11 +150,12 @@ class AgentProcess:
     def _watch(self, process: Process) -> None:
         """Put a guard on the new process. Nothing else ever reads or writes its stdio."""
         sandbox, settings = self.sandbox, self.settings
-        workspace = sandbox.workspace
+        view = sandbox.view
         self._approver = self._approver or Approver(
             settings.permissions,
-            workspace.root,
-            workspace.refusal,
+            view.start,
+            # The view is made anew with each container, and the approver outlives them.
+            lambda path, *, write: sandbox.view.refusal(path, write=write),
             self.reporter,
             sandbox.environ,
             settings.network.ca_bundle,
@@ -167,7 +168,7 @@ class AgentProcess:
             sign_in_remedy=self.sign_in_remedy,
             sync_logins=sandbox.logins.sync,
             channel=sandbox.channel,
-            workspace=workspace,
+            view=view,
             env=sandbox.env,
             approver=self._approver,
             reporter=self.reporter,

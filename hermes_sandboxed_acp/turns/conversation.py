@@ -14,6 +14,7 @@ from ..acp.guard import ClientCallbacks
 from ..approvals.approver import Ask
 from ..config.schema import Settings
 from ..errors import AgentError, UsageError
+from ..files.folders import Folders
 from ..records import Json, TurnResult
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from .agent_process import AgentProcess
@@ -50,7 +51,7 @@ class Conversation:
     def __init__(
         self,
         settings: Settings,
-        folder: Path | None,
+        folder: Path | Folders | None,
         *,
         ask: Ask | None = None,
         show: Callable[[str], None] = lambda _: None,

@@ -39,7 +39,8 @@ class RunPolicy:
 
     front: Front
     settings: Settings
-    # The host folder that is shown. With None, the agent gets an empty one in its container.
+    # The host folder in which the agent starts; `choose_folders` says what is shown around it.
+    # With None, the agent gets an empty one in its container.
     folder: Path | None
     # What the user should be told about this choice of folder. It is usually empty.
     advice: str = ""
@@ -126,5 +127,6 @@ def _agent_in_hermes(settings: Settings, working_folder: Path) -> RunPolicy:
 
 
 def _with_mode(settings: Settings, mode: str) -> Settings:
-    """For a workspace that is not the project, so that `workspace.path` does not apply either."""
-    return replace(settings, workspace=replace(settings.workspace, mode=mode, path=None))
+    """For a workspace that is not the project, so that no key which names a folder applies."""
+    workspace = replace(settings.workspace, mode=mode, path=None, repo=False, read=())
+    return replace(settings, workspace=workspace)

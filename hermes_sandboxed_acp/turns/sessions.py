@@ -154,7 +154,7 @@ async def apply_settings(
 
 
 async def open_session(agent: AgentProcess, client: "SdkClient", model: str | None) -> Session:
-    opened = await client.new_session(str(agent.sandbox.workspace.root))
+    opened = await client.new_session(str(agent.sandbox.view.start))
     if not isinstance(opened.get("sessionId"), str):
         raise AgentError(
             "agent_error", "The agent opened no session.", "Check that its command speaks ACP."
