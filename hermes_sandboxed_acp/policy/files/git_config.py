@@ -7,6 +7,7 @@ asking git to would mean running git on a file that the agent may have written.
 
 import re
 from collections.abc import Iterable, Iterator
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 # Git cannot read a repository without these.
@@ -14,33 +15,58 @@ FORMAT_KEYS = frozenset(
     {"core.repositoryformatversion", "extensions.objectformat", "extensions.refstorage"}
 )
 
-# None of these names a program. A `*` stands for any subsection.
-_ALLOWED = FORMAT_KEYS | {
-    "core.filemode",
-    "core.ignorecase",
-    "core.symlinks",
-    "core.precomposeunicode",
-    "core.autocrlf",
-    "core.eol",
+# None of these names a program or a file, holds a token or asks for a signature. A `*` stands for
+# any subsection.
+_PREFERENCES_BY_SECTION = {
+    "user": "name email",
+    "author": "name email",
+    "committer": "name email",
+    "core": "filemode ignorecase symlinks precomposeunicode trustctime checkstat autocrlf eol "
+    "safecrlf checkroundtripencoding whitespace commentchar quotepath abbrev",
+    "i18n": "commitencoding logoutputencoding",
+    "init": "defaultbranch",
+    "apply": "whitespace ignorewhitespace",
+    "branch": "autosetupmerge autosetuprebase sort",
+    "checkout": "defaultremote guess",
+    "clean": "requireforce",
+    "commit": "cleanup",
+    "diff": "algorithm context ignoresubmodules indentheuristic interhunkcontext renamelimit "
+    "renames submodule",
+    "diff.*": "binary wordregex xfuncname",
+    "fetch": "prune",
+    "log": "follow mailmap",
+    "merge": "autostash conflictstyle directoryrenames ff log renamelimit renames renormalize",
+    "pull": "ff rebase",
+    "push": "autosetupremote default",
+    "rebase": "autosquash autostash forkpoint missingcommitscheck rebasemerges updaterefs",
+    "rerere": "autoupdate enabled",
+    "status": "renames showuntrackedfiles",
+    "tag": "sort",
+}
+PREFERENCES = frozenset(
+    f"{section}.{key}" for section, keys in _PREFERENCES_BY_SECTION.items() for key in keys.split()
+)
+
+# These describe one repository, so they are not taken from the user's global config.
+REPOSITORY_KEYS = FORMAT_KEYS | {
+    "extensions.partialclone",
     "core.sparsecheckout",
     "core.sparsecheckoutcone",
-    "core.quotepath",
-    "core.abbrev",
     "index.sparse",
-    "user.name",
-    "user.email",
-    "diff.renames",
-    "diff.algorithm",
-    "status.showuntrackedfiles",
     "branch.*.remote",
     "branch.*.merge",
+    "branch.*.rebase",
     "remote.*.url",
     "remote.*.fetch",
+    "remote.*.promisor",
+    "remote.*.partialclonefilter",
     "submodule.active",
     "submodule.*.active",
     "submodule.*.ignore",
     "submodule.*.url",
 }
+
+_ALLOWED = PREFERENCES | REPOSITORY_KEYS
 
 _TOKEN = (
     # A heading is `[section]` or `[section "subsection"]`.
@@ -82,22 +108,43 @@ def parse(text: str) -> Iterator[Setting]:
 
 
 def sanitised(text: str, allowed: Iterable[str] = _ALLOWED) -> str:
-    """A new config with the allowed keys of `text`.
+    """A new config for a repository, with the allowed keys of `text`."""
+    names = frozenset(allowed)
+    return "[core]\n\tbare = false\n" + written(s for s in parse(text) if s.name in names)
+
+
+def written(settings: Iterable[Setting]) -> str:
+    """A config with these settings, and with no credentials in their URLs.
 
     No line is copied. Each value is quoted afresh, so a value that git would parse differently
     from us still cannot become a key.
     """
-    names = frozenset(allowed)
-    lines = ["[core]\n\tbare = false\n"]
-    for setting in parse(text):
-        if setting.name not in names:
-            continue
+    lines = []
+    for setting in settings:
         heading = setting.section
         if setting.subsection is not None:
             heading += f" {_quoted(setting.subsection)}"
         value = _quoted(_without_credentials(setting.value))
         lines.append(f"[{heading}]\n\t{setting.key} = {value}\n")
     return "".join(lines)
+
+
+def glob_matches(pattern: str, text: str, *, ignore_case: bool = False) -> bool:
+    """As in the condition of an `includeIf`, where only `**` crosses a slash.
+
+    >>> glob_matches("**/work/**", "/home/ada/work/app/.git")
+    True
+    """
+    wanted, parts = pattern.split("/"), text.split("/")
+    if ignore_case:
+        wanted, parts = pattern.lower().split("/"), text.lower().split("/")
+    matched = {0}  # each number of parts that the pattern so far can stand for
+    for glob in wanted:
+        if glob == "**":
+            matched = set(range(min(matched, default=len(parts) + 1), len(parts) + 1))
+        else:
+            matched = {n + 1 for n in matched if n < len(parts) and fnmatchcase(parts[n], glob)}
+    return len(parts) in matched
 
 
 def pattern_for(path: str) -> str:

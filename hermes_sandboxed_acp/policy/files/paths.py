@@ -255,6 +255,12 @@ def holds_secret(path: str, content: bytes) -> bool:
     return bool(re.search(_BARE_KEY, content) or re.search(_ASSIGNED_SECRET, content))
 
 
+def begins_secret_name(folder: str) -> bool:
+    """Whether a rule for two parts of a path, such as `config/master.key`, starts at `folder`."""
+    start = f"{folded_name(folder)}/"
+    return any(name.startswith(start) for name in (*_SECRET_FOLDERS, *_SECRET_FILES))
+
+
 def protected_kind(name: str) -> str | None:
     """What runs a file or folder of this name without being asked to."""
     name = fold(name)
@@ -336,6 +342,8 @@ class PathRules:
         self.unprotected = _matcher("unprotect", unprotect)
         self.private = _matcher("private", private)
         self._any_name_may_match = bool(hide or protect)
+        # Two sets of rules hide the same paths if these are equal.
+        self.hiding_patterns = (tuple(hide), tuple(reveal))
 
     def may_apply(self, path: str) -> bool:
         """False for a path that is certainly neither hidden nor protected."""

@@ -1,0 +1,214 @@
+"""Fills the object folder of one private directory. It ends up with:
+
+- links to the store's packs, which have the commits;
+- a pack of what no commit has, such as tags and staged files;
+- a placeholder for each secret blob;
+- perhaps a pack of what the user's repository has dropped since the agent was given it.
+
+The agent's git may be reading the folder, so everything new is there before anything old goes.
+"""
+
+import errno
+import os
+import re
+import shutil
+import threading
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager
+from pathlib import Path
+from stat import S_ISREG
+from typing import NamedTuple
+
+from ...policy.files.paths import holds_secret
+from ...report import escaping
+from ...state import state_home, write_atomically
+from .. import nofollow
+from ..scan.scanner import WorkspaceScanner
+from ..staging import make_readable_folder
+from . import history_search, history_source, history_store
+from .history_rules import HistoryRules
+from .history_search import Version
+from .history_source import Format, HistoryUnavailable, Objects, PackIndex, Stopped
+from .history_store import Store
+from .launcher import GitFailed, GitMissing
+from .repositories import Repository
+from .update import HEAD, SYMBOLIC, GitState
+
+_EMPTY_BLOB = zlib.compress(b"blob 0\0")
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_SUBMODULE = 0o160000
+_MAX_TWIN_BYTES = 64 << 20
+
+
+class Filled(NamedTuple):
+    omitted: list[str]
+    shown: list[str]  # secret blobs that are given all the same, being a visible file's too
+    paths: list[str]
+    empty: str  # the id of the empty blob
+    keeps: bool  # whether there is a pack of dropped objects
+
+
+class FolderFiller:
+    def __init__(
+        self,
+        scanner: WorkspaceScanner,
+        repository: Repository,
+        prefix: str,
+        rules: HistoryRules,
+        stop: threading.Event,
+    ) -> None:
+        self._scanner, self._repository, self._prefix = scanner, repository, prefix
+        self._rules, self._stop = rules, stop
+        self._checkout, self._format = scanner.root / prefix, Format.of(repository)
+
+    def fill(
+        self,
+        folder: Path,
+        tips: Collection[str],
+        state: GitState,
+        *,
+        shown_before: Collection[str],
+        keep: bool,
+    ) -> Filled:
+        common = self._repository.common
+        try:
+            source = history_source.object_folder(self._scanner, self._repository, self._prefix)
+            with (
+                history_store.locked(common, self._rules.key, self._format, self._stop) as store,
+                self._reading(source, store) as host,
+            ):
+                others = self._update_store(host, store, tips, state)
+                shown = set(self._twins(store.secret_blobs, state, shown_before))
+                omitted = store.secret_blobs - shown
+                packs = [store.packs / layer.pack for layer in store.layers]
+                rest = sorted(host.describe((others | shown) - omitted))
+                packs += [store.scratch / name for name in host.pack(rest, store.scratch)]
+                keeps = self._lay_out(folder, store, packs, omitted, keep)
+                paths, empty = sorted(store.secret_paths), self._format.blob_id(b"")
+                return Filled(sorted(omitted), sorted(shown), paths, empty, keeps)
+        except (GitFailed, OSError, Stopped) as error:
+            raise HistoryUnavailable(self._checkout, *_cause_and_remedy(error)) from None
+
+    def _update_store(
+        self, host: Objects, store: Store, tips: Collection[str], state: GitState
+    ) -> set[str]:
+        """Returns the objects that are needed and are not in the store. Some may be secret."""
+        found = host.describe([f"{tip}^{{}}" for tip in tips if _OBJECT_ID.fullmatch(tip)])
+        peeled = {name.partition("^")[0]: target for name, target in found.items()}
+        commits = {target.id for target in peeled.values() if target.type == "commit"}
+        store.follow(host, self._rules, commits)
+
+        # Besides commits, a ref can lead to a tag, a tree or a blob.
+        other_tips = {tip for tip, to in peeled.items() if to.id != tip or to.type != "commit"}
+        trees = {target.id for target in peeled.values() if target.type == "tree"}
+        if self._format.partial:
+            # It fetches the files of an old commit when that is checked out, after we packed it.
+            head = state.refs.get(HEAD, "")
+            head = state.refs.get(head.removeprefix(SYMBOLIC), head)
+            trees.update(tree.id for tree in host.describe([f"{head}^{{tree}}"]).values())
+        versions = set(_staged_files(state))
+        versions.update(*(history_search.in_tree(host, tree) for tree in trees))
+        store.withhold(host, history_search.secret_blobs(host, self._rules, versions))
+
+        needed = {e.object_id for es in state.index.values() for e in es if e.mode != _SUBMODULE}
+        if other_tips:
+            needed.update(host.walk(other_tips, commits, "--objects", "--no-object-names"))
+        if trees:
+            needed.update(host.walk(trees, (), "--objects", "--no-object-names"))
+        with self._reading(store.objects, store) as stored:
+            return stored.lacking(needed)
+
+    def _twins(
+        self, secret: set[str], state: GitState, shown_before: Collection[str]
+    ) -> Iterator[str]:
+        """The secret blobs that a visible file has too, as after `cp .env.example .env`.
+
+        The index alone proves nothing, since an agent can stage any id under any name. The file
+        must have that content, and then the agent can read it anyway.
+        """
+        for path, blob in _staged_files(state):
+            if blob not in secret or self._rules.hidden_by_name(path):
+                continue
+            inner, scanner = self._prefix + path, self._scanner
+            if scanner.hidden_rule(inner) or scanner.dependency_index.find(inner):
+                continue
+            content = nofollow.read_file(self._checkout / path, _MAX_TWIN_BYTES) or b""
+            if self._rules.ambiguous(path) and holds_secret(path, content):
+                continue
+            as_committed = (content, content.replace(b"\r\n", b"\n"))
+            if blob in shown_before or blob in map(self._format.blob_id, as_committed):
+                yield blob
+
+    def _lay_out(
+        self, folder: Path, store: Store, packs: list[Path], omitted: set[str], keep: bool
+    ) -> bool:
+        """Says whether any dropped objects were kept."""
+        had = {file.stem for file in (folder / "pack").glob("*.idx")}
+        stale = had - {pack.name for pack in packs}
+        kept: list[Path] = []
+        if keep and stale:
+            dropped = {each for name in stale for each in self._index(folder / "pack" / name)}
+            dropped.difference_update(
+                omitted, *(self._index(p) for p in packs if p.name not in had)
+            )
+            with self._reading(folder, store) as old:
+                kept = [store.scratch / name for name in old.pack(sorted(dropped), store.scratch)]
+
+        wanted = set()
+        for blob in (self._format.blob_id(b""), *omitted):
+            wanted.add(file := folder / blob[:2] / blob[2:])
+            if not file.exists():
+                make_readable_folder(file.parent)
+                write_atomically(file, _EMPTY_BLOB, 0o444)
+        for pack in (*packs, *kept):
+            wanted.update(self._link(pack, folder / "pack"))
+        for file in sorted(set(folder.glob("*/*")) - wanted):
+            file.unlink()
+        return bool(kept)
+
+    def _link(self, pack: Path, into: Path) -> Iterator[Path]:
+        if self._format.partial:
+            # This tells git that what the pack refers to may be missing.
+            yield (marker := into / f"{pack.name}.promisor")
+            write_atomically(marker, b"", 0o444)
+        for ending in (".pack", ".idx"):
+            source, target = Path(f"{pack}{ending}"), into / f"{pack.name}{ending}"
+            yield target
+            if not target.exists():
+                try:
+                    os.link(source, target)
+                except OSError:  # Some file systems have no hard links.
+                    Path(shutil.copy(source, into / ".draft")).replace(target)
+
+    def _index(self, pack: Path) -> PackIndex:
+        return PackIndex(pack, self._format)
+
+    def _reading(self, objects: Path, store: Store) -> AbstractContextManager[Objects]:
+        root, repository = self._scanner.root, self._repository
+        return history_source.reading(
+            root, repository, self._format, objects, store.scratch, self._stop
+        )
+
+
+def _staged_files(state: GitState) -> Iterator[Version]:
+    for path, entries in state.index.items():
+        for entry in entries:
+            if S_ISREG(entry.mode):
+                yield path, entry.object_id
+
+
+def _cause_and_remedy(error: Exception) -> tuple[str, str]:
+    if isinstance(error, Stopped):
+        return "the run was stopped", "The next run goes on from there."
+    if isinstance(error, GitMissing):
+        return error.said, "Install git."
+    said = error.said if isinstance(error, GitFailed) else str(error)
+    if (
+        any(os.strerror(code) in said for code in (errno.ENOSPC, errno.EDQUOT))
+        or "diskspace" in said
+    ):
+        remedy = "Make room, with `acp-sandbox prune` for one, or set ACP_SANDBOX_HOME."
+        return f"the disk of {escaping.line(str(state_home()))} is full", remedy
+    last_line = escaping.line(said.rpartition("\n")[2]).rstrip(".")
+    return last_line, "See whether `git fsck` finds a fault there."

@@ -1,0 +1,103 @@
+"""Finds the blobs that commits, trees or an index have at hidden paths.
+
+`git rev-list --objects` cannot do it, since it names only one path for each blob or tree. So each
+commit is compared with its parents: whatever it has at a path, it either changed or inherited.
+"""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from ...policy.files.paths import holds_secret
+from .history_rules import HistoryRules
+from .history_source import Objects
+from .launcher import GitFailed
+
+Version = tuple[str, str]  # a path in the checkout, and the id of a regular file's blob
+
+_MAX_BYTES_SEARCHED = 1 << 20  # as in a scan
+_MAX_BYTES_HELD = 32 << 20  # A bigger blob with an ambiguous name counts as secret unread.
+
+# A change has a colon for each parent, each side's mode, each side's id, and the kind of change.
+# The commit's own side comes last. Symlinks and submodules have no content to hide.
+_CHANGE = re.compile(r":+(?:\d{6} )+?(\d{6}) (?:\w{40,} )+?(\w{40,}) [A-Z]+\0([^\0]*)\0")
+_TREE_ENTRY = re.compile(r"(\d{6}) \w+ (\w+)\t([^\0]*)\0")
+
+
+def in_commits(objects: Objects, parents: Mapping[str, Sequence[str]]) -> set[Version]:
+    """What these commits have at a path where none of their parents has it."""
+    comparable = list(parents)
+    versions: set[Version] = set()
+    if objects.format.partial:
+        comparable, lone_trees = _with_trees(objects, parents)
+        versions.update(*(in_tree(objects, tree) for tree in lone_trees))
+    options = ("-r", "-c", "--root", "--raw", "--no-abbrev", "--no-renames", "--no-commit-id", "-z")
+    changes = objects.run("diff-tree", "--stdin", *options, lines=comparable)
+    return versions | _regular_files(_CHANGE, changes)
+
+
+def in_tree(objects: Objects, tree: str) -> set[Version]:
+    return _regular_files(_TREE_ENTRY, objects.run("ls-tree", "-r", "-z", tree))
+
+
+def secret_blobs(
+    objects: Objects, rules: HistoryRules, versions: Iterable[Version]
+) -> set[Version]:
+    """Those of `versions` that are secret. One in a hidden folder gets that folder's path."""
+    by_path: dict[str, list[str]] = {}
+    for path, blob in versions:
+        by_path.setdefault(path, []).append(blob)
+    secret: set[Version] = set()
+    ambiguous: list[Version] = []
+    for path, blobs in by_path.items():
+        if hidden := rules.hidden_by_name(path):
+            secret.update((hidden, blob) for blob in blobs)
+        elif rules.ambiguous(path):
+            ambiguous += [(path, blob) for blob in blobs]
+    return secret | (set(ambiguous) - set(_harmless(objects, ambiguous)))
+
+
+def _harmless(objects: Objects, ambiguous: Sequence[Version]) -> Iterator[Version]:
+    """The versions that could be read, and hold no secret."""
+    found = objects.describe({blob for _, blob in ambiguous})
+    batches: list[list[Version]] = []
+    room = -1
+    for path, blob in ambiguous:
+        if blob in found and found[blob].size <= _MAX_BYTES_HELD:
+            if found[blob].size > room:
+                batches.append([])
+                room = _MAX_BYTES_HELD
+            batches[-1].append((path, blob))
+            room -= found[blob].size
+    for batch in batches:
+        contents = objects.contents([blob for _, blob in batch])
+        for (path, blob), content in zip(batch, contents, strict=True):
+            if not holds_secret(path, content[:_MAX_BYTES_SEARCHED]):
+                yield path, blob
+
+
+def _with_trees(
+    objects: Objects, parents: Mapping[str, Sequence[str]]
+) -> tuple[list[str], list[str]]:
+    """A clone made with `--filter=tree:0` lacks most commits' trees.
+
+    This gives the commits that can be compared with their parents, and the trees of the others.
+    """
+    commits = {*parents, *(parent for some in parents.values() for parent in some)}
+    trees = objects.describe([f"{commit}^{{tree}}" for commit in commits])
+    present = {name.partition("^")[0]: tree.id for name, tree in trees.items()}
+    whole = {commit for commit in parents if present.keys() >= {commit, *parents[commit]}}
+    return list(whole), [present[commit] for commit in parents.keys() - whole if commit in present]
+
+
+def _regular_files(record: re.Pattern[str], output: bytes) -> set[Version]:
+    """Fails if any of the output is not such a record, since it might have named a secret."""
+    text, position, versions = os.fsdecode(output), 0, set()
+    while position < len(text):
+        if not (found := record.match(text, position)):
+            raise GitFailed("its list of files could not be understood")
+        mode, blob, path = found.groups()
+        if mode.startswith("100"):
+            versions.add((path, blob))
+        position = found.end()
+    return versions
