@@ -53,9 +53,10 @@ class HostConfig:
 
     def attributes(self) -> str:
         """The system's and then the user's. The repository's own files overrule both."""
-        system = "" if os.environ.get("GIT_ATTR_NOSYSTEM") else self._system / "gitattributes"
         users = self._named_file("core.attributesfile", self._xdg / "attributes")
-        return f"{system and self._text(system, trusted=True)}\n{users}"
+        if os.environ.get("GIT_ATTR_NOSYSTEM"):
+            return users
+        return f"{self._text(self._system / 'gitattributes', trusted=True)}\n{users}"
 
     def _named_file(self, key: str, default: Path) -> str:
         """If the last file that is named may not be read, the one before it stands in."""
@@ -95,10 +96,7 @@ class HostConfig:
                 self._named_by_user.add(file)
             if self._includes_left and self._holds(setting.subsection, folder):
                 self._includes_left -= 1
-                # A file in the workspace may have been written by an agent, whoever includes it.
-                outside = not Path(os.path.realpath(file)).is_relative_to(self._root)
-                included = list(git_config.parse(self._text(file, trusted=trusted)))
-                yield from self._expand(included, file.parent, trusted=trusted and outside)
+                yield from self._read(file, trusted=trusted)
 
     def _holds(self, condition: str | None, folder: Path) -> bool:
         if condition is None:
