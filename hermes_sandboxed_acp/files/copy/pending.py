@@ -137,7 +137,7 @@ class PendingReview:
         # The denials have told of these, and they are no reason to keep a review.
         review.forget_refusals(review.refused_without_content)
         try:
-            written, held = apply_review(
+            applied = apply_review(
                 self._rules,
                 review,
                 self._reporter.redactor,
@@ -147,7 +147,7 @@ class PendingReview:
         except SandboxError as error:
             kept = f"The agent's work is kept as a pending review: {_commands(review)}."
             return Outcome(f"{error.message}\n{kept}", obstacle=error)
-        return Outcome(held=held, written=written)
+        return Outcome(held=applied.held, written=applied.written)
 
     def _add(self, review: Review, edits: Mapping[str, Edit]) -> None:
         chunks, run = self._chunks(review), self._reporter.run_id
