@@ -3,12 +3,14 @@
 - links to the store's packs, which have the commits;
 - a pack of what no commit has, such as tags and staged files;
 - a placeholder for each secret blob;
-- perhaps a pack of what the user's repository has dropped since the agent was given it.
+- perhaps a pack of what the user's repository has dropped since the agent was given it;
+- perhaps the list of filtered files (`history_filters.py`).
 
 The agent's git may be reading the folder, so everything new is there before anything old goes.
 """
 
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -27,13 +29,14 @@ from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
 from ..staging import make_readable_folder
 from . import history_search, history_source, history_store
+from .history_filters import FilteredFiles
 from .history_rules import HistoryRules
 from .history_search import Version
 from .history_source import Format, HistoryUnavailable, Objects, PackIndex, Stopped
 from .history_store import Store
 from .launcher import GitFailed, GitMissing
 from .repositories import Repository
-from .update import HEAD, SYMBOLIC, GitState
+from .update import GitState
 
 _EMPTY_BLOB = zlib.compress(b"blob 0\0")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -84,9 +87,15 @@ class FolderFiller:
                 packs = [store.packs / layer.pack for layer in store.layers]
                 rest = sorted(host.describe((others | shown) - omitted))
                 packs += [store.scratch / name for name in host.pack(rest, store.scratch)]
-                keeps = self._lay_out(folder, store, packs, omitted, keep)
+                kept = self._dropped(folder, store, packs, omitted) if keep else []
+                filtered = FilteredFiles(
+                    self._scanner, self._repository, self._prefix, folder / "filtered"
+                ).update(host, state, omitted, keep)
+                wanted = {*self._add_files(folder, [*packs, *kept], omitted), *filtered}
+                for file in sorted(set(folder.glob("*/*")) - wanted):
+                    file.unlink()
                 paths, empty = sorted(store.secret_paths), self._format.blob_id(b"")
-                return Filled(sorted(omitted), sorted(shown), paths, empty, keeps)
+                return Filled(sorted(omitted), sorted(shown), paths, empty, bool(kept))
         except (GitFailed, OSError, Stopped) as error:
             raise HistoryUnavailable(self._checkout, *_cause_and_remedy(error)) from None
 
@@ -102,16 +111,16 @@ class FolderFiller:
         # Besides commits, a ref can lead to a tag, a tree or a blob.
         other_tips = {tip for tip, to in peeled.items() if to.id != tip or to.type != "commit"}
         trees = {target.id for target in peeled.values() if target.type == "tree"}
+        head = state.position.commit
         if self._format.partial:
             # It fetches the files of an old commit when that is checked out, after we packed it.
-            head = state.refs.get(HEAD, "")
-            head = state.refs.get(head.removeprefix(SYMBOLIC), head)
             trees.update(tree.id for tree in host.describe([f"{head}^{{tree}}"]).values())
         versions = set(_staged_files(state))
         versions.update(*(history_search.in_tree(host, tree) for tree in trees))
         store.withhold(host, history_search.secret_blobs(host, self._rules, versions))
 
         needed = {e.object_id for es in state.index.values() for e in es if e.mode != _SUBMODULE}
+        needed |= host.cached_trees(self._repository.own, head)
         if other_tips:
             needed.update(host.walk(other_tips, commits, "--objects", "--no-object-names"))
         if trees:
@@ -136,36 +145,34 @@ class FolderFiller:
             content = nofollow.read_file(self._checkout / path, _MAX_TWIN_BYTES) or b""
             if self._rules.ambiguous(path) and holds_secret(path, content):
                 continue
-            as_committed = (content, content.replace(b"\r\n", b"\n"))
+            as_committed = (content, content.replace(b"\r\n", b"\n"), _lfs_pointer(content))
             if blob in shown_before or blob in map(self._format.blob_id, as_committed):
                 yield blob
 
-    def _lay_out(
-        self, folder: Path, store: Store, packs: list[Path], omitted: set[str], keep: bool
-    ) -> bool:
-        """Says whether any dropped objects were kept."""
+    def _dropped(
+        self, folder: Path, store: Store, packs: list[Path], omitted: set[str]
+    ) -> list[Path]:
+        """A pack of what the folder would lose if it had only `packs`, apart from secrets."""
         had = {file.stem for file in (folder / "pack").glob("*.idx")}
         stale = had - {pack.name for pack in packs}
-        kept: list[Path] = []
-        if keep and stale:
-            dropped = {each for name in stale for each in self._index(folder / "pack" / name)}
-            dropped.difference_update(
-                omitted, *(self._index(p) for p in packs if p.name not in had)
-            )
-            with self._reading(folder, store) as old:
-                kept = [store.scratch / name for name in old.pack(sorted(dropped), store.scratch)]
+        dropped = {each for name in stale for each in self._index(folder / "pack" / name)}
+        if dropped:
+            arriving = (self._index(pack) for pack in packs if pack.name not in had)
+            dropped.difference_update(omitted, *arriving)
+        if not dropped:
+            return []
+        with self._reading(folder, store) as old:
+            return [store.scratch / name for name in old.pack(sorted(dropped), store.scratch)]
 
-        wanted = set()
+    def _add_files(self, folder: Path, packs: list[Path], omitted: set[str]) -> Iterator[Path]:
+        """Makes each placeholder and link that is missing, and yields them all."""
         for blob in (self._format.blob_id(b""), *omitted):
-            wanted.add(file := folder / blob[:2] / blob[2:])
+            yield (file := folder / blob[:2] / blob[2:])
             if not file.exists():
                 make_readable_folder(file.parent)
                 write_atomically(file, _EMPTY_BLOB, 0o444)
-        for pack in (*packs, *kept):
-            wanted.update(self._link(pack, folder / "pack"))
-        for file in sorted(set(folder.glob("*/*")) - wanted):
-            file.unlink()
-        return bool(kept)
+        for pack in packs:
+            yield from self._link(pack, folder / "pack")
 
     def _link(self, pack: Path, into: Path) -> Iterator[Path]:
         if self._format.partial:
@@ -196,6 +203,11 @@ def _staged_files(state: GitState) -> Iterator[Version]:
         for entry in entries:
             if S_ISREG(entry.mode):
                 yield path, entry.object_id
+
+
+def _lfs_pointer(content: bytes) -> bytes:
+    oid = f"oid sha256:{hashlib.sha256(content).hexdigest()}"
+    return f"version https://git-lfs.github.com/spec/v1\n{oid}\nsize {len(content)}\n".encode()
 
 
 def _cause_and_remedy(error: Exception) -> tuple[str, str]:

@@ -15,6 +15,8 @@ from .launcher import GitFailed
 
 Version = tuple[str, str]  # a path in the checkout, and the id of a regular file's blob
 
+LFS_POINTER = re.compile(rb"version \S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")
+
 _MAX_BYTES_SEARCHED = 1 << 20  # as in a scan
 _MAX_BYTES_HELD = 32 << 20  # A bigger blob with an ambiguous name counts as secret unread.
 
@@ -31,9 +33,13 @@ def in_commits(objects: Objects, parents: Mapping[str, Sequence[str]]) -> set[Ve
     if objects.format.partial:
         comparable, lone_trees = _with_trees(objects, parents)
         versions.update(*(in_tree(objects, tree) for tree in lone_trees))
-    options = ("-r", "-c", "--root", "--raw", "--no-abbrev", "--no-renames", "--no-commit-id", "-z")
-    changes = objects.run("diff-tree", "--stdin", *options, lines=comparable)
-    return versions | _regular_files(_CHANGE, changes)
+    return versions | _changes(objects, comparable)
+
+
+def differences(objects: Objects, base: str, commits: Iterable[str]) -> set[Version]:
+    """What these commits have at a path where the commit `base` has something else."""
+    comparable, _ = _with_trees(objects, {commit: [base] for commit in commits if commit != base})
+    return _changes(objects, [f"{commit} {base}" for commit in comparable])
 
 
 def in_tree(objects: Objects, tree: str) -> set[Version]:
@@ -57,8 +63,13 @@ def secret_blobs(
     return secret | (set(ambiguous) - set(_harmless(objects, ambiguous)))
 
 
+def _changes(objects: Objects, commits: Iterable[str]) -> set[Version]:
+    options = ("-r", "-c", "--root", "--raw", "--no-abbrev", "--no-renames", "--no-commit-id", "-z")
+    return _regular_files(_CHANGE, objects.run("diff-tree", "--stdin", *options, lines=commits))
+
+
 def _harmless(objects: Objects, ambiguous: Sequence[Version]) -> Iterator[Version]:
-    """The versions that could be read, and hold no secret."""
+    """The versions that could be read, and hold no secret. An LFS pointer may stand for one."""
     found = objects.describe({blob for _, blob in ambiguous})
     batches: list[list[Version]] = []
     room = -1
@@ -72,7 +83,8 @@ def _harmless(objects: Objects, ambiguous: Sequence[Version]) -> Iterator[Versio
     for batch in batches:
         contents = objects.contents([blob for _, blob in batch])
         for (path, blob), content in zip(batch, contents, strict=True):
-            if not holds_secret(path, content[:_MAX_BYTES_SEARCHED]):
+            searched = content[:_MAX_BYTES_SEARCHED]
+            if not holds_secret(path, searched) and not LFS_POINTER.fullmatch(searched):
                 yield path, blob
 
 

@@ -18,7 +18,7 @@ from ...errors import StartError
 from ...report import escaping
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
-from .launcher import IsolatedGit, git_over
+from .launcher import GitFailed, IsolatedGit, git_over
 from .reading import hash_name, setting
 from .repositories import Repository, read_text
 
@@ -129,6 +129,21 @@ class Objects:
         """Quicker than `describe`, because git need not open an object to print its id."""
         answers = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", lines=ids)
         return set(ids).difference(answers.decode().splitlines())
+
+    def cached_trees(self, own: Path, head: str) -> set[str]:
+        """The trees that the index in `own` has noted, and the commit `head` does not have.
+
+        There are some after `git reset --soft`, and `git gc` fails without them.
+        """
+        for name in nofollow.names_in(own):
+            if name == "index" or name.startswith("sharedindex."):
+                (self._git.folder / name).symlink_to(own / name)
+        options = ("--objects", "--indexed-objects", "--no-object-names", "--missing=allow-any")
+        try:
+            listed = self.walk((), [f"{head}^{{tree}}"] if head else [], *options)
+        except GitFailed:
+            return set()  # Then the user's own `git gc` fails too.
+        return {name for name, about in self.describe(listed).items() if about.type == "tree"}
 
     def contents(self, blobs: Collection[str]) -> Iterator[bytes]:
         """In the order of `blobs`, which must all be there. They are held in memory together."""
