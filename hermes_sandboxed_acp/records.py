@@ -43,6 +43,15 @@ class RefChange:
     new_commits: int = 0  # their true number
 
 
+@dataclass(frozen=True)
+class Undoable:
+    """A direct turn that `acp-sandbox undo` can take back."""
+
+    turn: str  # what to give to `undo` and `diff`
+    not_covered: tuple[str, ...] = ()  # the changed paths that it leaves as they are
+    other_runs: tuple[str, ...] = ()  # those whose work may be mixed in
+
+
 @dataclass
 class TurnResult:
     run_id: str
@@ -55,6 +64,7 @@ class TurnResult:
     )  # ACP tool calls with their updates merged in
     changes: list[Change] | None = None
     refs: list[RefChange] = field(default_factory=list)
+    undo: Undoable | None = None
     denials: list[Denial] = field(default_factory=list)
     notice: str = ""  # ours, for the user: what was denied or flagged, with each remedy
 
@@ -74,6 +84,7 @@ class TurnResult:
             ],
             "changes": None if self.changes is None else [vars(change) for change in self.changes],
             "refs": [asdict(ref) for ref in self.refs],
+            "undo": self.undo and asdict(self.undo),
             "denials": [asdict(denial) for denial in self.denials],
             # A list that `Reporter.take_denials` had to cut knows how many it left out.
             "denials_omitted": sum(getattr(self.denials, "omitted", {}).values()),

@@ -13,7 +13,7 @@ from ..report import escaping
 from ..report.audit_log import logs, read_log
 
 # These fields explain themselves, so they come first in a line and without their names.
-_LEADING = ("kind", "target", "path", "title", "message")
+_LEADING = ("kind", "target", "path", "ref", "title", "message")
 
 
 @click.command("log")

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -10,6 +11,7 @@ from ..errors import AgentError, SandboxError, StartError, UsageError
 from ..records import TurnResult
 from ..report.notices import turn_notice
 from ..report.reporter import new_run_id
+from ..report.work_done import work_done, work_in_review
 from ..turns.conversation import MAX_PROMPT, Conversation, check_prompt_length
 from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
@@ -49,6 +51,8 @@ class _Run:
         finally:
             self.result = conversation.last_result or self.result
             progress.end_line()
+            if done := self._work_done(conversation):
+                progress.tell(done)
             # The warnings come before the container's removal, which a second signal may cut short.
             if self.result.notice:
                 progress.tell(self.result.notice)
@@ -60,6 +64,15 @@ class _Run:
     def on_signal(self) -> None:
         if self._conversation and self._conversation.runner.busy:
             self._conversation.show(COLLECTING_FIRST)
+
+    def _work_done(self, conversation: Conversation) -> str:
+        if not conversation.last_result:
+            return ""  # The start failed, so there may not even be a workspace.
+        if conversation.settings.workspace.mode == "review":
+            return work_in_review(self.result)
+        root = conversation.sandbox.workspace.root
+        done = work_done(self.result, elsewhere=None if root == Path.cwd() else root)
+        return conversation.reporter.redactor.redact(done)
 
     async def _open_session(self, conversation: Conversation) -> Session:
         try:

@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 
 from ..errors import SandboxError
-from ..records import TurnResult
+from ..records import RefChange, TurnResult
 from ..report import escaping
 from ..report.denials import each_rule_first, omitted_by_kind
+from ..report.work_done import describe_ref, short
 from .output import say
 
 # Escaped, the fullest summary stays under GitHub's 1 MiB.
@@ -44,12 +45,22 @@ def summary(result: TurnResult, error: SandboxError | None) -> str:
         parts.append(_table(("Path", "Change", "The host may run it"), rows))
     else:
         parts.append("Unknown." if result.changes is None else "None.")
+    if result.refs:
+        moves = [
+            (describe_ref(ref), short(ref.before), short(ref.after), _subjects(ref))
+            for ref in result.refs
+        ]
+        parts += "### Git", _table(("Change", "Before", "After", "Latest commits"), moves)
     if result.denials:
         denials = each_rule_first(result.denials, lambda denial: denial.rule)
         denied = [(denial.kind, denial.target, denial.rule) for denial in denials]
         omitted = sum(omitted_by_kind(result.denials).values())
         parts += "### Denied", _table(("Kind", "Target", "Rule"), denied, omitted)
     return "\n\n".join(parts) + "\n\n"
+
+
+def _subjects(ref: RefChange) -> str:
+    return "; ".join(commit.subject for commit in ref.commits)
 
 
 def _cut(text: str, length: int) -> str:

@@ -24,6 +24,7 @@ class EmptyWorkspace:
     """Implements `Workspace`, which says what each public method is for."""
 
     root = Path("/workspace")
+    undo = None
 
     def __init__(self, files: Mapping[str, str], memory_limit: int, *, shares_files: bool) -> None:
         self._files = files

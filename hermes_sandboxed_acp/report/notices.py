@@ -18,7 +18,7 @@ _MAX_TARGET = 160
 _WHAT_WAS_REFUSED = {
     "network": "connection to",
     "fs": "access to",
-    "git": "git's",
+    "git": "in git:",
     "permission": "permission for",
     "tool": "tool",
 }

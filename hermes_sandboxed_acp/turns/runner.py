@@ -14,12 +14,15 @@ takes all of that, and no change falls between two reports.
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
+from ..channel.host import Channel
 from ..errors import AgentError, SandboxError
 from ..files.changes.merge import merge_changes
-from ..records import Change, TurnResult
+from ..records import Change, RefChange, TurnResult, Undoable
 from ..report.notices import turn_notice
+from ..report.work_done import lost_history_notice, redacted
 from ..sandbox.lifecycle import Sandbox
 from .turn import Turn, Work
 from .uninterrupted import run_to_completion
@@ -51,6 +54,7 @@ class TurnRunner:
         self._unreported: list[Change] = []
         self._unreported_failure: SandboxError | None = None
         self._made_final_report = False
+        self._past_handshake: Channel | None = None  # that of the latest container to get so far
 
     @property
     def busy(self) -> bool:
@@ -66,19 +70,20 @@ class TurnRunner:
         async with self._workspace_lock:
             if not sandbox.running:
                 return None
+            self._past_handshake = sandbox.channel
             try:
                 if self._turns:
                     await run_to_completion(self._collect())
-                is_current = await sandbox.workspace.begin_turn(sandbox.channel)
+                is_current = await sandbox.begin_turn()
             except AgentError:
                 if sandbox.running:
                     raise
                 return None
         return Turn() if is_current else None
 
-    async def replace_and_prepare(self, replace: Callable[[], Awaitable[object]]) -> Turn:
+    async def replace_and_prepare(self, start: Callable[[], Awaitable[object]]) -> Turn:
         """For when `prepare` has refused. One new container is tried, and no more."""
-        await replace()
+        await start()
         if turn := await self.prepare():
             return turn
         raise still_changing()
@@ -111,6 +116,20 @@ class TurnRunner:
             self._forget(turn)
         return work.result
 
+    async def end_handshake(self) -> None:
+        """Call when a new agent waits for its first prompt, which may be long in coming.
+
+        What the user edits meanwhile is then not taken for the agent's work, nor undone with it.
+        """
+        async with self._workspace_lock:
+            sandbox = self._sandbox
+            if not sandbox.running or self._past_handshake is sandbox.channel:
+                return
+            self._past_handshake = sandbox.channel
+            if getattr(sandbox.workspace, "undo", None):
+                with contextlib.suppress(SandboxError):
+                    await run_to_completion(self._report_outside_a_turn())
+
     async def release_container(self) -> None:
         """Call before the container is replaced: a copied workspace's work exists only in it."""
         await self.until_idle()
@@ -126,14 +145,18 @@ class TurnRunner:
         sandbox = self._sandbox
         if self._made_final_report:
             return
+        known = False
         if sandbox.running or not sandbox.copied:
             with contextlib.suppress(SandboxError):
                 await sandbox.workspace.begin_turn(sandbox.channel)
             await sandbox.halt()
             with contextlib.suppress(SandboxError):
-                await self._collect()
+                known = await self._collect()
         changes, failure = self._take_unreported()
-        if notice := turn_notice(changes, self._reporter.take_denials()):
+        lost_history = self._lost_history(self._take_refs(), await self._conclude(changes, known))
+        for notice in filter(
+            None, (turn_notice(changes, self._reporter.take_denials()), lost_history)
+        ):
             self._reporter.tell(notice)
         if failure:
             self._reporter.tell(str(failure))
@@ -155,17 +178,22 @@ class TurnRunner:
                 failure = problem
             self._forget(turn)
             changes, earlier_failure = self._take_unreported()
+            undo = await self._conclude(changes, known)
         failure = failure or earlier_failure
         if not (known or error or failure) and self._work_is_in_the_container():
             failure = _work_lost()
 
         result.changes = changes if known else None
-        result.refs = sandbox.workspace.take_ref_changes()
-        for ref in result.refs:
-            self._reporter.event("ref", **asdict(ref))
+        result.refs = self._take_refs()
+        # A run's id alone names its latest turn, and after a final one no other can come.
+        result.undo = replace(undo, turn=self._reporter.run_id) if undo and final else undo
         result.denials = self._reporter.take_denials()
         # What was flagged earlier is named even if this turn's own changes are unknown.
-        notices = (turn_notice(changes, result.denials), sandbox.workspace.notice())
+        notices = (
+            turn_notice(changes, result.denials),
+            self._lost_history(result.refs, result.undo),
+            sandbox.workspace.notice(),
+        )
         result.notice = "\n".join(filter(None, notices))
         cause = error or failure
         if isinstance(cause, SandboxError):
@@ -179,12 +207,41 @@ class TurnRunner:
         sandbox = self._sandbox
         if not sandbox.running:
             await sandbox.halt()  # a container that we cannot reach may still be writing
-        changes = await sandbox.workspace.end_turn(sandbox.channel if sandbox.running else None)
+        changes = await sandbox.end_turn()
         for change in changes or ():
             self._reporter.event("change", **vars(change))
         self._unreported = merge_changes(self._unreported, changes or ())
         self._unreported_failure = sandbox.workspace.failure() or self._unreported_failure
         return changes is not None
+
+    async def _report_outside_a_turn(self) -> None:
+        """The changes also stay for the next report, but a kill must not leave a flag untold."""
+        known = await self._collect()
+        if notice := turn_notice(self._unreported, []):
+            self._reporter.tell(notice)
+        await self._conclude(self._unreported, known)
+
+    async def _conclude(self, changes: list[Change], known: bool) -> Undoable | None:
+        """Ends the record for `undo`, unless another turn is still adding to it."""
+        recorder: Any = getattr(self._sandbox.workspace, "undo", None)
+        if recorder is None:
+            return None
+        # In a mounted folder, changes that are not known now may still be found later.
+        is_complete = known or self._sandbox.copied
+        return await asyncio.to_thread(  # type: ignore[no-any-return]
+            recorder.conclude, changes, others_go_on=bool(self._turns), is_complete=is_complete
+        )
+
+    def _take_refs(self) -> list[RefChange]:
+        taken = self._sandbox.workspace.take_ref_changes()
+        refs = [redacted(ref, self._reporter.redactor) for ref in taken]
+        for ref in refs:
+            self._reporter.event("ref", **asdict(ref))
+        return refs
+
+    def _lost_history(self, refs: list[RefChange], undo: Undoable | None) -> str:
+        is_on_the_host = self._sandbox.settings.workspace.mode == "direct"
+        return lost_history_notice(refs, undo) if is_on_the_host else ""
 
     def _take_unreported(self) -> tuple[list[Change], SandboxError | None]:
         changes, failure = self._unreported, self._unreported_failure

@@ -1,13 +1,39 @@
-"""Records each direct turn of one run, so that it can be taken back."""
+"""Records each direct turn of one run, so that it can be taken back.
 
-from collections.abc import Mapping
+    a mounted folder    prepare, for each container; observe, after each rescan
+    a copy              before_writing and after_writing, around each apply
+    both                begin_turn; before_ref_update and after_ref_update; conclude; close
+
+A turn's record is open from `prepare` or `begin_turn` to `conclude`. So it has what an agent writes
+in its handshake, and turns that overlap share one. What changes between turns may be the user's own
+work, and gets a record of its own, which `undo` takes back only by name.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from ...config.workspace import WorkspaceSettings
+from ...errors import SandboxError
+from ...records import Change, Undoable
 from ...report.reporter import Reporter
+from ...state import state_home
 from ..changes.edits import Chunks, Edit
 from ..git.update import GitUpdate
+from ..listing import listing
 from ..scan.scanner import WorkspaceScanner
+from . import hiding, keeper, killed, tidying
+from .baseline import Baseline
+from .follower import Follower
+from .from_copy import keep_edits
+from .held_by_git import link_packs
+from .record import Record, Step
+from .store import store_of
+from .turn_watch import TurnWatch
+
+_MOST_NAMED = 3
 
 
 class UndoRecorder:
@@ -17,32 +43,216 @@ class UndoRecorder:
         self, scanner: WorkspaceScanner, reporter: Reporter, settings: WorkspaceSettings
     ) -> None:
         self._scanner, self._reporter, self._settings = scanner, reporter, settings
+        self._store = store_of(scanner.root)
+        self._watch = TurnWatch(scanner.root, reporter, self._note_alive)
+        self._busy = threading.Lock()
+        self._is_mounted = False
+        self._follower: Follower | None = None
+        self._has_failed = False  # Nothing more is recorded until the next turn begins.
+        self._record: Record | None = None  # that of the present turn, or of the time since
+        self._records_made = 0
+        self._before_writing: Step | None = None  # the record's step without what was announced
 
     def prepare(self, histories: Mapping[str, Path]) -> None:
         """Keep the scanned tree of a mounted folder, before a new container's agent can write.
 
         `histories` gives `History.folder` for the path of each `.git`.
         """
-
-    def observe(self) -> None:
-        """Take note of the scanner's present tree, after each rescan of a mounted folder."""
+        self._is_mounted = True
+        self._begin(histories, is_fresh_scan=True)
 
     def begin_turn(self, histories: Mapping[str, Path]) -> None:
         """What is observed or written from now on belongs to a turn."""
+        self._begin(histories, is_fresh_scan=False)
+
+    def observe(self) -> None:
+        """Take note of the scanner's present tree, after each rescan of a mounted folder."""
+        if self._follower and not self._follower.is_level:
+            with self._surviving_errors(), self._store.locked():
+                if self._follower:
+                    self._follower.follow(self._present_record())
 
     def before_writing(self, edits: Mapping[str, Edit], chunks: Chunks) -> None:
         """Keep both sides of the edits that are about to come back from a copy."""
+        if edits and self._is_recording:
+            with self._surviving_errors(), self._store.locked():
+                record = self._present_record()
+                step = keep_edits(
+                    self._scanner, self._store, self._reporter.redactor, record, edits, chunks
+                )
+                self._announce(record, step)
 
     def after_writing(self, written: Mapping[str, Edit]) -> None:
         """The edits that were really made."""
+        if self._is_recording and self._record and self._before_writing is not None:
+            with self._surviving_errors(), self._store.locked():
+                lost, modes = self._record.uncovered, self._record.turn.folder_modes
+                edits = {path: edit for path, edit in written.items() if path not in lost}
+                made = Step(edits, {path: modes[path] for path in edits.keys() & modes.keys()})
+                self._confirm(self._record, made)
 
     def before_ref_update(
         self, dotgit: str, update: GitUpdate, pack: Path | None, run: str | None = None
     ) -> None:
         """Keep what is about to be done to a repository. `run` is a killed run whose work it is."""
+        if self._is_recording:
+            with self._surviving_errors(), self._store.locked():
+                record = self._record_of(run)
+                if pack:  # An undo leaves these commits to `git gc`, and a redo needs them.
+                    record.agent_packs.setdefault(dotgit, []).append(self._store.add_file(pack))
+                self._announce(record, Step(updates={dotgit: update}))
 
     def after_ref_update(self, dotgit: str, made: GitUpdate, run: str | None = None) -> None:
         """The update that was really made."""
+        if self._is_recording and self._before_writing is not None:
+            with self._surviving_errors(), self._store.locked():
+                self._confirm(self._record_of(run), Step(updates={dotgit: made}))
+
+    def conclude(
+        self, changes: Sequence[Change], *, others_go_on: bool = False, is_complete: bool = True
+    ) -> Undoable | None:
+        """Ends the turn whose report has `changes`. None if there is nothing to take back."""
+        if not (is_complete or others_go_on):
+            with self._busy:
+                self._give_up()
+        others, record = self._watch.other_runs(), self._record
+        undoable = None
+        if record and not record.ended:
+            with self._surviving_errors(), self._store.locked():
+                record.others = others
+                record.flagged.update({c.path: c.reason for c in changes if c.host_executable})
+                if others_go_on:
+                    record.save(self._store)
+                else:
+                    self._end(record)
+                if record.turn:
+                    lost = record.uncovered.keys() - record.turn.edits.keys()
+                    undoable = Undoable(record.name, tuple(sorted(lost)), tuple(others))
+                tidying.tidy_if_due(self._store)
+        if not others_go_on:
+            self._watch.end()
+        return undoable
 
     def close(self, *, unobserved: bool = False) -> None:
         """`unobserved` says that an agent may have written since the last `observe`."""
+        self._note_alive()
+        # Otherwise the record stays open, and is completed like that of a killed run.
+        if self._busy.acquire(blocking=False):
+            with contextlib.suppress(OSError):
+                if self._record and not (self._record.ended or unobserved):
+                    self._end(self._record)
+            self._give_up()
+            self._busy.release()
+        self._watch.close()
+
+    @property
+    def _is_recording(self) -> bool:
+        return self._settings.undo and not self._has_failed
+
+    def _begin(self, histories: Mapping[str, Path], *, is_fresh_scan: bool) -> None:
+        self._watch.begin()
+        is_in_turn = self._record and not self._record.ended
+        if not self._settings.undo or (is_in_turn and not is_fresh_scan):
+            return
+        self._has_failed, store = False, self._store
+        with self._surviving_errors(), self._store.locked():
+            packs = link_packs(store, histories.values())
+            if self._follower and not is_fresh_scan:
+                self._follower.use_packs(packs)
+            else:
+                self._start_afresh(packs)
+            if not is_in_turn:
+                self._record = self._new_record()
+            record = self._present_record()
+            record.packs = sorted({*record.packs, *packs})
+            record.others = self._watch.other_runs()
+            record.save(store)
+            self._tell_what_is_not_covered()
+        if is_fresh_scan:
+            tidying.remove_unused_stores()
+
+    def _start_afresh(self, packs: list[str]) -> None:
+        scanner, store, redactor = self._scanner, self._store, self._reporter.redactor
+        reserved = killed.complete_killed_turns(scanner, store, redactor)
+        if self._is_mounted:
+            if not self._follower:
+                self._follower = Follower(scanner, store, redactor, Baseline.take(store, reserved))
+            self._follower.start_afresh(packs)
+        baseline = self._follower.baseline if self._follower else None
+        hiding.forget_newly_hidden(scanner, self._settings, store, baseline, packs)
+
+    def _new_record(self) -> Record:
+        self._records_made += 1
+        baseline = self._follower.baseline.path.name if self._follower else ""
+        run, number = self._reporter.run_id, self._records_made
+        return Record(self._scanner.root, run, number, time.time(), baseline=baseline)
+
+    def _present_record(self) -> Record:
+        if self._record is None:
+            self._record = self._new_record()
+            self._record.between_turns, self._record.ended = True, self._record.began
+        return self._record
+
+    def _record_of(self, killed_run: str | None) -> Record:
+        if killed_run is None:
+            return self._present_record()
+        return killed.last_record(self._scanner, self._store, self._reporter.redactor, killed_run)
+
+    def _announce(self, record: Record, step: Step) -> None:
+        """It is stored before it is made. To take back a part that was never made does nothing."""
+        self._before_writing = record.turn
+        record.turn = record.turn.then(step)
+        record.save(self._store)
+
+    def _confirm(self, record: Record, step: Step) -> None:
+        assert self._before_writing is not None
+        record.turn, self._before_writing = self._before_writing.then(step), None
+        record.save(self._store)
+
+    def _end(self, record: Record) -> None:
+        record.ended = time.time()
+        if record.is_empty:
+            record.remove(self._store)
+            self._records_made -= 1
+        else:
+            record.save(self._store)
+        self._record = None
+
+    @contextlib.contextmanager
+    def _surviving_errors(self) -> Iterator[None]:
+        """After a failure, the turn is left as a kill would leave it."""
+        with self._busy:
+            try:
+                yield
+            except (OSError, SandboxError) as error:
+                self._give_up()
+                self._reporter.tell(
+                    f"`acp-sandbox undo` may not be able to take this turn back: {_cause(error)}"
+                )
+
+    def _give_up(self) -> None:
+        if self._follower:
+            self._follower.baseline.close()
+        self._follower, self._record, self._has_failed = None, None, True
+
+    def _note_alive(self) -> None:
+        if follower := self._follower:
+            follower.baseline.note_alive()
+
+    def _tell_what_is_not_covered(self) -> None:
+        uncovered = self._follower.take_newly_uncovered() if self._follower else {}
+        if not uncovered:
+            return
+        # The ignored files are named only if they are all there is.
+        work = {path: why for path, why in uncovered.items() if why != keeper.BULKY_OUTPUT}
+        reasons = "; ".join(sorted(set(uncovered.values())))
+        named = listing(work or uncovered, _MOST_NAMED)
+        if work and len(work) < len(uncovered):
+            named += f", and {len(uncovered) - len(work):,} that git ignores"
+        self._reporter.tell(f"`acp-sandbox undo` cannot bring back {named} ({reasons}).")
+
+
+def _cause(error: OSError | SandboxError) -> str:
+    if isinstance(error, SandboxError):
+        return error.message
+    return f"{state_home()} cannot be written ({error.strerror}). `acp-sandbox prune` frees room."

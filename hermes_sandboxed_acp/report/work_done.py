@@ -1,0 +1,132 @@
+"""The wording of what a turn did: its files, its commits, and how to take it back.
+
+File names, ref names and commit subjects are the agent's text, so each is escaped and cut short.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..policy.secrets.redaction import Redactor
+from ..records import Commit, RefChange, TurnResult, Undoable
+from . import escaping
+
+_MOST_FILES = 6
+_MOST_REFS = 4
+_MOST_COMMITS = 3
+_MAX_TEXT = 100
+_MAX_SUBJECT = 200
+_REF_KINDS = {"refs/heads/": "branch", "refs/tags/": "tag"}
+
+
+def redacted(ref: RefChange, redactor: Redactor) -> RefChange:
+    """Redaction comes first, because the cut could leave half a key that it would not know."""
+    redact = redactor.redact
+    commits = tuple(Commit(c.id, redact(c.subject)[:_MAX_SUBJECT]) for c in ref.commits)
+    return replace(
+        ref,
+        repository=redact(ref.repository),
+        ref=redact(ref.ref),
+        before=redact(ref.before),
+        after=redact(ref.after),
+        commits=commits,
+    )
+
+
+def work_done(result: TurnResult, *, elsewhere: Path | None = None) -> str:
+    """A direct turn in a few lines. `elsewhere` is the workspace, if the user is not at its top."""
+    changes = result.changes or []
+    lines = []
+    if changes:
+        place = f" in {_text(str(elsewhere))}" if elsewhere else ""
+        lines.append(f"Changed {counted(len(changes), 'file')}{place}:")
+        lines += file_lines([(change.path, change.change) for change in changes], _MOST_FILES)
+    if result.refs:
+        lines += ["In git:", *ref_lines(result.refs)]
+    if result.undo:
+        lines += _undo_lines(result.undo)
+    return "\n".join(lines)
+
+
+def work_in_review(result: TurnResult) -> str:
+    return "\n".join(["In git, once applied:", *ref_lines(result.refs)]) if result.refs else ""
+
+
+def lost_history_notice(refs: Sequence[RefChange], undo: Undoable | None) -> str:
+    """For every front: a branch, tag or stash that no longer has what it had."""
+    lost = [ref for ref in refs if ref.change in ("deleted", "rewritten")]
+    if not lost:
+        return ""
+    lines = [f"  {_name(ref)} was {ref.change}; it was at {short(ref.before)}" for ref in lost]
+    lines = ["The agent deleted or rewrote history:", *_first(lines, _MOST_REFS)]
+    if undo:
+        lines.append(f"`acp-sandbox undo {undo.turn}` takes the turn back.")
+    return "\n".join(lines)
+
+
+def file_lines(changes: Sequence[tuple[str, str]], most: int) -> list[str]:
+    """One line for each path and its change. Deletions come first, as they matter most."""
+    shown = sorted(changes, key=lambda change: change[1] != "deleted")[:most]
+    lines = [f"  {change:8} {_text(path)}" for path, change in shown]
+    if len(changes) > most:
+        kinds = [change for _, change in changes]
+        totals = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in sorted(set(kinds)))
+        lines.append(f"  and {len(changes) - most:,} more (in all: {totals})")
+    return lines
+
+
+def ref_lines(refs: Sequence[RefChange]) -> list[str]:
+    lines, listed = [], set()
+    for ref in refs[:_MOST_REFS]:
+        lines.append(f"  {describe_ref(ref)}")
+        commits = [commit for commit in ref.commits[:_MOST_COMMITS] if commit not in listed]
+        lines += [f"    {short(commit.id)} {_text(commit.subject)}" for commit in commits]
+        listed.update(commits)
+    if len(refs) > _MOST_REFS:
+        lines.append(f"  and {len(refs) - _MOST_REFS:,} more: see `acp-sandbox log`")
+    return lines
+
+
+def describe_ref(ref: RefChange) -> str:
+    """Such as "branch fix created, 2 new commits"."""
+    target = f" to {short(ref.after)}" if ref.change == "switched" else ""
+    commits = f", {counted(ref.new_commits, 'new commit')}" if ref.new_commits else ""
+    return f"{_name(ref)} {ref.change}{target}{commits}"
+
+
+def short(value: str) -> str:
+    """An object's id or a ref's name, as git would show it."""
+    if re.fullmatch("[0-9a-f]{40,64}", value):
+        return value[:8]
+    return _text(re.sub("^(ref: )?refs/(heads/)?", "", value)) or "none"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _undo_lines(undo: Undoable) -> list[str]:
+    lines = [f"To see it: acp-sandbox diff {undo.turn}   To undo it: acp-sandbox undo {undo.turn}"]
+    if undo.not_covered:
+        names = _first([_text(path) for path in undo.not_covered], 3)
+        lines.append(f"Undo does not cover: {', '.join(name.strip() for name in names)}")
+    if undo.other_runs:
+        lines.append(f"The work of run {', '.join(undo.other_runs)} may be mixed in.")
+    return lines
+
+
+def _name(ref: RefChange) -> str:
+    place = f" in {_text(ref.repository)}" if ref.repository else ""
+    for prefix, kind in _REF_KINDS.items():
+        if ref.ref.startswith(prefix):
+            return f"{kind} {_text(ref.ref.removeprefix(prefix))}{place}"
+    return f"{short(ref.ref)}{place}"
+
+
+def _first(lines: list[str], most: int) -> list[str]:
+    return lines if len(lines) <= most else [*lines[:most], f"  and {len(lines) - most:,} more"]
+
+
+def _text(text: str) -> str:
+    return escaping.line(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…")
