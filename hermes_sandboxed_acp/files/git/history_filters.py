@@ -5,7 +5,7 @@ folder of files named BLOB-SHA256, each with the content that is checked out for
 for which there is no room is only named, with the ending `.unkept`.
 
 Content comes only from visible files of the checkout, and from the LFS store for the visible files
-of other local branches. No key is ever read.
+of the index and of local branches. No key is ever read.
 """
 
 import hashlib
@@ -66,18 +66,27 @@ class FilteredFiles:
         users, info = config.attributes(), read_text(self._repository.common / "info/attributes")
         tracked = [path for path in state.index if path.endswith(".gitattributes")]
         texts = (users, info, *(read_text(self._checkout / path) for path in tracked))
+        filtered: dict[str, bool] = {}
         if any("filter=" in text for text in texts):
-            for path in self._unchanged_and_filtered(state, names, users, info):
-                yield state.index[path][0].object_id, self._checkout, path, ""
+            filtered = dict(self._filtered(state, names, users, info))
+        blobs = {path: state.index[path][0].object_id for path in filtered}
+        yield from ((blobs[path], self._checkout, path, "") for path in filtered if filtered[path])
         store = self._repository.common / "lfs/objects"
         if "lfs" in names and nofollow.is_folder(store):
-            for blob, digest in _lfs_pointers(host, state):
+            branches = [tip for name, tip in state.refs.items() if name.startswith("refs/heads/")]
+            head = state.position.commit
+            elsewhere = history_search.differences(host, head, branches[:_MAX_BRANCHES])
+            unlisted = {*blobs.values(), *(blob for _, blob in elsewhere)} - self._listed.keys()
+            for blob, digest in _lfs_pointers(host, unlisted):
                 yield blob, store, f"{digest[:2]}/{digest[2:4]}/{digest}", digest
 
-    def _unchanged_and_filtered(
+    def _filtered(
         self, state: GitState, names: list[str], users: str, info: str
-    ) -> Iterator[str]:
-        """We cannot run the filter either, so only the index's stat data can vouch for a file."""
+    ) -> Iterator[tuple[str, bool]]:
+        """Each visible file that has one of these filters, and whether it is as in the index.
+
+        We cannot run the filter either, so only the index's stat data can vouch for a file.
+        """
         root = self._scanner.root
         index, written = edited_index(root, self._repository, {})
         with git_over(root, self._repository) as git:
@@ -87,20 +96,16 @@ class FilteredFiles:
             (git.folder / "info").mkdir()
             (git.folder / "info/attributes").write_bytes(os.fsencode(info))
             (git.folder / "attributes").write_bytes(os.fsencode(users))
-            options = ("-c", f"core.attributesFile={git.folder}/attributes")
+            ask = ("-c", f"core.attributesFile={git.folder}/attributes", "check-attr", "--cached")
             paths = os.fsencode("".join(f"{path}\0" for path in state.index))
-            said = git.run(
-                *options, "check-attr", "--cached", "--stdin", "-z", "filter", given=paths
-            )
+            fields = os.fsdecode(git.run(*ask, "--stdin", "-z", "filter", given=paths)).split("\0")
             compare = ("-c", "core.fileMode=false", "diff-files", "--ignore-submodules")
             env = {"GIT_WORK_TREE": str(self._checkout)}
             changed = set(os.fsdecode(git.run(*compare, "--name-only", "-z", env=env)).split("\0"))
-        fields = os.fsdecode(said).split("\0")
         for path, name in zip(fields[::3], fields[2::3], strict=False):
-            if name in names and path not in changed and self._is_visible(path):
-                found = nofollow.status(self._checkout / path)
-                if found and S_ISREG(found.st_mode) and found.st_mtime_ns <= written:
-                    yield path
+            found = name in names and nofollow.status(self._checkout / path)
+            if found and S_ISREG(found.st_mode) and self._is_visible(path):
+                yield path, path not in changed and found.st_mtime_ns <= written
 
     def _is_visible(self, path: str) -> bool:
         inner = self._prefix + path
@@ -127,11 +132,9 @@ class FilteredFiles:
         self._room -= file.stat().st_size
 
 
-def _lfs_pointers(host: Objects, state: GitState) -> Iterator[tuple[str, str]]:
-    """The blob and SHA-256 of each LFS file in which a local branch differs from HEAD."""
-    branches = [tip for name, tip in state.refs.items() if name.startswith("refs/heads/")]
-    versions = history_search.differences(host, state.position.commit, branches[:_MAX_BRANCHES])
-    found = host.describe({blob for _, blob in versions})
+def _lfs_pointers(host: Objects, blobs: set[str]) -> Iterator[tuple[str, str]]:
+    """Those of `blobs` that are pointers, each with the SHA-256 of its content."""
+    found = host.describe(blobs)
     small = [blob for blob, about in found.items() if about.size <= _MAX_POINTER]
     for blob, content in zip(small, host.contents(small), strict=True):
         if pointer := history_search.LFS_POINTER.fullmatch(content):
