@@ -16,7 +16,7 @@ from hermes_sandboxed_acp.cli.output import report
 from hermes_sandboxed_acp.config.loader import BLOCK, load
 from hermes_sandboxed_acp.config.schema import Settings
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
-from hermes_sandboxed_acp.files.changes.review_store import pending
+from hermes_sandboxed_acp.files.changes.review_store import survey
 from hermes_sandboxed_acp.policy.secrets.redaction import host_secrets
 from hermes_sandboxed_acp.report import escaping
 
@@ -90,7 +90,7 @@ def turn(folder: Path) -> int:
         return done.returncode or 1
     result = json.loads(done.stdout)
     output("result", done.stdout.decode().strip())
-    changed = bool(result["changes"])
+    changed = bool(result["changes"] or result["refs"])
     if mode == "review":
         patch = export_patch(result["run_id"], folder / "agent.patch")
         changed = patch.stat().st_size > 0
@@ -102,15 +102,21 @@ def turn(folder: Path) -> int:
 def export_patch(run: str, path: Path) -> Path:
     """Drops a review that is wholly in the patch, or a runner that is kept would pile them up."""
     with path.open("wb") as file:
-        for review in pending():
+        for review in survey().reviews:
             if run in review.runs:
                 if review.refused:
                     warn(
                         "Some of the agent's changes were refused. The patch lacks them, and any "
                         "deletion or overwrite that is held back for them. See the job's summary."
                     )
-                subprocess.run([*COMMAND, "diff", run], stdout=file, check=True)
-                if not review.lacks_content:
+                if review.git:
+                    warn(
+                        "The patch holds the files as the agent left them. Its commits, branches "
+                        f"and stash stay on the runner, for `acp-sandbox apply {run}`."
+                    )
+                if review.waits:
+                    subprocess.run([*COMMAND, "diff", run], stdout=file, check=True)
+                if not (review.lacks_content or review.git):
                     review.remove()
     return path
 

@@ -1,23 +1,33 @@
 """`acp-sandbox diff`: print a pending review as a patch, or its refused files as an archive."""
 
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import click
 
-from ..errors import UsageError
-from ..files.changes import review_store
-from ..files.changes.last_copy import held_back
+from ..errors import SandboxError, UsageError
+from ..files.changes import review_lookup
+from ..files.changes.commit_log import describe_commits
+from ..files.changes.edits import Edit
 from ..files.changes.patch_writer import make_patch
-from ..files.changes.refusal import held_back_advice, listed
+from ..files.changes.refusal import HalfOfAMove, Refusal, held_back_advice, ignored_advice, listed
 from ..files.changes.review_store import Review
+from ..files.changes.selection import Wanted, select
 from ..report import escaping
 from .options import ConfigSource, config_options
 from .output import say
-from .reviews import chosen_folder, run_argument, workspace_option
+from .review_options import (
+    CommandWithPaths,
+    chosen_folder,
+    ignored_option,
+    paths_in,
+    run_argument,
+    workspace_option,
+)
 
 
-@click.command("diff")
+@click.command("diff", cls=CommandWithPaths)
 @run_argument
 @workspace_option
 @config_options
@@ -25,6 +35,7 @@ from .reviews import chosen_folder, run_argument, workspace_option
 @click.option(
     "--allow-loss", is_flag=True, help="Include the deletions and overwrites that are held back."
 )
+@ignored_option
 @click.option("--refused", is_flag=True, help="Print the refused files instead, as a tar archive.")
 def command(
     run: str | None,
@@ -32,61 +43,84 @@ def command(
     config: ConfigSource,
     if_any: bool,
     allow_loss: bool,
+    ignored: bool,
     refused: bool,
+    paths: tuple[str, ...],
 ) -> None:
     """Print a pending review as a patch that `git apply` takes.
 
-    RUN defaults to this folder's latest. On a terminal, control characters are spelled out.
+    Its commits are described on stderr. RUN defaults to this folder's latest. On a terminal,
+    control characters are spelled out.
     """
+    if refused and (paths or ignored):
+        raise click.UsageError("--refused prints all the refused files, and nothing else.")
     folder = chosen_folder(config.load(), workspace)
     try:
-        found = review_store.find(run, folder)
+        found = review_lookup.find(run, folder, ignored=ignored)
     except UsageError:
         if if_any:
             return
         raise
-    if refused:
-        _print_refused_files(found)
-    else:
-        _print_patch(found, allow_loss=allow_loss)
-
-
-def _print_patch(found: Review, *, allow_loss: bool) -> None:
-    with review_store.locked(found.root):
-        review = review_store.load(found.root, found.key)
+    with review_lookup.claimed(found, ignored=ignored) as review:
+        if refused:
+            return _print_refused_files(review)
+        wanted = Wanted(paths_in(review.root, paths), ignored, allow_loss)
         # A patch is applied by tools that know nothing of refusals, so it must be safe as it is.
-        held = set() if allow_loss else held_back(review, review.read)
-        edits = {path: edit for path, edit in review.edits.items() if path not in held}
+        try:
+            edits, held = select(review, wanted, review.read)
+        except HalfOfAMove as error:
+            message = f"A patch of these paths would take your last copy:\n{listed(error.reasons)}"
+            raise UsageError(
+                "bad_usage", message, "Name both paths, or add --allow-loss."
+            ) from None
         patch = make_patch(review.root, edits, review.read)
+        commits = [] if paths else _commits_of(review)
+    # The lock is free by now, so a pager that waits for the user holds up no turn.
     if sys.stdout.isatty():
         patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
     sys.stdout.buffer.write(patch)
     sys.stdout.buffer.flush()
+    for text in (*commits, *_notes(review, wanted, held)):
+        say(text)
 
-    flagged = {path: edit.host_executable for path, edit in edits.items() if edit.host_executable}
-    if flagged:
-        say(f"Your machine may run these without asking:\n{listed(flagged)}")
+
+def _commits_of(review: Review) -> list[str]:
+    """The patch is worth having even if the repository is gone."""
+    try:
+        return list(describe_commits(review))
+    except SandboxError as error:
+        cause = listed(error.reasons) if isinstance(error, Refusal) else error.message
+        return [f"The review's commits cannot be shown:\n{cause}"]
+
+
+def _notes(review: Review, wanted: Wanted, held: Mapping[str, Edit]) -> Iterator[str]:
+    shown = {path: why for path, why in review.flagged.items() if wanted.covers(path)}
+    if flagged := {path: why for path, why in shown.items() if path not in held}:
+        yield f"Your machine may run these without asking:\n{listed(flagged)}"
     if review.refused:
-        say(f"These changes were refused, and the patch lacks them:\n{listed(review.refused)}")
+        yield f"These changes were refused, and the patch lacks them:\n{listed(review.refused)}"
     if review.rescued:
-        say(f"Refused files that were kept: {len(review.rescued):,}. --refused prints them.")
+        yield (
+            f"Refused files that were kept: {len(review.rescued):,}. "
+            f"`acp-sandbox diff {review.name} --refused` prints them."
+        )
+    if not wanted.ignored and (advice := ignored_advice(review)):
+        yield advice
     if held:
-        say(held_back_advice(review.name, {path: review.edits[path] for path in held}))
+        yield held_back_advice(review.name, held)
 
 
-def _print_refused_files(found: Review) -> None:
+def _print_refused_files(review: Review) -> None:
     """They are plain files under `refused/`, so unpacking them replaces and runs nothing."""
     import tarfile
 
     if sys.stdout.isatty():
         raise UsageError("bad_usage", "--refused prints an archive.", "Add `> refused.tar`.")
-    with review_store.locked(found.root):
-        review = review_store.load(found.root, found.key)
-        for path, entry in sorted(review.rescued.items()):
-            member = tarfile.TarInfo(f"refused/{path}")
-            member.size, member.mode, member.mtime = entry.size, 0o600, int(review.updated)
-            sys.stdout.buffer.write(member.tobuf())
-            sys.stdout.buffer.writelines(review.chunks(entry.digest))
-            sys.stdout.buffer.write(bytes(-entry.size % tarfile.BLOCKSIZE))
+    for path, entry in sorted(review.rescued.items()):
+        member = tarfile.TarInfo(f"refused/{path}")
+        member.size, member.mode, member.mtime = entry.size, 0o600, int(review.updated)
+        sys.stdout.buffer.write(member.tobuf())
+        sys.stdout.buffer.writelines(review.chunks(entry.digest))
+        sys.stdout.buffer.write(bytes(-entry.size % tarfile.BLOCKSIZE))
     sys.stdout.buffer.write(bytes(2 * tarfile.BLOCKSIZE))  # Two empty blocks end an archive.
     sys.stdout.buffer.flush()

@@ -23,11 +23,9 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-CHUNK = 1 << 20
+from .stamps import SETTLE_NS, stamp
 
-# Two writes within one tick of the kernel's clock get the same times. A stamp that is this fresh
-# ends in "?", which makes the host look at the file again.
-SETTLE_NS = 20_000_000
+CHUNK = 1 << 20
 
 FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
@@ -36,14 +34,6 @@ source, sink = sys.stdin.buffer, sys.stdout.buffer
 
 def say(value: Any) -> None:
     sink.write(json.dumps(value).encode() + b"\n")
-
-
-def stamp(status: os.stat_result) -> str:
-    """The text "MODE SIZE INODE.MTIME.CTIME". All folders have the same stamp."""
-    if stat.S_ISDIR(status.st_mode):
-        return f"{stat.S_IFDIR} 0 "
-    times = f"{status.st_mtime_ns}.{status.st_ctime_ns}"
-    return f"{status.st_mode} {status.st_size} {status.st_ino}.{times}"
 
 
 def enter(name: str, parent: int | None = None) -> int:
@@ -132,8 +122,7 @@ def put() -> None:
             remove(path)
         else:
             write(path, kind, mode, size)
-            if ".git" not in path.split("/"):
-                stamps[path] = stamp(os.lstat(path))
+            stamps[path] = stamp(os.lstat(path))
     time.sleep(SETTLE_NS / 1e9)  # From now on, any write changes the stamps that we print.
     say(stamps)
 
@@ -148,6 +137,7 @@ def listing() -> None:
     are then left out, since the host would take a known one for deleted.
     """
     request = json.load(source)
+    staying = {".git", *request["staying"]}  # A name counts anywhere, and "/PATH" in one place.
     stamps: dict[str, str] = {}
     now = time.time_ns()
 
@@ -156,7 +146,7 @@ def listing() -> None:
         if not stat.S_ISDIR(status.st_mode):
             unsettled = "?" if status.st_ctime_ns > now - SETTLE_NS else ""
             stamps[path] = "" if name == ".git" else stamp(status) + unsettled
-        elif name == ".git" or name in request["staying"] or is_environment(path):
+        elif name in staying or f"/{path}" in staying or is_environment(path):
             stamps[path] = ""
         elif path.count("/") >= request["depth"] or len(path) > request["length"]:
             files = sum(not stat.S_ISDIR(found.st_mode) for _, _, found in descend(path))

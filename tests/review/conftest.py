@@ -1,13 +1,22 @@
 import asyncio
+import itertools
 import os
 import shutil
+import subprocess
 
 import pytest
+from git.conftest import Checkout, checkout, host  # noqa: F401
 from support.rig import IMAGE
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.files.changes import review_store
+from hermes_sandboxed_acp.files.changes.edits import Edit, digest_of
+from hermes_sandboxed_acp.files.changes.git_work import GitWork
+from hermes_sandboxed_acp.files.changes.host_files import entry_at
 from hermes_sandboxed_acp.files.changes.spare_storage import existing_spare_homes
+from hermes_sandboxed_acp.files.git.reading import read_host
+from hermes_sandboxed_acp.files.git.update import GitUpdate
 from hermes_sandboxed_acp.sandbox import lifecycle
 from hermes_sandboxed_acp.turns.command import Command
 from hermes_sandboxed_acp.turns.runner import TurnRunner
@@ -118,3 +127,41 @@ def small_limits(monkeypatch):
     limits = {"MAX_EDITS": 12, "MAX_REVIEW_BYTES": 10_000, "MAX_FILE_BYTES": 4000}
     for name, value in limits.items():
         monkeypatch.setattr(f"hermes_sandboxed_acp.files.copy.limits.{name}", value)
+
+
+@pytest.fixture
+def reviewed(rig, host):  # noqa: F811
+    """`reviewed(script)` stores a review of `host` with no container, and returns its run's id."""
+    runs = (f"run-{number}" for number in itertools.count(1))
+
+    def store(script, flagged=None):
+        review = review_store.Review(rig.workspace, key=(run := next(runs)), runs=[run])
+        agent = Checkout(shutil.copytree(rig.workspace, rig.folder / run, symlinks=True))
+        agent.sh(script)
+        contents = {}
+        before, after = (_entries(side.folder, contents) for side in (host, agent))
+        changed = {path for path, _ in before.items() ^ after.items()}
+        review.edits = {path: Edit(before.get(path), after.get(path)) for path in changed}
+        if host.repository:
+            states = (read_host(rig.workspace, side.repository) for side in (host, agent))
+            everything = ["git", "pack-objects", "-q", "--stdout", "--all", "--indexed-objects"]
+            pack = subprocess.check_output(everything, cwd=agent.folder, input=b"")
+            contents[digest_of(pack)] = pack
+            work = GitWork(GitUpdate.between(*states), (digest_of(pack),), flagged or {})
+            review.add_git("", work)
+        with review_store.locked(rig.workspace):
+            review.save(lambda digest: [contents[digest]])
+        return run
+
+    return store
+
+
+def _entries(folder, contents):
+    entries = {}
+    for path in folder.rglob("*"):
+        if ".git" not in (name := path.relative_to(folder)).parts:
+            entries[str(name)] = entry = entry_at(folder, str(name))
+            if entry.kind != "folder":
+                is_link = entry.kind == "link"
+                contents[entry.digest] = os.readlink(bytes(path)) if is_link else path.read_bytes()
+    return entries

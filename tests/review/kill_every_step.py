@@ -57,7 +57,7 @@ def main():
     }
     before = tree_of(workspace)
     config = ConfigSource(None, False)
-    apply._credentials(config.load(), config)  # This reads the profiles once for all children.
+    apply.known_credentials(config.load(), config)  # This reads the profiles once for all children.
     attempt(None)
     after, partial = tree_of(workspace), 0
     for step in itertools.count():

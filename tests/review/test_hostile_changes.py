@@ -169,7 +169,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
         liar = "import sys\nsys.stdin.read()\n"
         liar += f"if sys.argv[1] == 'list': print(0); print(0); {listing}\nelse: {files}"
-        monkeypatch.setattr(transfer, "guest_source", lambda *_: liar)
+        monkeypatch.setattr(transfer, "joined_source", lambda *_: liar)
         agent.box.workspace._in_sync = True  # Otherwise each lie would cost a new container.
         return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))
 

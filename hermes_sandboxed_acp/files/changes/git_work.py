@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from ...records import Commit, RefChange
-from ..git.update import HEAD, SYMBOLIC, GitUpdate
+from ..git.update import GitUpdate
 from .merge import join_reasons
 
 _MOST_COMMITS_NAMED = 50
@@ -22,9 +22,6 @@ class GitWork:
     # For each path that a commit holds, relative to the workspace: why the host may run it.
     flagged: Mapping[str, str] = field(default_factory=dict)
     summaries: tuple[RefChange, ...] = ()
-    # The commit that the agent had checked out at first, and at last. Each is empty on a branch
-    # that has no commit. `apply --branch` builds on them, wherever the user's HEAD is by then.
-    checked_out: tuple[str, str] = ("", "")
 
     def then(self, later: Self) -> Self:
         """This work and a later turn's as one. A flag stays, since its commit is in a pack."""
@@ -39,8 +36,7 @@ class GitWork:
             summaries[summary.ref] = _joined(first, summary) if first else summary
         standing = tuple(one for one in summaries.values() if one.before != one.after)
         packs = tuple(dict.fromkeys((*self.packs, *later.packs)))
-        checked_out = (self.checked_out[0], later.checked_out[1])
-        return type(self)(update, packs, flagged, standing, checked_out)
+        return type(self)(update, packs, flagged, standing)
 
     @property
     def commit_count(self) -> int:
@@ -55,7 +51,6 @@ class GitWork:
             "packs": self.packs,
             "flagged": dict(self.flagged),
             "summaries": [asdict(summary) for summary in self.summaries],
-            "checked_out": self.checked_out,
         }
 
     @classmethod
@@ -65,15 +60,8 @@ class GitWork:
             RefChange(**{**one, "commits": tuple(Commit(**commit) for commit in one["commits"])})
             for one in stored["summaries"]
         )
-        first, last = stored["checked_out"]
         update = GitUpdate.from_json(stored["update"])
-        return cls(update, tuple(stored["packs"]), stored["flagged"], summaries, (first, last))
-
-
-def checked_out(refs: Mapping[str, str]) -> str:
-    """The commit that HEAD leads to among these refs, or "" if its branch has none."""
-    head = refs.get(HEAD, "")
-    return refs.get(head.removeprefix(SYMBOLIC), "") if head.startswith(SYMBOLIC) else head
+        return cls(update, tuple(stored["packs"]), stored["flagged"], summaries)
 
 
 def _joined(first: RefChange, second: RefChange) -> RefChange:
@@ -81,6 +69,9 @@ def _joined(first: RefChange, second: RefChange) -> RefChange:
     if second.change == "deleted":
         return both
     if second.change == "advanced":
+        # The earlier commits are still new to the host, so the later summary may name them again.
+        if set(first.commits) & set(second.commits):
+            return replace(both, change=first.change)
         commits = (*second.commits, *first.commits)[:_MOST_COMMITS_NAMED]
         count = first.new_commits + second.new_commits
         return replace(both, change=first.change, commits=commits, new_commits=count)

@@ -19,7 +19,7 @@ from .edits import FOLDER, Entry, file_entry, link_entry
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 # This equals nothing that a review holds, so a socket or a device is always a conflict.
-_SPECIAL = Entry("file", digest="a socket, pipe or device")
+SPECIAL = Entry("file", digest="a socket, pipe or device")
 
 
 @contextlib.contextmanager
@@ -76,7 +76,7 @@ def entry_at(root: Path, path: str) -> Entry | None:
     if stat.S_ISLNK(status.st_mode):
         return link_entry(link_target(root, path))
     if not stat.S_ISREG(status.st_mode):
-        return _SPECIAL
+        return SPECIAL
     with open_file(root, path) as file:
         return file_entry(
             status.st_mode, hashlib.file_digest(file, "sha256").hexdigest(), status.st_size

@@ -27,6 +27,25 @@ def held_back(review: Review, read: Read) -> set[str]:
     return _without_a_copy(edits, doubted, read) if doubted else set()
 
 
+def stranded_by_choice(edits: Mapping[str, Edit], chosen: Mapping[str, Edit]) -> dict[str, str]:
+    """The chosen edits that are one half of a move, each with the path of the half left out.
+
+    That half would stay pending, and a later `discard` would take the file's only copy with it.
+    """
+    left_out = {_arriving(edit): path for path, edit in edits.items() if path not in chosen}
+    arrivals = Counter(map(_arriving, chosen.values()))
+    stranded = {}
+    for path, edit in sorted(chosen.items()):
+        before, after = edit.before, edit.after
+        if not (before and before.size) or (after and after.digest == before.digest):
+            continue
+        if arrivals[before.digest]:
+            arrivals[before.digest] -= 1
+        elif before.digest in left_out:
+            stranded[path] = left_out[before.digest]
+    return stranded
+
+
 def _without_a_copy(edits: Mapping[str, Edit], doubted: Collection[str], read: Read) -> set[str]:
     """Holding one edit back can strand another, so this repeats until nothing more is held.
 

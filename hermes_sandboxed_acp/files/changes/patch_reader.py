@@ -37,29 +37,33 @@ from .edits import (
     parents,
 )
 from .host_files import entry_at, link_target, names_in, open_file, status_of
+from .patch_origins import Origins
 from .refusal import CHANGED_SINCE, Refusal
 from .scratch_repository import EXECUTABLE, LINK, PLAIN, ScratchRepository, scratch_repository
 
 MAX_PATCH_BYTES = 256 << 20
 
 _BINARY_SIZE = rb"(?m)^(?:literal|delta) (\d{1,30})\r?$"
-_OLD_OBJECT_ID = rb"(?m)^index ([0-9a-f]{4,64})\.\.[0-9a-f]+"
 
 
 def read_patch(
-    root: Path, patch: bytes, fault_of: Callable[[str], str]
+    root: Path, patch: bytes, fault_of: Callable[[str], str], *, from_history: bool = False
 ) -> tuple[dict[str, Edit], Chunks]:
     """What the patch would do to the folder, and the contents by digest.
 
     No path that has a fault is read, or "copy from .env" would bring a hidden file into the open.
+    With `from_history`, a file that the user has changed since is taken as it was committed before.
     """
     if any(int(size) > MAX_FILE_BYTES for size in re.findall(_BINARY_SIZE, patch)):
         raise Refusal({"a binary file of the patch": TOO_LARGE})
+    origins = Origins(patch)
     with scratch_repository(root) as scratch:
         paths, edited = _paths_in(scratch, patch)
         Refusal.check({path: fault_of(path) for path in paths})
         unedited = _files_with_content(root, paths - edited)
         before, contents = _present_files(root, paths - unedited.keys())
+        if from_history:
+            _put_back_originals(root, origins, edited, before, contents)
         placeholders = {path: os.urandom(16).hex() for path in unedited}
         shown = {path: e._replace(digest=placeholders[path]) for path, e in unedited.items()}
         # A placeholder is its own digest.
@@ -95,7 +99,7 @@ def read_patch(
             contents[after.digest] = content
         edits[path] = Edit(before.get(path), after)
     _check_limits(edits)
-    _check_origin(patch, edits, contents)
+    _check_origin(origins, edits, contents)
     _add_folders(root, edits)
 
     def chunks(digest: str) -> Iterator[bytes]:
@@ -180,6 +184,19 @@ def _present_files(root: Path, paths: set[str]) -> tuple[dict[str, Entry], dict[
     return entries, contents
 
 
+def _put_back_originals(
+    root: Path,
+    origins: Origins,
+    edited: set[str],
+    entries: dict[str, Entry],
+    contents: dict[str, bytes],
+) -> None:
+    stale = [p for p in edited if p not in entries or not origins.has(contents[entries[p].digest])]
+    for path, (mode, content) in origins.in_history(root, stale).items():
+        entries[path] = _entry_for(mode, content, entries.get(path))
+        contents[entries[path].digest] = content
+
+
 def _entry_for(git_mode: int, content: bytes, before: Entry | None) -> Entry:
     """A patch knows only the executable bit, so a file keeps its other permissions.
 
@@ -196,29 +213,22 @@ def _entry_for(git_mode: int, content: bytes, before: Entry | None) -> Entry:
     return file_entry(mode, digest_of(content), len(content))
 
 
-def _check_origin(patch: bytes, edits: Mapping[str, Edit], contents: Mapping[str, bytes]) -> None:
+def _check_origin(
+    origins: Origins, edits: Mapping[str, Edit], contents: Mapping[str, bytes]
+) -> None:
     """Refuses a file that is not the one which the patch was made from.
 
-    Git would fit a hunk into a file that has changed elsewhere. The patch's `index` lines name the
-    original of each file, often by an abbreviated id.
+    Git would fit a hunk into a file that has changed elsewhere.
     """
-    origins = {name.decode() for name in re.findall(_OLD_OBJECT_ID, patch)}
     if not origins:
         return
-    lengths = set(map(len, origins))
-
-    def is_origin(content: bytes) -> bool:
-        blob = b"blob %d\0%s" % (len(content), content)
-        ids = (hashlib.sha1(blob, usedforsecurity=False).hexdigest(), digest_of(blob))
-        return any(full[:length] in origins for full in ids for length in lengths)
-
     # A pure rename has no `index` line, and loses nothing whatever the file now holds.
     moved = {edit.after.digest for edit in edits.values() if edit.after}
     sources = {path: edit.before.digest for path, edit in edits.items() if edit.before}
     changed = [
         path
         for path, digest in sources.items()
-        if digest not in moved and not (digest in contents and is_origin(contents[digest]))
+        if digest not in moved and not (digest in contents and origins.has(contents[digest]))
     ]
     Refusal.check(dict.fromkeys(changed, CHANGED_SINCE))
 

@@ -16,8 +16,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from ...errors import SandboxError, UsageError
+from ...errors import SandboxError
 from ...state import folder_key, state_folder, state_home, write_atomically
 from .edits import CHUNK, Chunks, Edit, Entry, digest_of
 from .git_work import GitWork
@@ -44,6 +45,9 @@ class Review:
     git: dict[str, GitWork] = field(default_factory=dict)
     # These new files are ignored by git. They are kept aside, and applied only on request.
     ignored: dict[str, Entry] = field(default_factory=dict)
+    ignored_left_out: int = 0  # So many more were beyond the limits, or held a credential.
+    # An `apply --3way` has put conflict markers into the edits of these paths.
+    conflicts: set[str] = field(default_factory=set)
     # These changes did not come back from the container. Each path has its reason.
     refused: dict[str, str] = field(default_factory=dict)
     # These refused paths held no new content: they are deletions and empty folders.
@@ -81,6 +85,12 @@ class Review:
         return sum(work.commit_count for work in self.git.values())
 
     @property
+    def flagged(self) -> dict[str, str]:
+        """Why the host may run each flagged path, be it in a commit or among the edits."""
+        flagged = {path: why for work in self.git.values() for path, why in work.flagged.items()}
+        return flagged | {p: e.host_executable for p, e in self.edits.items() if e.host_executable}
+
+    @property
     def lacks_content(self) -> bool:
         """Whether the agent made something that the edits do not have."""
         return bool(self.refused.keys() - self.refused_without_content)
@@ -99,6 +109,10 @@ class Review:
                     yield chunk
         if hashed.hexdigest() != digest:
             raise _damaged(self.folder, "a file of it is missing or altered")
+
+    def pack_files(self, repository: str) -> list[Path]:
+        """The packs of a stored review's work in this repository, oldest first."""
+        return [self.folder / digest for digest in self.git[repository].packs]
 
     def read(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
@@ -200,6 +214,8 @@ class Review:
             "edits": edits,
             "git": {repository: work.as_json() for repository, work in self.git.items()},
             "ignored": {path: entry._asdict() for path, entry in self.ignored.items()},
+            "ignored_left_out": self.ignored_left_out,
+            "conflicts": sorted(self.conflicts & self.edits.keys()),
         }
 
 
@@ -218,38 +234,27 @@ def locked(root: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+class Survey(NamedTuple):
+    reviews: list[Review]  # oldest first
+    damaged: list[SandboxError]  # There is one for each review that cannot be read.
+
+
 def load(root: Path, key: str) -> Review:
     """The stored review, or an empty one."""
-    found = _matching(f"{folder_key(root)}/{key}")
+    found, damaged = _matching(f"{folder_key(root)}/{key}")
+    if damaged:
+        raise damaged[0]
     return found[0] if found else Review(root, key)
 
 
-def pending(root: Path | None = None) -> list[Review]:
-    """The reviews of one workspace or of all, oldest first."""
+def survey(root: Path | None = None) -> Survey:
+    """What is stored for one workspace, or for all."""
     return _matching(f"{folder_key(root) if root else '*'}/*")
 
 
-def find(run: str | None, folder: Path) -> Review:
-    """The review that a run took part in, or else the latest of `folder` or of one above it."""
-    if run is None:
-        for root in (folder, *folder.parents):
-            if found := pending(root):
-                return found[-1]
-        remedy = "Make one with `acp-sandbox run --mode review`, or name its run."
-        raise UsageError("no_review", f"No review is pending for {folder}.", remedy)
-    everything = pending()
-    found = [
-        review for review in everything if run and any(name.startswith(run) for name in review.runs)
-    ]
-    if len(found) == 1:
-        return found[0]
-    names = ", ".join(review.name for review in (found or everything)[-10:])
-    if found:
-        raise UsageError(
-            "no_review", f"More than one review begins with {run!r}.", f"Name one of: {names}."
-        )
-    remedy = f"Pending: {names}." if names else "It changed nothing, or was applied or discarded."
-    raise UsageError("no_review", f"No review is pending for the run {run!r}.", remedy)
+def pending(root: Path | None = None) -> list[Review]:
+    """Those of them that can be read and wait for a decision."""
+    return [review for review in survey(root).reviews if review.waits]
 
 
 def left_behind(root: Path) -> list[str]:
@@ -257,12 +262,8 @@ def left_behind(root: Path) -> list[str]:
 
     A run that was killed could not say so itself, so the next run in the workspace does.
     """
-    try:
-        reviews = pending(root)
-    except (SandboxError, OSError):
-        return []  # A damaged review must not stop a run. `diff` and `apply` name it.
     sentences = []
-    for review in reviews:
+    for review in pending(root):
         if review.incomplete:
             fate = "was cut short while its changes were collected, and a part of them is kept"
         elif review.direct and (review.edits or review.git):
@@ -282,11 +283,16 @@ def _homes() -> list[Path]:
     return [state_home(), *existing_spare_homes()]
 
 
-def _matching(pattern: str) -> list[Review]:
-    """Oldest first. If a review is in two places, the newer one counts."""
-    folders = [folder for store in stores() for folder in store.glob(pattern)]
-    reviews = sorted(filter(None, map(_read, folders)), key=lambda review: review.updated)
-    return list({(review.root, review.key): review for review in reviews}.values())
+def _matching(pattern: str) -> Survey:
+    """If a review is in two places, the newer one counts."""
+    reviews, damaged = [], []
+    for folder in (folder for store in stores() for folder in store.glob(pattern)):
+        try:
+            reviews.append(_read(folder))
+        except SandboxError as error:
+            damaged.append(error)
+    by_age = sorted(filter(None, reviews), key=lambda review: review.updated)
+    return Survey(list({(review.root, review.key): review for review in by_age}.values()), damaged)
 
 
 def _remove(folder: Path) -> None:
@@ -304,6 +310,8 @@ def _read(folder: Path) -> Review | None:
                 f"and this version reads up to {FORMATS[-1]}."
             )
             raise SandboxError("review_format", message, "Upgrade hermes-sandboxed-acp.")
+        if not (stored["runs"] and all(isinstance(run, str) for run in stored["runs"])):
+            raise ValueError("it names no run")
         edits = {
             path: Edit(_side(edit["before"]), _side(edit["after"]), edit["host_executable"])
             for path, edit in stored["edits"].items()
@@ -316,19 +324,21 @@ def _read(folder: Path) -> Review | None:
             edits=edits,
             git={name: GitWork.from_json(work) for name, work in stored.get("git", {}).items()},
             ignored={path: _entry(entry) for path, entry in stored.get("ignored", {}).items()},
-            refused=stored["refused"],
+            ignored_left_out=int(stored.get("ignored_left_out", 0)),
+            conflicts=set(stored.get("conflicts", ())),
+            refused=dict(stored["refused"]),
             refused_without_content=set(stored.get("refused_without_content", ())),
             rescued={path: _entry(entry) for path, entry in stored.get("rescued", {}).items()},
             doubted_deletions=set(stored.get("doubted_deletions", ())),
             patterns=stored["patterns"],
-            updated=stored["updated"],
+            updated=float(stored["updated"]),
             begun=stored["begun"],
             direct=stored.get("direct", False),
             home=folder.parents[2],
         )
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, repr(error)) from None
 
 

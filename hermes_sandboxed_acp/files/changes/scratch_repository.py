@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import UsageError
-from ..git.launcher import GitMissing, IsolatedGit
+from ..git.launcher import GitFailed, GitMissing, IsolatedGit
 from .edits import MAX_FILE_BYTES, MAX_REVIEW_BYTES, TOO_LARGE, Entry, Read, has_content
 from .refusal import Refusal
 
@@ -22,6 +22,7 @@ LINK, PLAIN, EXECUTABLE = 0o120000, 0o100644, 0o100755
 
 _GIT_MEMORY = 3 << 30  # A few bytes of a binary delta can ask for any amount.
 _GIT_SECONDS = 120
+_SNIFFED_BYTES = 8000  # Git takes a file for a binary if it finds a zero among these.
 
 
 class Staged(NamedTuple):
@@ -46,9 +47,27 @@ class ScratchRepository:
                 # Every byte is written in octal, so no name can pose as a command of the stream.
                 quoted = "".join(f"\\{byte:03o}" for byte in os.fsencode(path))
                 content = read(entry.digest)
-                header = f'M {_git_mode(entry):o} inline "{quoted}"\ndata {len(content)}\n'
+                header = f'M {git_mode(entry):o} inline "{quoted}"\ndata {len(content)}\n'
                 stream += (header.encode(), content, b"\n")
         self.git("fast-import", "--quiet", given=b"".join(stream))
+
+    def merge(self, original: bytes, users: bytes, agents: bytes) -> tuple[bytes, bool] | None:
+        """The merged text and whether it is free of conflicts. None if it cannot be merged."""
+        if users in (original, agents):
+            return agents, True
+        if agents == original:
+            return users, True
+        sides = {"yours": users, "original": original, "agent": agents}
+        if any(b"\0" in content[:_SNIFFED_BYTES] for content in sides.values()):
+            return None
+        for name, content in sides.items():
+            (self._git.folder / name).write_bytes(content)
+        labels = [part for name in sides for part in ("-L", name)]
+        command = ("merge-file", "--stdout", *labels, *(f"{self._git.folder}/{n}" for n in sides))
+        try:
+            return self._git.run(*command), True
+        except GitFailed:  # Its exit status is the number of conflicts, up to 127.
+            return self._git.run(*command, ok=range(1, 128)), False
 
     def index(self) -> dict[str, Staged]:
         staged = {}
@@ -88,5 +107,5 @@ def scratch_repository(root: Path) -> Iterator[ScratchRepository]:
         yield scratch
 
 
-def _git_mode(entry: Entry) -> int:
+def git_mode(entry: Entry) -> int:
     return LINK if entry.kind == "link" else EXECUTABLE if entry.mode & stat.S_IXUSR else PLAIN

@@ -1,14 +1,14 @@
 """Finds what changed in the container's copy, and decides what of it may come back.
 
-Each change ends up in exactly one of two places: among the edits or among the refusals. A change
-that was dropped in silence could be the other half of a deletion.
+Each change ends up in exactly one of three places: among the edits, among the refusals, or with the
+output that git ignores. A change that was dropped in silence could be the other half of a deletion.
 """
 
 import asyncio
 import os
 import stat
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from typing import NamedTuple
 
 from ...channel.host import Channel
@@ -32,6 +32,7 @@ from ..changes.edits import (
 from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from . import transfer
 from .content_store import ContentStore
+from .ignored import IgnoredOutput
 from .limits import Budget, is_too_large
 from .transfer import Status
 
@@ -64,7 +65,8 @@ class CopyState(NamedTuple):
 class ChangeCollector:
     """One look at the copy. A refused path keeps its old stamp, so the next look sees it again.
 
-    `checkpoint` is given the edits so far, now and then while contents arrive.
+    `checkpoint` is given the edits so far, now and then while contents arrive. With `ignored`, the
+    new files that git ignores go there.
     """
 
     def __init__(
@@ -76,11 +78,12 @@ class ChangeCollector:
         checkpoint: Callable[[Mapping[str, Edit]], None],
         *,
         keep_protected: bool,
+        ignored: IgnoredOutput | None = None,
     ) -> None:
         self._rules, self._contents, self._redactor = rules, contents, redactor
         self._known = known._replace(tree=dict(known.tree))  # A checkpoint changes the original.
         self._checkpoint, self._keep_protected = checkpoint, keep_protected
-        self._next_checkpoint = 0.0
+        self._ignored, self._next_checkpoint = ignored, 0.0
         self._listed: dict[str, str] = {}
         self._changed: dict[str, Status] = {}
         self._deleted: set[str] = set()
@@ -100,11 +103,12 @@ class ChangeCollector:
 
     async def collect(self, channel: Channel, pending: Mapping[str, Edit]) -> None:
         root = self._rules.root
-        listing = await transfer.listing(channel, root, STAYING_FOLDERS, self._known.tree)
-        self.clock, self._listed = listing.clock, listing.stamps
-        if listing.left_out:
-            self.refused[_UNLISTED] = Refused(_TOO_MANY, str(listing.left_out), True)
-        await asyncio.to_thread(self._compare)
+        left_out = await self._list(channel, pending, ())
+        # Ignored output must not take the room of other paths, so its folders are passed over.
+        if left_out and self._ignored and (bulk := self._ignored.pass_over()):
+            left_out = await self._list(channel, pending, bulk)
+        if left_out:
+            self.refused[_UNLISTED] = Refused(_TOO_MANY, str(left_out), True)
         if not (self._changed or self._deleted):
             return
 
@@ -125,6 +129,20 @@ class ChangeCollector:
         # Deletions come last, so no checkpoint has one whose other half is still to be fetched.
         await asyncio.to_thread(self._take_deletions, arriving)
         await self._find_moves_out_of_reach(channel)
+
+    async def _list(
+        self, channel: Channel, pending: Mapping[str, Edit], passed_over: Collection[str]
+    ) -> int:
+        """Returns how many paths the listing had no room for."""
+        staying, tree = [*STAYING_FOLDERS, *(f"/{path}" for path in passed_over)], self._known.tree
+        listing = await transfer.listing(channel, self._rules.root, staying, tree)
+        self.clock, self._listed = listing.clock, listing.stamps
+        self._changed, self._staying = {}, set()
+        await asyncio.to_thread(self._compare)
+        if self._ignored:
+            aside = await self._ignored.among(channel, tree, pending, self._changed, self._deleted)
+            self._changed = {p: status for p, status in self._changed.items() if p not in aside}
+        return listing.left_out
 
     def _compare(self) -> None:
         """Sorts the listing into what is changed, what is deleted and what stays inside."""

@@ -1,0 +1,58 @@
+"""Words the way forward after a refusal, as a command that names its run and can be pasted."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..files.changes.refusal import (
+    CHANGED_SINCE,
+    HalfOfAMove,
+    HostExecutable,
+    Incomplete,
+    Refusal,
+    RepositoryMoved,
+    Unmergeable,
+)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """The `apply` that the user typed."""
+
+    source: Sequence[str]  # This is the run's id, or `--patch` and its file.
+    options: Sequence[str]
+    paths: Sequence[str]
+
+    def adding(self, *more: str) -> str:
+        options = [option for option in self.options if (option, more[0]) != ("--3way", "--branch")]
+        paths = ["--", *self.paths] if self.paths else []
+        return f"`acp-sandbox apply {shlex.join([*self.source, *options, *more, *paths])}`"
+
+    def remedy_for(self, refusal: Refusal) -> str:
+        onto_branch = f"put the agent's work on a new branch with {self.adding('--branch', 'NAME')}"
+        match refusal:
+            case Incomplete():
+                skipping = self.adding("--skip-refused")
+                return f"These changes cannot be applied. To apply the others, run {skipping}."
+            case HostExecutable():
+                is_patch = self.source[0] == "--patch"
+                where = "in the patch" if is_patch else f"with `acp-sandbox diff {self.source[0]}`"
+                return (
+                    f"Your machine may run these without asking. Read them {where}, "
+                    f"then run {self.adding('--allow-executable')}."
+                )
+            case HalfOfAMove():
+                losing = self.adding("--allow-loss")
+                return f"That would take your last copy. Name both paths, or run {losing}."
+            case RepositoryMoved():
+                return (
+                    f"Keep your refs and get the agent's beside them with {self.adding('--3way')}, "
+                    f"or {onto_branch}."
+                )
+            case Unmergeable():
+                return f"Name the other paths after `--`, or {onto_branch}."
+        if CHANGED_SINCE in refusal.reasons.values() and "--branch" not in self.options:
+            if "--3way" in self.options:
+                return f"Try again, or {onto_branch}."
+            return f"Merge it with your own work with {self.adding('--3way')}, or {onto_branch}."
+        return refusal.remedy

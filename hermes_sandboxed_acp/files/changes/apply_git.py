@@ -1,0 +1,91 @@
+"""Brings the git work of a review into the user's repositories, through `update_host`."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from ...errors import SandboxError
+from ...policy.secrets.redaction import Redactor
+from ...records import RefChange
+from ..git.host_update import Outcome, update_host  # type: ignore[import-untyped]
+from ..git.update import GitUpdate
+from .checkouts import dotgit_of, repository_of
+from .commits import pending_commits
+from .edits import HOLDS_CREDENTIAL
+from .refusal import Refusal, RepositoryMoved, listed
+from .review_store import Review
+
+if TYPE_CHECKING:
+    from .apply import Recorder
+
+
+class GitApplier:
+    """If `strict`, a ref that the user has moved refuses all. If not, theirs stands, and the
+    agent's arrives under another name.
+    """
+
+    def __init__(self, review: Review, *, strict: bool) -> None:
+        self._review, self._strict = review, strict
+        # A submodule goes first, so that the commit which its parent names is there.
+        self._checkouts = sorted(review.git, reverse=True)
+
+    def check(self, redactor: Redactor) -> None:
+        """Raises Refusal. It writes nothing."""
+        conflicts: dict[str, str] = {}
+        for checkout in self._checkouts:
+            # A run in direct mode has just judged them, and knew every credential that we do.
+            if not self._review.direct:
+                with pending_commits(self._review, checkout) as commits:
+                    if commits.add_credential(redactor):
+                        raise Refusal({_named(checkout, "a commit"): HOLDS_CREDENTIAL})
+            if self._strict:
+                conflicts |= _conflicts(checkout, self._update(checkout, dry=True))
+        RepositoryMoved.check(conflicts)
+
+    def apply(self, recorder: "Recorder | None") -> tuple[list[RefChange], list[str]]:
+        """The refs as they arrived, and a sentence for each that did not arrive as it was."""
+        refs, notices = [], []
+        for checkout in self._checkouts:
+            outcome = self._update(checkout, recorder=recorder)
+            if self._strict and outcome.conflicts:
+                raise self._overtaken(_conflicts(checkout, outcome))
+            if recorder:
+                recorder.after_ref_update(dotgit_of(checkout), outcome.made)
+            refs += outcome.as_made(self._review.git[checkout].summaries)
+            notices += outcome.notices
+        return refs, notices
+
+    def _update(
+        self, checkout: str, *, dry: bool = False, recorder: "Recorder | None" = None
+    ) -> Outcome:
+        review, packs = self._review, self._review.pack_files(checkout)
+
+        def before_moving(made: GitUpdate) -> None:
+            if recorder:
+                recorder.before_ref_update(dotgit_of(checkout), made, packs[-1] if packs else None)
+
+        return update_host(
+            review.root,
+            repository_of(review.root, checkout),
+            review.git[checkout].update,
+            packs,
+            strict=self._strict,
+            dry=dry,
+            label=f"acp-sandbox {review.name}",
+            before_moving=before_moving,
+        )
+
+    def _overtaken(self, conflicts: Mapping[str, str]) -> SandboxError:
+        message = (
+            "The files were applied, but the repository changed meanwhile, so the commits still "
+            f"wait:\n{listed(conflicts)}"
+        )
+        remedy = f"Run `acp-sandbox apply {self._review.name}` again."
+        return SandboxError("apply_failed", message, remedy)
+
+
+def _conflicts(checkout: str, outcome: Outcome) -> dict[str, str]:
+    return {_named(checkout, name): why for name, why in outcome.conflicts.items()}
+
+
+def _named(checkout: str, name: str) -> str:
+    return f"{name} in {checkout}" if checkout else name

@@ -1,0 +1,83 @@
+"""Reads the commits that wait in a review, in a throwaway repository over the user's objects."""
+
+import contextlib
+from collections import deque
+from collections.abc import Iterator
+
+from ...policy.secrets.redaction import Redactor
+from ..git.launcher import IsolatedGit, git_over, lines
+from ..git.reading import read_host
+from ..git.repositories import Repository
+from ..git.update import SYMBOLIC
+from .checkouts import repository_of
+from .credentials import holds_credential
+from .edits import CHUNK
+from .review_store import Review
+
+_GIT_SECONDS = 300
+# For a merge, this shows only what differs from every parent, which is the merger's own work.
+PATCH_FORM = ("--root", "--cc", "--find-renames", "--no-ext-diff", "--no-textconv")
+
+
+class PendingCommits:
+    """`git` sees the user's objects and the review's. What it writes is thrown away."""
+
+    def __init__(self, git: IsolatedGit, repository: Repository, review: Review, checkout: str):
+        self.git = git
+        self.host = read_host(review.root, repository, with_index=False)
+        self._work = review.git.get(checkout)
+        for digest in self._work.packs if self._work else ():
+            deque(review.chunks(digest), maxlen=0)  # This raises if the pack was altered.
+            git.run("index-pack", "--stdin", "--fix-thin", given=review.folder / digest)
+
+    def not_on_host(self, tips: list[str]) -> bytes:
+        """The input by which git walks what these tips reach and the user's refs do not."""
+        known = [*self.host.refs.values(), *(entry.commit for entry in self.host.stash)]
+        return lines([*_ids(tips), *(f"^{one}" for one in self._present(_ids(known)))])
+
+    def new(self) -> list[str]:
+        """The commits that `apply` would bring, oldest first."""
+        if not self._work:
+            return []
+        update = self._work.update
+        tips = [*(after for _, after in update.refs.values()), *(e.commit for e in update.stash[1])]
+        walk = ("rev-list", "--topo-order", "--reverse", "--stdin")
+        return self.git.run(*walk, given=self.not_on_host(tips)).decode().split()
+
+    def add_credential(self, redactor: Redactor) -> bool:
+        """Whether a message, a name or a new line of them holds one that `redactor` knows."""
+        command = ("diff-tree", "--stdin", "--always", "--pretty=raw", "--text", "--unified=0")
+        with self.git.stream(*command, *PATCH_FORM, given=lines(self.new())) as printed:
+            # The removed lines are the user's own, and so is the text in a hunk's heading.
+            added = (line for line in printed if not line.startswith((b"-", b" -", b"@@")))
+            found = holds_credential(redactor, _batched(added))
+            deque(printed, maxlen=0)
+        return found
+
+    def _present(self, ids: list[str]) -> list[str]:
+        """Git stops at a ref whose object is missing, and a partial clone may have such refs."""
+        rows = self.git.run("cat-file", "--batch-check=%(objectname)", given=lines(ids))
+        return [row for row in rows.decode().splitlines() if " " not in row]
+
+
+@contextlib.contextmanager
+def pending_commits(
+    review: Review, checkout: str, repository: Repository | None = None
+) -> Iterator[PendingCommits]:
+    repository = repository or repository_of(review.root, checkout)
+    with git_over(review.root, repository, seconds=_GIT_SECONDS) as git:
+        yield PendingCommits(git, repository, review, checkout)
+
+
+def _ids(values: list[str]) -> list[str]:
+    return sorted({value for value in values if value and not value.startswith(SYMBOLIC)})
+
+
+def _batched(rows: Iterator[bytes]) -> Iterator[bytes]:
+    batch = bytearray()
+    for row in rows:
+        batch += row
+        if len(batch) >= CHUNK:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)
