@@ -16,7 +16,7 @@ import re
 import shutil
 import threading
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from stat import S_ISREG
@@ -36,7 +36,7 @@ from .history_source import Format, HistoryUnavailable, Objects, PackIndex, Stop
 from .history_store import Store
 from .launcher import GitFailed, GitMissing
 from .repositories import Repository
-from .update import GitState
+from .update import GitState, Staged
 
 _EMPTY_BLOB = zlib.compress(b"blob 0\0")
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -111,16 +111,17 @@ class FolderFiller:
         # Besides commits, a ref can lead to a tag, a tree or a blob.
         other_tips = {tip for tip, to in peeled.items() if to.id != tip or to.type != "commit"}
         trees = {target.id for target in peeled.values() if target.type == "tree"}
-        head = state.position.commit
-        if self._format.partial:
+        head = state.position.commit if state.position.commit in commits else ""
+        if self._format.partial and head:
             # It fetches the files of an old commit when that is checked out, after we packed it.
             trees.update(tree.id for tree in host.describe([f"{head}^{{tree}}"]).values())
-        versions = set(_staged_files(state))
+        paths, needed = host.beyond_head(self._repository.own, head)
+        staged = {path: state.index.get(path, ()) for path in paths}
+        versions = set(_regular_files(staged))
         versions.update(*(history_search.in_tree(host, tree) for tree in trees))
         store.withhold(host, history_search.secret_blobs(host, self._rules, versions))
 
-        needed = {e.object_id for es in state.index.values() for e in es if e.mode != _SUBMODULE}
-        needed |= host.cached_trees(self._repository.own, head)
+        needed.update(e.object_id for es in staged.values() for e in es if e.mode != _SUBMODULE)
         if other_tips:
             needed.update(host.walk(other_tips, commits, "--objects", "--no-object-names"))
         if trees:
@@ -136,7 +137,7 @@ class FolderFiller:
         The index alone proves nothing, since an agent can stage any id under any name. The file
         must have that content, and then the agent can read it anyway.
         """
-        for path, blob in _staged_files(state):
+        for path, blob in _regular_files(state.index) if secret else ():
             if blob not in secret or self._rules.hidden_by_name(path):
                 continue
             inner, scanner = self._prefix + path, self._scanner
@@ -198,8 +199,8 @@ class FolderFiller:
         )
 
 
-def _staged_files(state: GitState) -> Iterator[Version]:
-    for path, entries in state.index.items():
+def _regular_files(index: Mapping[str, Staged]) -> Iterator[Version]:
+    for path, entries in index.items():
         for entry in entries:
             if S_ISREG(entry.mode):
                 yield path, entry.object_id

@@ -18,7 +18,7 @@ from ...errors import StartError
 from ...report import escaping
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
-from .launcher import GitFailed, IsolatedGit, git_over
+from .launcher import IsolatedGit, git_over
 from .reading import hash_name, setting
 from .repositories import Repository, read_text
 
@@ -127,23 +127,28 @@ class Objects:
 
     def lacking(self, ids: Collection[str]) -> set[str]:
         """Quicker than `describe`, because git need not open an object to print its id."""
+        if not ids:
+            return set()
         answers = self.run("cat-file", "--batch-check=%(objectname)", "--buffer", lines=ids)
         return set(ids).difference(answers.decode().splitlines())
 
-    def cached_trees(self, own: Path, head: str) -> set[str]:
-        """The trees that the index in `own` has noted, and the commit `head` does not have.
+    def beyond_head(self, own: Path, head: str) -> tuple[list[str], set[str]]:
+        """What the index in `own` has and the commit `head` does not: paths, and cached trees.
 
-        There are some after `git reset --soft`, and `git gc` fails without them.
+        There are such trees after `git reset --soft`, and `git gc` fails without them.
         """
         for name in nofollow.names_in(own):
             if name == "index" or name.startswith("sharedindex."):
                 (self._git.folder / name).symlink_to(own / name)
-        options = ("--objects", "--indexed-objects", "--no-object-names", "--missing=allow-any")
-        try:
-            listed = self.walk((), [f"{head}^{{tree}}"] if head else [], *options)
-        except GitFailed:
-            return set()  # Then the user's own `git gc` fails too.
-        return {name for name, about in self.describe(listed).items() if about.type == "tree"}
+        empty_tree = hashlib.new(self.format.algorithm, b"tree 0\0").hexdigest()
+        tree = f"{head}^{{tree}}" if head else empty_tree
+        options = ("--cached", "--name-only", "--no-renames", "-z")
+        paths = os.fsdecode(self.run("diff-index", *options, tree)).split("\0")[:-1]
+        if not paths:
+            return [], set()
+        only_ids = ("--objects", "--no-object-names", "--missing=allow-any")
+        found = self.describe(self.walk((), [tree], "--indexed-objects", *only_ids))
+        return paths, {name for name, about in found.items() if about.type == "tree"}
 
     def contents(self, blobs: Collection[str]) -> Iterator[bytes]:
         """In the order of `blobs`, which must all be there. They are held in memory together."""
