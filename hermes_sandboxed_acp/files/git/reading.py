@@ -105,11 +105,12 @@ def read_private(root: Path, repository: Repository, folder: Path, history: Path
     return GitState(refs, stash, index or {}, unfinished_in(folder))
 
 
-def setting(repository: Repository, name: str) -> str:
-    """The last value of a key in the repository's own config files, in lower case."""
+def setting(repository: Repository, name: str, *, exact: bool = False) -> str:
+    """A key's last value in the repository's own config files, in lower case unless `exact`."""
     files = (repository.common / "config", repository.own / "config.worktree")
     settings = git_config.parse("\n".join(map(read_text, files)))
-    return ["", *(found.value for found in settings if found.name == name)][-1].lower()
+    value = ["", *(found.value for found in settings if found.name == name)][-1]
+    return value if exact else value.lower()
 
 
 def hash_name(repository: Repository) -> str:

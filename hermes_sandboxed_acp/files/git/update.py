@@ -121,6 +121,11 @@ class GitUpdate:
         return cls(refs, (old_stash, new_stash), index, (start, end), bool(stored.get("concludes")))
 
 
+def blobs_of(staged: Staged) -> list[str]:
+    """A submodule's commit is not in this repository, and an intent to add has no content."""
+    return [e.object_id for e in staged if e.mode != GITLINK and not e.intent_to_add]
+
+
 def _present(values: Mapping[str, T]) -> dict[str, T]:
     return {name: value for name, value in values.items() if value}
 

@@ -1,0 +1,97 @@
+"""A private git directory as intake sees it, and the things in it that never come back.
+
+Nothing here protects the host, which takes only refs, the stash and the index whatever else is
+there. It tells the user what the agent tried, or expects in vain to have set up.
+"""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...policy.files import git_config
+from ...records import Denial
+from .. import nofollow
+from .repositories import Repository, read_text
+from .update import HEAD, RETURNING_PREFIXES
+
+_ALTERNATES = "objects/info/alternates"
+_MOST_REPORTED = 20  # of each kind
+
+# Git makes these by itself, in the course of a bisect, a rebase or `filter-branch`.
+_PASSING_REFS = ("refs/bisect/", "refs/rewritten/", "refs/worktree/", "refs/original/")
+# Agents set these to get their work done, and lose nothing if the user never has them.
+_PASSING_SETTINGS = re.compile(
+    r"(?:user|author|committer|branch|rerere|gc|pack|maintenance|pull|push|fetch|rebase|advice"
+    r"|color|init|safe|status|index|log|feature|tag|commit|stash|am|apply|checkout|lfs)\..*"
+    r"|merge\.(?:ff|conflictstyle|renames|renamelimit|log|autostash)"
+    r"|diff\.(?:renames|renamelimit|algorithm|noprefix|colormoved)"
+    r"|core\.(?:autocrlf|eol|safecrlf|filemode|symlinks|ignorecase|quotepath|abbrev|whitespace"
+    r"|bare|logallrefupdates|repositoryformatversion|untrackedcache|splitindex|longpaths"
+    r"|sparsecheckout|sparsecheckoutcone|commentchar)"
+    r"|extensions\.worktreeconfig|submodule\.(?:\*\.)?active"
+)
+_PROMPTS = ("core.editor", "sequence.editor", "core.pager")
+_NO_PROMPT = ("true", ":", "cat", "")
+
+
+@dataclass(frozen=True)
+class Source:
+    repository: Repository  # the user's
+    prefix: str  # of the checkout in the workspace: "" or "sub/"
+    folder: Path  # the private directory
+    history: Path  # the object folder that is its alternate
+    omitted: Collection[str] = ()  # the blobs that have a placeholder there
+    hidden: Collection[str] = ()  # what the agent could not see, relative to the checkout
+    written: Mapping[str, bytes] = field(default_factory=dict)  # the files that we put in `folder`
+    protected: Collection[str] = ()  # what the agent could not write, relative to the checkout
+
+    def denial(self, what: str, rule: str, remedy: str) -> Denial:
+        where = f" in {self.prefix.rstrip('/')}" if self.prefix else ""
+        return Denial("git", what + where, rule, remedy)
+
+    def lost_files(self) -> list[str]:
+        """Git never removes these, so without them this is no longer the repository we made."""
+        ours = (name for name in (_ALTERNATES, "packed-refs") if name in self.written)
+        return [name for name in ours if nofollow.status(self.folder / name) is None]
+
+    def ignored_files(self) -> Iterator[Denial]:
+        hooks = sorted(nofollow.names_in(self.folder / "hooks"))
+        if nofollow.link_target(self.folder / "hooks") is not None:
+            hooks = [""]
+        for name in [name for name in hooks if not name.endswith(".sample")][:_MOST_REPORTED]:
+            remedy = "If you want it, install it yourself."
+            yield self.denial(f".git/hooks/{name}", "a hook stays in the sandbox", remedy)
+        for key in self._changed_settings()[:_MOST_REPORTED]:
+            remedy = "If you want it, set it yourself."
+            yield self.denial(f"git config {key}", "a setting stays in the sandbox", remedy)
+        for name in (_ALTERNATES, "objects/info/http-alternates", "info/grafts", "commondir"):
+            if nofollow.status(self.folder / name) and self._read(name) != self.written.get(name):
+                rule = "objects and history from elsewhere are ignored"
+                yield self.denial(f".git/{name}", rule, "Have the agent commit what it needs.")
+
+    def ignored_refs(self, before: Mapping[str, str], after: Mapping[str, str]) -> list[Denial]:
+        names = [
+            name
+            for name, _ in after.items() - before.items()
+            if name != HEAD
+            and not name.startswith((*RETURNING_PREFIXES, *_PASSING_REFS))
+            and name.removeprefix("refs/replace/") not in self.omitted
+        ]
+        rule = "only branches, tags and the stash come back"
+        remedy = "If you need its commits, have the agent put them on a branch."
+        return [self.denial(name, rule, remedy) for name in sorted(names)[:_MOST_REPORTED]]
+
+    def _changed_settings(self) -> list[str]:
+        """Only the keys are told, as a value may hold a token."""
+        ours = set(git_config.parse(os.fsdecode(self.written.get("config", b""))))
+        keys = []
+        for found in git_config.parse(read_text(self.folder / "config")):
+            no_prompt = found.name in _PROMPTS and found.value in _NO_PROMPT
+            if not (found in ours or no_prompt or _PASSING_SETTINGS.fullmatch(found.name)):
+                keys.append(".".join(filter(None, found[:3])))
+        return list(dict.fromkeys(keys))
+
+    def _read(self, name: str) -> bytes:
+        return nofollow.read_file(self.folder / name, 1 << 20) or b""
