@@ -17,7 +17,7 @@ from .. import nofollow
 from .launcher import IsolatedGit, git_over
 from .repositories import Repository
 
-GIT_MEMORY = 2 << 30  # A few bytes of a delta can ask for any amount.
+GIT_MEMORY = 1 << 30  # A few bytes of a delta can ask for any amount.
 
 _MAX_FILES = 500_000
 _MAX_COPIED_BYTES = 2 << 30

@@ -245,7 +245,7 @@ class _Job:
     def _missing(self, host: GitState) -> Collection[str]:
         """The user may have deleted a branch that the agent built on, and run `git gc`."""
         update = self._update
-        known = {value for value in host.refs.values() if not value.startswith(SYMBOLIC)}
+        known = host.tips
         tips = {new for _, new in update.refs.values() if new and not new.startswith(SYMBOLIC)}
         tips = (tips | {entry.commit for entry in update.stash[1]}) - known
         blobs = {blob for _, staged in update.index.values() for blob in blobs_of(staged)}

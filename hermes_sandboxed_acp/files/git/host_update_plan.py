@@ -113,13 +113,13 @@ class Plan:
         if start == end:
             return ""
         expected = {side.commit for side in (start, end) if side.head == here.head}
-        if here.commit not in (*expected, *update.refs.get(_branch(here), ())):
+        if here.commit not in (*expected, *update.refs.get(here.branch, ())):
             return "you have committed or reset since"
         if host.unfinished and not update.concludes and here != end:
             return f"your own {host.unfinished} is not finished"
         if end.commit in self._facts.missing:
             return MISSING
-        if branch := _branch(end):
+        if branch := end.branch:
             if branch in self.conflicts:
                 return self.conflicts[branch]
             if branch not in self._refs and host.refs.get(branch, "") != end.commit:
@@ -129,7 +129,7 @@ class Plan:
         return self._facts.in_use.get(HEAD, "")
 
     def _leave_the_checkout(self) -> None:
-        branch, update = _branch(self._host.position), self._update
+        branch, update = self._host.position.branch, self._update
         if branch in self._refs and self._refs[branch][1] != self._host.position.commit:
             self._drop({branch: f"it is checked out, and {self.stays}"})
         if HEAD in update.refs or update.index or update.concludes:
@@ -172,6 +172,8 @@ class Plan:
                 if (other := names.clash(path)) and not index[path][1][0].stage:
                     self.conflicts[path] = f"you have staged {other}, which is in its way"
                     del index[path]
+                else:
+                    names.add(path)
         return index
 
     def _stash(self) -> tuple[Stash, Stash]:
@@ -223,7 +225,3 @@ def positions(host: GitState, update: GitUpdate) -> tuple[Position, Position]:
     refs = GitUpdate(update.refs)
     bare = GitState(host.refs)
     return bare.after(refs.reversed()).position, bare.after(refs).position
-
-
-def _branch(position: Position) -> str:
-    return position.head.removeprefix(SYMBOLIC) if position.head.startswith(SYMBOLIC) else ""

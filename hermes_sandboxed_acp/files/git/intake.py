@@ -6,12 +6,12 @@ branch, tag, stash entry and index entry is then accepted or refused on its own:
 1. `intake_objects.py` brings the objects that it needs into a quarantine, within bounds.
 2. `intake_commits.py` lists its new commits, and what each one changes.
 3. `intake_judge.py` judges those changes, as the changes to files are judged.
+4. `intake_selection.py` makes the update of what passed, and `intake_report.py` tells of the rest.
 
 Nothing is written to the private directory, so what is refused stays there for the agent to mend.
 """
 
 from collections.abc import Collection, Iterable
-from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -19,8 +19,11 @@ from ...policy.secrets.redaction import Redactor
 from ...records import Change, Denial, RefChange
 from ..scan.scanner import WorkspaceScanner
 from .borrowed_objects import GIT_MEMORY, git_on_agents_objects
+from .intake_commits import NewCommits
+from .intake_judge import Judge
 from .intake_objects import Quarantine
-from .intake_selection import Selection, tips_of
+from .intake_report import Report, ref_changes
+from .intake_selection import Selection, returning
 from .intake_source import Source
 from .launcher import GitFailed, git_over
 from .reading import (
@@ -78,31 +81,39 @@ def take_in(
         remedy = "Have the agent run `git reset`, and stage its changes again."
         ignored.append(source.denial("the agent's index", index_fault, remedy))
     unfinished = agent.unfinished if agent.unfinished != base.unfinished else ""
-    wanted = Selection.wanted(base, agent)
+    wanted = returning(base, agent, unfinished=bool(unfinished))
     if not wanted and not also:
         return Intake(ignored=ignored, unfinished=unfinished)
 
-    trusted = tips_of(base) | tips_of(read_host(root, repository, with_index=False))
-    with ExitStack() as stack:
-        agents = git_on_agents_objects(root, repository, source.folder, source.history)
-        clean = git_over(root, repository, [source.history], parent=pack.parent, memory=GIT_MEMORY)
-        quarantine = Quarantine(stack.enter_context(agents), stack.enter_context(clean), trusted)
-        selection = Selection(scanner, redactor, source, quarantine, base, trusted)
-        update = selection.choose(wanted, also, unfinished=bool(unfinished), no_index=index_fault)
+    report = Report(source)
+    selection = Selection(base, wanted, redactor, report)
+    trusted = base.tips | read_host(root, repository, with_index=False).tips
+    with (
+        git_on_agents_objects(root, repository, source.folder, source.history) as agents,
+        git_over(root, repository, [source.history], parent=pack.parent, memory=GIT_MEMORY) as git,
+    ):
+        quarantine = Quarantine(agents, git, trusted)
+        commits = NewCommits(quarantine, trusted)
+        selection.admit(quarantine, commits, also)
+        judge = Judge(scanner, redactor, source, quarantine, trusted, base.index)
+        selection.judge_tips(judge, commits)
+        update = selection.update(
+            judge, commits, unfinished=bool(unfinished), has_index=not index_fault
+        )
         has_pack = _pack(root, source, quarantine, selection.needed, pack)
-        refs = selection.ref_changes(update)
+        refs = ref_changes(source, update, commits)
     has_ended = base.unfinished in _CONCLUDED_INSIDE and not agent.unfinished
     if has_ended and not selection.holds_checkout:
         update = replace(update, concludes=bool(update.index) or base.position != agent.position)
     return Intake(
         update,
         pack if has_pack else None,
-        selection.flagged,
+        report.flagged,
         refs,
-        selection.refused,
+        report.refused,
         ignored,
         unfinished,
-        gitlinks=selection.gitlinks,
+        gitlinks=report.gitlinks,
     )
 
 

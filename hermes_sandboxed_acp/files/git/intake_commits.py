@@ -1,25 +1,24 @@
 """The commits that the agent's refs would bring to the host, and what each of them changes."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from ...records import Commit
 from ..changes.edits import MAX_PATHS
-from .intake_judge import RAW, Difference, differences
+from ..walk import MAX_ENTRIES
 from .intake_objects import MAX_COMMITS, TOO_MUCH, Quarantine, Unfit, describe
 from .launcher import lines
+from .trees import Difference, differences
 
-# A tree that names another many times over is tiny, and can spell out billions of paths.
-_MAX_DIFFERENCE_BYTES = 96 << 20
 _MAX_SUBJECT = 200
 
 
 class NewCommits:
     """The commits in a quarantine that the `trusted` ones do not lead to."""
 
-    def __init__(self, quarantine: Quarantine, trusted: Iterable[str]) -> None:
+    def __init__(self, quarantine: Quarantine, trusted: Collection[str]) -> None:
         self._quarantine, self._git = quarantine, quarantine.git
-        self.trusted = list(describe(self._git, trusted))
+        self._trusted = trusted
         self._parents: dict[str, list[str]] = {}  # newest first
         self._commit_of: dict[str, str] = {}
         self.changes: dict[Difference, list[str]] = {}  # each with the commits that make it
@@ -27,21 +26,20 @@ class NewCommits:
     def add(self, tips: Sequence[str]) -> None:
         """Takes in what these commits or tags lead to, or raises and takes in nothing."""
         peeled = self._peel(tips)
-        given = lines([*peeled, *(f"^{end}" for end in self.trusted)])
+        given = lines([*peeled, *(f"^{end}" for end in describe(self._git, self._trusted))])
         listed = self._git.run("rev-list", "--parents", "--stdin", given=given, limit=1 << 24)
         found = map(str.split, listed.decode().splitlines())
         rows = [row for row in found if row[0] not in self._parents]
         if len(rows) + len(self._parents) > MAX_COMMITS:
             raise Unfit(TOO_MUCH)
-        given = lines(" ".join(row[:2]) for row in rows)
-        command = ("diff-tree", *RAW, "-t", "--stdin")
-        output = self._git.run(*command, given=given, limit=_MAX_DIFFERENCE_BYTES) if rows else b""
-        if output.count(b"\0") // 2 + len(self.changes) > MAX_PATHS:
-            raise Unfit(TOO_MUCH)
-        for commit, change in differences(output):
+        pairs = {commit: (parents[0] if parents else "", commit) for commit, *parents in rows}
+        for commit, change in list(differences(self._git, pairs, MAX_PATHS - len(self.changes))):
             self.changes.setdefault(change, []).append(commit)
         self._parents |= {commit: parents for commit, *parents in rows}
         self._commit_of |= zip(tips, peeled, strict=True)
+
+    def is_tag(self, tip: str) -> bool:
+        return self._commit_of[tip] != tip
 
     def behind(self, tip: str) -> list[str]:
         """The new commits that `tip` leads to. Those along its first parents come first."""
@@ -62,13 +60,11 @@ class NewCommits:
         return base.decode().strip() == earlier
 
     def between(self, before: str, after: str) -> list[Difference]:
-        """What differs in two commits. Either may be empty, for a branch with no commit."""
+        """The files that differ in two commits. A branch with no commit has the empty string."""
         if before == after:
             return []
-        empty = self._git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
-        sides = (before or empty, after or empty)
-        output = self._git.run("diff-tree", *RAW, *sides, limit=_MAX_DIFFERENCE_BYTES)
-        return [change for _, change in differences(output)]
+        changes = differences(self._git, {"": (before, after)}, MAX_ENTRIES)
+        return [change for _, change in changes if not change.is_folder]
 
     def with_subjects(self, commits: Collection[str]) -> dict[str, Commit]:
         found = {}

@@ -13,7 +13,7 @@ import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from ...policy.files.names import fold
 from ...policy.files.paths import ancestors, within
@@ -26,10 +26,10 @@ from ..scan.scanner import WorkspaceScanner
 from .intake_objects import About, Quarantine, describe
 from .intake_source import Source
 from .launcher import GitFailed, lines
+from .trees import RAW, Difference, Side, parse
 from .update import GITLINK, Staged
 
 HIDDEN = "it is hidden"
-RAW = ("--raw", "-r", "-z", "--no-abbrev", "--no-renames", "--root")
 
 _FILE_MODES = (0o100644, 0o100755, stat.S_IFLNK)
 _SEARCHED_COMMITS = 20_000
@@ -37,38 +37,9 @@ _SEARCHED_PATHS = 1000
 _MAX_SEARCH_BYTES = 64 << 20
 
 
-class Side(NamedTuple):
-    mode: int
-    object_id: str
-
-
-class Difference(NamedTuple):
-    """A side is None where the path, which is relative to the checkout, does not exist."""
-
-    path: str
-    before: Side | None
-    after: Side | None
-
-    @property
-    def change(self) -> Literal["created", "modified", "deleted"]:
-        return "created" if not self.before else "modified" if self.after else "deleted"
-
-
 class Verdicts(NamedTuple):
     refused: dict[Difference, str]
     flagged: dict[Difference, str]
-
-
-def differences(output: bytes) -> Iterator[tuple[str, Difference]]:
-    """Parses what git prints with the options RAW. Each comes with the last commit named."""
-    commit, fields = "", iter(os.fsdecode(output).split("\0")[:-1])
-    for field in fields:
-        if not field.lstrip("\n").startswith(":"):
-            commit = field
-            continue
-        old_mode, new_mode, old_id, new_id, _ = field.lstrip("\n:").split()
-        before, after = Side(int(old_mode, 8), old_id), Side(int(new_mode, 8), new_id)
-        yield commit, Difference(next(fields), *(s if s.mode else None for s in (before, after)))
 
 
 class Judge:
@@ -114,7 +85,7 @@ class Judge:
             return fault
         if after and holds_credential(self._redactor, [os.fsencode(path)]):
             return HOLDS_CREDENTIAL
-        if _is_folder(change):
+        if change.is_folder:
             return ""
         # A checkout overwrites an ignored file without asking, and also the folder that holds it.
         if self._hidden and within(fold(path), self._hidden) is not None:
@@ -160,7 +131,7 @@ class Judge:
         read_only = []
         for change in changes:
             path, _, after = change
-            if after in (Side(e.mode, e.object_id) for e in self._staged.get(path, ())):
+            if any(after == entry[:2] for entry in self._staged.get(path, ())):
                 yield change
                 continue
             if after and after.mode & stat.S_IFREG and within(path, protected) is not None:
@@ -189,11 +160,12 @@ class Judge:
     def _made_in_history(self, paths: Collection[str]) -> set[tuple[str, Side | None]]:
         """All that the user's commits have put at these paths. None stands for a deletion."""
         git = self._quarantine.git
-        given = lines([*self._trusted, "--", *paths])
-        options = ("--format=", "-m", "-t", "--full-history", f"--max-count={_SEARCHED_COMMITS}")
+        given = lines([*describe(git, self._trusted), "--", *paths])
+        options = ("--format=", "-m", "-r", "-t", "--root", "--full-history")
         with suppress(GitFailed):  # Then nothing is passed over.
-            output = git.run("log", *RAW, *options, "--stdin", given=given, limit=_MAX_SEARCH_BYTES)
-            return {(change.path, change.after) for _, change in differences(output)}
+            command = ("log", *RAW, *options, f"--max-count={_SEARCHED_COMMITS}", "--stdin")
+            output = git.run(*command, given=given, limit=_MAX_SEARCH_BYTES)
+            return {(change.path, change.after) for _, change in parse(output)}
         return set()
 
     def _small_contents(self, object_ids: Iterable[str]) -> dict[str, bytes]:
@@ -215,11 +187,6 @@ class Judge:
 
     def _chunks(self, object_id: str) -> list[bytes]:
         return [self._quarantine.git.run("cat-file", "blob", object_id)]
-
-
-def _is_folder(change: Difference) -> bool:
-    """Git tells a file that replaces a folder as two changes, so the sides are of one kind."""
-    return all(side.mode == stat.S_IFDIR for side in (change.before, change.after) if side)
 
 
 def _version(side: Side | None, read: Callable[[str], bytes | None]) -> Version | None:

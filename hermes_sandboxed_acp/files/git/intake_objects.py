@@ -22,6 +22,7 @@ SEARCH_SECONDS = 120  # for finding out which of many refs are the bad ones
 
 _MAX_SIZE = {"blob": MAX_FILE_BYTES, "tree": 16 << 20, "commit": 1 << 20, "tag": 1 << 20}
 _ID_LINE = 65
+NOT_THERE = "it needs an object that is missing, or is not what its id says"
 TOO_MUCH = (
     f"a turn brings back at most {MAX_COMMITS:,} commits, {MAX_OBJECTS:,} objects or changed "
     f"paths, and {MAX_BYTES >> 20} MiB"
@@ -80,9 +81,6 @@ class Quarantine:
         self.new: dict[str, About] = {}  # the admitted objects, which the history does not have
         self._given = set(describe(git, trusted))  # Walks end here, at objects of the history.
 
-    def has(self, object_ids: Iterable[str]) -> set[str]:
-        return set(describe(self.git, object_ids))
-
     def offered(self, object_ids: Iterable[str]) -> list[str]:
         """Those that the agent seems to have."""
         return list(describe(self._agents, object_ids))
@@ -120,7 +118,8 @@ class Quarantine:
         ends = describe(host, self._given)
         needed = self._walk(self.git, tips, ends, None, "--objects")
         if needed := [object_id for object_id in needed if object_id not in omitted]:
-            self.git.run("pack-objects", "-q", "--stdout", given=lines(needed), output=file)
+            options = ("-q", "--stdout", "--threads=1", "--window-memory=128m")
+            self.git.run("pack-objects", *options, given=lines(needed), output=file)
         return bool(needed)
 
     def contents(self, object_ids: Collection[str]) -> Iterator[tuple[str, Iterator[bytes]]]:
@@ -142,12 +141,12 @@ class Quarantine:
         options = ("-q", "--stdout", "--window=0", "--no-reuse-delta", "--compression=1")
         limit = 2 * MAX_BYTES
         self._agents.run("pack-objects", *options, given=lines(wanted), output=file, limit=limit)
-        self.git.run("index-pack", "--stdin", "--fsck-objects", given=file)
+        self.git.run("index-pack", "--stdin", "--fsck-objects", "--threads=1", given=file)
 
     def _measure(self, git: IsolatedGit, wanted: Collection[str]) -> dict[str, About]:
         found = describe(git, wanted)
         if len(found) < len(wanted):
-            raise Unfit("it needs an object that is missing, or is not what its id says")
+            raise Unfit(NOT_THERE)
         for kind, size in found.values():
             if size > (most := _MAX_SIZE.get(kind, 0)):
                 what = "file" if kind == "blob" else kind

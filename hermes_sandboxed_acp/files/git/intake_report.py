@@ -1,15 +1,19 @@
 """What the user is told of the agent's refs: what became of each, or why it was refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Literal
 
-from ...records import Denial, RefChange
+from ...records import Change, Denial, RefChange
+from ..changes.merge import join_reasons
 from .intake_commits import NewCommits
 from .intake_judge import HIDDEN
 from .intake_source import Source
-from .update import HEAD, STASH, SYMBOLIC, GitUpdate
+from .trees import Difference
+from .update import GITLINK, HEAD, STASH, SYMBOLIC, GitUpdate
 
-MOST_PLACES = 3  # A flag names at most this many branches for one reason.
+_MOST_REFUSALS = 50
+_MOST_PLACES = 3  # A flag names at most this many branches for one reason.
 _MOST_COMMITS = 20
 
 Kind = Literal["created", "advanced", "rewritten", "deleted", "switched"]
@@ -23,20 +27,50 @@ def place(name: str) -> str:
     return "in the stash" if name.startswith("stash@") else "in a commit on no branch"
 
 
-def refused_ref(source: Source, name: str, fault: str) -> Denial:
-    if name.startswith("stash@"):
-        mend = "pop it, and leave out what is at fault"
-    elif fault.startswith(("it is named", "its name", "git does not allow")):
-        mend = "give it another name"
-    else:
-        mend = "rewrite its commits without what is at fault, or delete it"
-    remedy = f"It stays in the sandbox. Have the agent {mend}.{_reveal(fault)}"
-    return source.denial(name, fault, remedy)
+class Report:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._flags: dict[str, Change] = {}
+        self.refused: list[Denial] = []
+        self.gitlinks: dict[str, set[str]] = {}
 
+    @property
+    def flagged(self) -> list[Change]:
+        return [self._flags[path] for path in sorted(self._flags)]
 
-def refused_entry(source: Source, path: str, fault: str) -> Denial:
-    remedy = f"Have the agent unstage it with `git restore --staged`.{_reveal(fault)}"
-    return source.denial(f"staged {path}", fault, remedy)
+    def note(
+        self, changes: Iterable[Difference], flags: Mapping[Difference, str], where: str
+    ) -> None:
+        """Takes note of accepted changes: of their flags, and of the submodules' commits."""
+        for change in changes:
+            if change.after and change.after.mode == GITLINK:
+                self.gitlinks.setdefault(change.path, set()).add(change.after.object_id)
+            if reason := flags.get(change):
+                path = self._source.prefix + change.path
+                first = self._flags.get(path, Change(path, change.change, True))
+                if first.reason.count(reason) < _MOST_PLACES:
+                    reasons = join_reasons(first.reason, f"{reason}, {where}")
+                    self._flags[path] = replace(first, reason=reasons)
+
+    def refuse_ref(self, name: str, fault: str) -> None:
+        if name.startswith("stash@"):
+            mend = "pop it, and leave out what is at fault"
+        elif fault.startswith(("it is named", "its name")):
+            mend = "give it another name"
+        else:
+            mend = "rewrite its commits without what is at fault, or delete it"
+        self._refuse(name, fault, f"It stays in the sandbox. Have the agent {mend}.")
+
+    def refuse_entry(self, path: str, fault: str) -> None:
+        remedy = "Have the agent unstage it with `git restore --staged`."
+        self._refuse(f"staged {path}", fault, remedy)
+
+    def _refuse(self, what: str, fault: str, remedy: str) -> None:
+        if fault.endswith(HIDDEN):
+            remedy += " To let it change that file, use --reveal."
+        if len(self.refused) <= _MOST_REFUSALS:
+            what = "further refs or staged files" if len(self.refused) == _MOST_REFUSALS else what
+            self.refused.append(self._source.denial(what, fault, remedy))
 
 
 def ref_changes(source: Source, update: GitUpdate, commits: NewCommits) -> list[RefChange]:
@@ -73,7 +107,3 @@ def _moves(
     had, has = ([entry.commit for entry in side] for side in update.stash)
     yield from ((STASH, "created", "", key, [key]) for key in has if key not in had)
     yield from ((STASH, "deleted", key, "", []) for key in had if key not in has)
-
-
-def _reveal(fault: str) -> str:
-    return " To let it change that file, use --reveal." if fault.endswith(HIDDEN) else ""

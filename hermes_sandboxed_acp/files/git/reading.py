@@ -160,31 +160,20 @@ def read_index(folder: Path, hash_name: str, open_git: OpenGit) -> dict[str, Sta
             raise Unreadable("its index has a path twice")
     if trees:
         with open_git() as git:
-            index |= files_of(git, trees)
+            index |= _files_of(git, trees)
     return index
 
 
-def files_of(git: "IsolatedGit", trees: dict[str, str]) -> dict[str, Staged]:
+def _files_of(git: "IsolatedGit", trees: dict[str, str]) -> dict[str, Staged]:
     """The index entries of some trees, each given by its path with a slash at the end."""
-    # One process lists them all, as the differences from the empty tree.
-    empty = git.run("hash-object", "-t", "tree", "--stdin").decode().strip()
-    given = "".join(f"{empty} {tree}\n" for tree in trees.values()).encode()
-    command = ("diff-tree", "--stdin", "-r", "-t", "-z", "--no-renames")
-    output = os.fsdecode(git.run(*command, given=given, limit=index_file.MAX_INDEX_BYTES))
-    files: dict[str, Staged] = {}
-    folders, folder, fields = list(reversed(trees)), "", iter(output.split("\0"))
-    for field in fields:
-        *headings, about = field.split("\n")
-        for _ in headings:
-            folder = folders.pop()
-        if about:
-            _, mode, _, object_id, _ = about.split()
-            path = folder + next(fields)
-            if int(mode, 8) != index_file.SPARSE_FOLDER:
-                files[path] = (IndexEntry(int(mode, 8), object_id),)
-    if folders or len(files) > MAX_ENTRIES:
-        raise Unreadable("its index names trees that are missing, or too large")
-    return files
+    from .trees import differences
+
+    found = differences(git, {path: ("", tree) for path, tree in trees.items()}, MAX_ENTRIES)
+    return {
+        folder + change.path: (IndexEntry(*change.after),)
+        for folder, change in found
+        if change.after and not change.is_folder
+    }
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def name_fault(ref: str) -> str:
     short = ref.split("/", 2)[-1]
     parts = os.fsencode(ref).split(b"/")
     if _BAD_NAME.search(ref) or not ref.isprintable():
-        return "git does not allow its name, or it cannot be shown"
+        return "its name is not one that git allows, or cannot be shown"
     if len(b"/".join(parts)) > _MAX_NAME_BYTES or max(map(len, parts)) > 200:
         return "its name is too long"
     if short.startswith("-"):

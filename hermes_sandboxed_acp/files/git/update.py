@@ -41,6 +41,11 @@ class Position(NamedTuple):
     head: str = ""  # what HEAD holds
     commit: str = ""  # It is empty on a branch that has no commit yet.
 
+    @property
+    def branch(self) -> str:
+        """Its full name, or nothing if HEAD is detached."""
+        return self.head.removeprefix(SYMBOLIC) if self.head.startswith(SYMBOLIC) else ""
+
 
 Stash = tuple[StashEntry, ...]  # newest first
 Staged = tuple[IndexEntry, ...]  # empty if the path is not in the index
@@ -60,6 +65,12 @@ class GitState:
             if commit.startswith(SYMBOLIC):
                 commit = self.refs.get(commit.removeprefix(SYMBOLIC), "")
         return Position(head, commit)
+
+    @property
+    def tips(self) -> set[str]:
+        """The ids that its refs and its stash name."""
+        values = (*self.refs.values(), *(entry.commit for entry in self.stash))
+        return {value for value in values if not value.startswith(SYMBOLIC)}
 
     def after(self, update: "GitUpdate") -> Self:
         """This state with the update's second sides laid over it."""
@@ -122,8 +133,8 @@ class GitUpdate:
 
 
 def blobs_of(staged: Staged) -> list[str]:
-    """A submodule's commit is not in this repository, and an intent to add has no content."""
-    return [e.object_id for e in staged if e.mode != GITLINK and not e.intent_to_add]
+    """A submodule's commit is not in this repository."""
+    return [entry.object_id for entry in staged if entry.mode != GITLINK]
 
 
 def _present(values: Mapping[str, T]) -> dict[str, T]:
