@@ -24,7 +24,9 @@ prepare_python() {
     fi
 
     mkdir -p "$VENVS"
-    echo "$ROOT" >"$VENVS/clone"
+    # A script that runs beside this one would take an empty file for a clone that has gone.
+    echo "$ROOT" >"$VENVS/clone.$$"
+    mv "$VENVS/clone.$$" "$VENVS/clone"
     for other in "$CACHE"/venvs/*/clone; do
         [[ -d $(cat "$other") ]] || rm -rf "$(dirname "$other")"
     done
