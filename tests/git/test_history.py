@@ -292,6 +292,24 @@ def test_objects_elsewhere_are_read_only_if_the_user_vouches(rig, checkout, agen
     assert "another project" in agent(planted, reveal=(".git/objects",)).readable()
 
 
+def test_a_planted_git_file_does_not_get_round_the_rules(rig, host, checkout):
+    host.commit({"notes": "SECRET\n"})
+    checkout(host.folder / ".secrets", {"token": "SECRET\n"})
+    host.write({"a/.git": "gitdir: ../.git", "b/.git": "gitdir: ../.secrets/.git"})
+    scanner = WorkspaceScanner(WorkspaceSettings(hide=("/notes",)), host.folder)
+    scanner.scan()
+
+    def omitted(prefix, directory):
+        repository = repositories.Repository(host.folder / directory, host.folder / directory)
+        planted = history.History(scanner, repository, prefix, rig.folder / "slot/history", print)
+        planted.update(reading.read_host(host.folder, repository))
+        return planted.omitted
+
+    assert omitted("a/", ".git") == {host.git("rev-parse", "HEAD:notes")}
+    with pytest.raises(HistoryUnavailable, match="hidden folder"):
+        omitted("b/", ".secrets/.git")
+
+
 def test_a_damaged_repository_fails_in_one_line(host, agent):
     blob = host.git("rev-parse", "HEAD:README.md")
     (host.folder / ".git/objects" / blob[:2] / blob[2:]).unlink()

@@ -75,6 +75,9 @@ class FolderFiller:
         keep: bool,
     ) -> Filled:
         common = self._repository.common
+        if self._rules.all_hidden:
+            remedy = "Delete its `.git` file, or add that folder to `workspace.reveal`."
+            raise HistoryUnavailable(self._checkout, "it is that of a hidden folder", remedy)
         try:
             source = history_source.object_folder(self._scanner, self._repository, self._prefix)
             with (

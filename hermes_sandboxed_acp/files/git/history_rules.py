@@ -6,16 +6,18 @@ the store that was built by them, so no run is given a history that laxer rules 
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from ...policy.files import names, paths
+from ...policy.files import git_config, names, paths
 from ...policy.files.names import fold
+from .. import nofollow
+from ..refusals import relative
 from ..scan.scanner import WorkspaceScanner
 from ..walk import MODE
-from . import repositories
-from .repositories import Repository
+from .repositories import Repository, read_text
 
 _USERS_RULE = "workspace.hide"
 _BY_CONTENT = "holds a private key or token"
@@ -26,8 +28,13 @@ class HistoryRules:
 
     def __init__(self, scanner: WorkspaceScanner, repository: Repository, prefix: str) -> None:
         self._rules = scanner.rules
-        # Linked worktrees have one history, so a path is hidden if it is in any of them.
-        self._prefixes = sorted({prefix, *_checkouts_of(scanner, repository)})
+        # Linked worktrees have one history, so a path is hidden if it is in any of them. That also
+        # stops a `.git` file that an agent wrote from giving a repository another prefix.
+        checkouts = set(_checkouts(scanner.root, repository.common))
+        hidden = {each for each in checkouts if each and scanner.hidden_rule(each[:-1], True)}
+        self._prefixes = sorted({prefix, *checkouts - hidden})
+        # Whether the repository belongs in a hidden folder, and only such a file leads to it.
+        self.all_hidden = bool(hidden) and prefix not in checkouts
         self._linked = {
             fold(path.removeprefix(prefix))
             for path in _hidden_by_circumstance(scanner)
@@ -46,7 +53,8 @@ class HistoryRules:
             for prefix in self._prefixes
             if any(patterns) or paths.begins_secret_name(prefix.removesuffix("/"))
         ]
-        digest = hashlib.sha256(json.dumps([patterns, prefixes, sorted(self._linked)]).encode())
+        facts = [patterns, prefixes, sorted(self._linked), self.all_hidden]
+        digest = hashlib.sha256(json.dumps(facts).encode())
         for module in (paths, names):  # Another release may have other tables.
             digest.update(Path(str(module.__file__)).read_bytes())
         return digest.hexdigest()[:16]
@@ -85,11 +93,17 @@ def _is_in_package(path: str) -> bool:
     return not paths.DEPENDENCY_NAMES.isdisjoint(path.split("/")[:-1])
 
 
-def _checkouts_of(scanner: WorkspaceScanner, repository: Repository) -> Iterator[str]:
-    for path in scanner.tree.repositories:
-        other = repositories.locate(scanner.root, path)
-        if other and other.common == repository.common:
-            yield path.removesuffix(".git")
+def _checkouts(root: Path, common: Path) -> Iterator[str]:
+    """The prefix of each checkout in the workspace, as the git directory itself records them."""
+    places = [common.parent] if common.name == ".git" else []
+    settings = git_config.parse(read_text(common / "config"))
+    places += [common / setting.value for setting in settings if setting.name == "core.worktree"]
+    for name in nofollow.names_in(common / "worktrees"):
+        own = common / "worktrees" / name
+        places.append((own / read_text(own / "gitdir").rstrip("\r\n")).parent)
+    for place in map(os.path.realpath, places):
+        if (path := relative(root, place)) is not None:
+            yield path and f"{path}/"
 
 
 def _hidden_by_circumstance(scanner: WorkspaceScanner) -> Iterator[str]:
