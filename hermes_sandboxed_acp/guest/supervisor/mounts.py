@@ -51,10 +51,12 @@ class MountWatch:
         self.unreported = b""  # This is the payload of MOUNT_LOST, until it has been sent.
 
     def start(self, hidden: list[str], protected: list[str]) -> None:
+        """The host may call this again, each time with all the paths so far."""
         self.paths = [os.fsencode(path) for path in (*hidden, *protected)]
         self.hidden_count = len(hidden)
         try:
-            self.subscribe()
+            if not self.polling:
+                self.subscribe()
         except OSError:
             # gVisor announces no change to its table, and a user can run out of inotify instances.
             self.polling = True
@@ -62,6 +64,17 @@ class MountWatch:
 
     def subscribe(self) -> None:
         """Linux announces a dropped mount on the table, but a moved one only through inotify."""
+        if self.inotify < 0:
+            self.open_events()
+        folders = set()
+        for path in self.paths:
+            while (path := os.path.dirname(path)) != b"/":
+                folders.add(path)
+        for folder in folders:
+            if libc.inotify_add_watch(self.inotify, folder, IN_MOVED_FROM) < 0:
+                raise OSError("no inotify watch")
+
+    def open_events(self) -> None:
         # Asking an open table for its event clears the event, so each of the two askers has one.
         watch(os.open(MOUNT_TABLE, os.O_RDONLY), PRIORITY, self.check)
         self.events.register(os.open(MOUNT_TABLE, os.O_RDONLY), PRIORITY)
@@ -71,13 +84,6 @@ class MountWatch:
             raise OSError("no inotify instance")
         watch(self.inotify, READ, self.check)
         self.events.register(self.inotify, READ)
-        folders = set()
-        for path in self.paths:
-            while (path := os.path.dirname(path)) != b"/":
-                folders.add(path)
-        for folder in folders:
-            if libc.inotify_add_watch(self.inotify, folder, IN_MOVED_FROM) < 0:
-                raise OSError("no inotify watch")
 
     def check(self) -> None:
         """Stop the container if a mount has gone. Most calls cost one `poll` and no more."""
