@@ -9,7 +9,7 @@ Paths are absolute, and a symlink at any step makes the call fail.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -100,6 +100,50 @@ def read_file(path: Path, limit: int, *, truncate: bool = False) -> bytes | None
 
 def clear_set_id(path: Path) -> bool:
     """Drop the setuid and setgid bits. False if they may still be there."""
+    return _change_mode(path, lambda mode: mode & 0o1777)
+
+
+def open_up(path: Path) -> bool:
+    """Let the owner list and change a folder again, whatever mode an agent gave it."""
+    return _change_mode(path, lambda mode: mode & 0o777 | 0o700)
+
+
+def remove_tree(path: Path) -> None:
+    """Like `rm -rf`, whatever the modes and however deep the tree is. Raises OSError."""
+    folders = [path] if _is_left_as_folder(path) else []
+    while folders:
+        folder = folders.pop()
+        for name in names_in(folder):
+            if _is_left_as_folder(folder / name):
+                # Each folder moves to the top, so that no path ever gets long.
+                folders.append(path / os.urandom(8).hex())
+                with open_folder(folder) as old, open_folder(path) as new:
+                    os.rename(name, folders[-1].name, src_dir_fd=old, dst_dir_fd=new)
+        if folder != path:
+            _remove_empty(folder)
+    if is_folder(path):
+        _remove_empty(path)
+
+
+def _is_left_as_folder(path: Path) -> bool:
+    """Removes anything else. A folder is opened up, so that it can be emptied."""
+    found = status(path)
+    if found and stat.S_ISDIR(found.st_mode):
+        if found.st_mode & 0o700 != 0o700:
+            open_up(path)
+        return True
+    if found:
+        with open_folder(path.parent) as parent:
+            os.unlink(path.name, dir_fd=parent)
+    return False
+
+
+def _remove_empty(folder: Path) -> None:
+    with open_folder(folder.parent) as parent:
+        os.rmdir(folder.name, dir_fd=parent)
+
+
+def _change_mode(path: Path, new_mode: Callable[[int], int]) -> bool:
     try:
         with open_folder(path.parent) as parent:
             descriptor = os.open(path.name, _SAFELY | _HANDLE_ONLY, dir_fd=parent)
@@ -108,7 +152,7 @@ def clear_set_id(path: Path) -> bool:
             if stat.S_ISLNK(mode):
                 return False
             # An O_PATH descriptor cannot be given to fchmod, but its name under /proc can.
-            os.chmod(f"/proc/self/fd/{descriptor}" if _HANDLE_ONLY else descriptor, mode & 0o1777)
+            os.chmod(f"/proc/self/fd/{descriptor}" if _HANDLE_ONLY else descriptor, new_mode(mode))
         finally:
             os.close(descriptor)
     except OSError:

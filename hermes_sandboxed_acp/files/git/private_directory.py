@@ -1,147 +1,277 @@
-"""The private git directory that the container sees in place of the real one.
+"""One repository's private git directory, which the agent has in place of the real one.
 
-The real one holds hooks, and a config that may have tokens in it. The private one has copies of
-the few files that `git status`, `diff` and `log` need, and a config cut down to an allowlist. The
-caller adds the objects and refs, by mounting or by copying them.
+It is kept in step with the host as by a three-way merge. The `base` is the last state that the two
+had in common. What differs from it inside is the agent's work, which `take` hands to the checks.
+What differs from it on the host is the user's, which `follow` writes inside by compare-and-swap.
+Where both have moved one thing, `follow` leaves it, and `host_update.py` lets the user's stand.
+
+Nothing in the directory is trusted, and the host's git is never run in it.
 """
 
+import hashlib
+import json
 import os
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from ...policy.files import git_config
-from ...state import write_atomically
+from ...report.reporter import Reporter
 from .. import nofollow
-from ..staging import make_readable_folder
-from ..walk import Entry, entry_of
-from .repositories import Repository, read_text
+from ..scan.scanner import WorkspaceScanner
+from . import private_refs, reading
+from .history import History
+from .private_checkout import PATTERNS, LeftAlone, agents_index
+from .private_home import ALTERNATES, Home
+from .private_view import GitView as GitView
+from .repositories import Repository
+from .settings import agent_files
+from .update import HEAD, SYMBOLIC, GitState, GitUpdate
 
-SEARCHED_COMMITS = 2000  # The warning about hidden files in history looks this far back.
+if TYPE_CHECKING:  # It is imported late, because most turns move nothing.
+    from .intake import Intake
 
-_MAX_FILE = 512 << 20
-_MAX_SHARED_INDEXES = 100
-
-# Each linked worktree has its own of these, and shares the common ones with the others.
-_OWN_FILES = (
-    "HEAD",
-    "index",
-    "MERGE_HEAD",
-    "ORIG_HEAD",
-    "CHERRY_PICK_HEAD",
-    "info/sparse-checkout",
-)
-_COMMON_FILES = ("packed-refs", "shallow")
-
-
-def hidden_patterns(paths: Iterable[str], suffix: str = "") -> bytes:
-    """Lines for `info/exclude` or `info/attributes`: one for each path and one for all below it."""
-    patterns = [git_config.pattern_for(path) for path in paths]
-    return os.fsencode(
-        "".join(f"{pattern}{suffix}\n{pattern}/**{suffix}\n" for pattern in patterns)
-    )
+# The user's own operation is shown inside if a commit is all that it takes to conclude it.
+_OPERATION_HEADS = {
+    "merge": "MERGE_HEAD",
+    "cherry-pick": "CHERRY_PICK_HEAD",
+    "revert": "REVERT_HEAD",
+}
+_OPERATION_FILES = (*_OPERATION_HEADS.values(), "MERGE_MSG", "MERGE_MODE")
+_MAX_SMALL_FILE = 64 << 20
 
 
-class GitView:
-    """The private directory, in `folder`, for the `.git` at `path` in the workspace."""
+class Places(NamedTuple):
+    """Where the container has a private directory and its history."""
 
-    def __init__(self, root: Path, path: str, repository: Repository, folder: Path) -> None:
-        self.path, self.repository, self.folder = path, repository, folder
-        self.problem = ""  # If the host's git failed, this is what it said.
-        self._root = root
-        self._prefix = path.removesuffix(".git")
-        self._hidden: list[str] = []
-        self._seen: list[Entry | None] | None = None
-        own, common = repository.own, repository.common
-        self._copied = {name: own / name for name in _OWN_FILES} | {
-            name: common / name for name in _COMMON_FILES
-        }
-        sources = (
-            *self._copied.values(),
-            common / "config",
-            own / "config.worktree",
-            common / "info/exclude",
-        )
-        self._sources = [str(source) for source in sources]
-        for name in ("info", "objects", "refs"):
-            make_readable_folder(folder / name)
+    directory: str
+    history: str  # It may be relative to the directory's `objects`.
 
-    def refresh(self, hidden: Collection[str]) -> bool:
-        """Catches up with the real directory, and says whether that had changed.
 
-        `hidden` is relative to the workspace. Git inside is told to ignore those paths.
-        """
-        mine = sorted(
-            path.removeprefix(self._prefix) for path in hidden if path.startswith(self._prefix)
-        )
-        seen = [_entry(source) for source in self._sources]
-        if (seen, mine) == (self._seen, self._hidden):
-            return False
-        self._seen, self._hidden = seen, mine
-        own, common = self.repository.own, self.repository.common
-        # A split index keeps most of its entries in such files.
-        shared = [name for name in nofollow.names_in(own) if name.startswith("sharedindex.")]
-        for name in shared[:_MAX_SHARED_INDEXES]:
-            self._copy(own / name, name)
-        for name, source in self._copied.items():
-            self._copy(source, name)
-        config = f"{read_text(common / 'config')}\n{read_text(own / 'config.worktree')}"
-        self._write("config", os.fsencode(git_config.sanitised(config)))
-        self._write(
-            "info/exclude",
-            os.fsencode(read_text(common / "info/exclude")) + b"\n" + hidden_patterns(mine),
-        )
-        self._write("info/attributes", hidden_patterns(mine, " -diff"))
-        if mine and (self.folder / "index").exists():
-            self._skip_hidden()
+class Pending(NamedTuple):
+    """Work that waits in a review, and that the agent must go on seeing."""
+
+    update: GitUpdate = GitUpdate()
+    packs: Sequence[Path] = ()
+
+
+class Work(NamedTuple):
+    """What the agent has done in one directory since `base`, as the checks found it."""
+
+    directory: "PrivateDirectory"
+    base: GitState
+    taken: "Intake"
+    signature: str  # of the directory, from before it was read
+
+    @property
+    def state(self) -> GitState:
+        return self.base.after(self.taken.update)
+
+
+class PrivateDirectory:
+    """For the `.git` at `path` in the workspace. Its methods raise SandboxError or OSError."""
+
+    def __init__(
+        self,
+        scanner: WorkspaceScanner,
+        reporter: Reporter,
+        repository: Repository,
+        home: Home,
+        *,
+        freezes_protected: bool,
+    ) -> None:
+        self.path, self.repository, self.home = home.record.path, repository, home
+        self.prefix, self.folder = self.path.removesuffix(".git"), home.files.folder
+        self.history = History(scanner, repository, self.prefix, home.history, reporter.tell)
+        self.host_signature = ""  # as `follow` last saw it
+        self._scanner, self._reporter = scanner, reporter
+        self._freezes_protected = freezes_protected
+        self.places = Places("", "")
+        self._is_empty = True
+        self._followed = ""  # a digest of all that `follow` last went by
+        self._written: dict[str, bytes] = {}  # the files of ours that are neither refs nor index
+
+    @property
+    def is_filled(self) -> bool:
+        return not self._is_empty
+
+    def open(self, places: Places, *, keep_work: bool) -> None:
+        """Makes it fit for a new container. `follow` must come before an agent does."""
+        self.places, self._followed, self._written = places, "", {}
+        self._is_empty = not keep_work
+        if keep_work:
+            self.home.tidy()
+        else:
+            self.home.empty()
+
+    def left_alone(self) -> LeftAlone:
+        tree, hidden = self._scanner.tree, self.history.hidden_paths
+        return LeftAlone(tree, self.prefix, hidden, with_protected=self._freezes_protected)
+
+    def follow(self, pending: Pending) -> bool:
+        """Catches up with the host, with `pending` laid over it. False if nothing had changed."""
+        signature = self.host_signature = reading.signature(self.repository)
+        if self.history.is_current():
+            settings = self._settings()
+            stamp = self._stamp(signature, settings, pending)
+            if stamp == self._followed:
+                return False
+            if self._is_empty and stamp == self.home.record.seeded and not pending.packs:
+                self._fill_from_seed(stamp)
+                return True
+
+        host = private_refs.presentable(reading.read_host(self._scanner.root, self.repository))
+        operation = {} if pending.update.concludes else self._operation_files(host.unfinished)
+        wanted = host.after(pending.update) if pending.update else host
+        wanted = replace(wanted, unfinished=host.unfinished if operation else "")
+        also = _commits_needed(operation, pending.update)
+        self.history.update(host, keep=not self._is_empty or bool(pending.update), also=also)
+        settings = self._settings()
+        stamp = self._stamp(signature, settings, pending)
+        files = self.left_alone().added_to(settings, self.repository, wanted) | operation
+        is_first = not self._written
+        if self._is_empty:
+            self._make_seed(host, wanted, files, stamp)
+            self._fill_from_seed(stamp)
+        else:
+            self._merge_in(host, wanted, files)
+        if is_first:
+            self._add_packs(pending.packs)
+        self._followed = stamp
         return True
 
-    def hidden_in_history(self) -> list[str]:
-        """The hidden files that the agent can still read, from the index or a recent commit."""
-        if not self._hidden:
-            return []
-        # The launcher is imported late, because most starts never need git.
-        from .launcher import GitFailed, git_on_a_copy
+    def take(self, also: Collection[str] = ()) -> Work | None:
+        """Checks what the agent has done. None, and no git is started, if nothing has moved.
 
-        try:
-            with git_on_a_copy(self._root, self.folder, self.repository.common) as git:
-                commits = git.run("rev-list", "--all", f"--max-count={SEARCHED_COMMITS}")
-                options = ("--stdin", "-r", "--root", "--no-commit-id", "--name-only", "-z")
-                committed = git.run("diff-tree", *options, "--", *self._hidden, given=commits)
-                tracked = git.run("ls-files", "-z", "--", *self._hidden)
-        except GitFailed as error:
-            self.problem = error.said.rpartition("\n")[2]
-            return []
-        names = {os.fsdecode(name) for name in (committed + tracked).split(b"\0") if name}
-        return [self._prefix + name for name in names]
+        `also` are commits that no ref need name, because a superproject does.
+        """
+        signature = self.home.signature()
+        if signature == self.home.record.settled and not also:
+            return None
+        from .intake import Source, take_in
 
-    def _skip_hidden(self) -> None:
-        """Otherwise git would compare a tracked secret with its empty mask, and call it changed."""
-        from .launcher import GitFailed, git_on_a_copy
+        tree, base = self._scanner.tree, self.home.base
+        hidden = [p.removeprefix(self.prefix) for p in tree.hidden if p.startswith(self.prefix)]
+        source = Source(
+            self.repository,
+            self.prefix,
+            self.folder,
+            self.history.folder,
+            self.history.omitted,
+            [*hidden, *self.history.hidden_paths],
+            {name: os.fsencode(text) for name, text in self.home.record.written.items()},
+        )
+        redactor = self._reporter.redactor
+        taken = take_in(self._scanner, redactor, source, base, self.home.pack, also=also)
+        return Work(self, base, taken, signature)
 
-        try:
-            with git_on_a_copy(self._root, self.folder, self.repository.common) as git:
-                if tracked := git.run("ls-files", "-z", "--", *self._hidden):
-                    options = ("--no-split-index", "--skip-worktree", "-z", "--stdin")
-                    git.run("update-index", *options, given=tracked)
-                    self._copy(git.folder / "index", "index")
-        except GitFailed as error:
-            self.problem = error.said.rpartition("\n")[2]
+    def accept(self, work: Work) -> None:
+        """Call this once the work is safe elsewhere. What was refused or held stays the agent's."""
+        taken = work.taken
+        if taken.update:
+            self.home.base = work.state
+        refused = bool(taken.refused or taken.wrecked)
+        self.home.note(settled=work.signature, unfinished=taken.unfinished, refused=refused)
+        self.home.pack.unlink(missing_ok=True)
+        if taken.update:
+            self._followed = ""  # The host may have kept something of its own instead.
 
-    def _copy(self, source: Path, name: str) -> None:
-        found, content = nofollow.status(source), nofollow.read_file(source, _MAX_FILE)
-        if found is None or content is None:
-            (self.folder / name).unlink(missing_ok=True)
+    def _settings(self) -> dict[str, bytes]:
+        inside, hidden, tell = self.places.directory, self.history.hidden_paths, self._reporter.tell
+        files = agent_files(self._scanner, self.repository, self.prefix, inside, hidden, tell)
+        files[ALTERNATES] = os.fsencode(f"{self.places.history}\n")
+        if shallow := nofollow.read_file(self.repository.common / "shallow", _MAX_SMALL_FILE):
+            files["shallow"] = shallow
+        return files
+
+    def _stamp(self, signature: str, settings: Mapping[str, bytes], pending: Pending) -> str:
+        update = json.dumps(pending.update.as_json())
+        parts = (signature, settings, self.left_alone().paths, sorted(self.history.omitted), update)
+        return hashlib.sha256(ascii(parts).encode()).hexdigest()
+
+    def _operation_files(self, unfinished: str) -> dict[str, bytes]:
+        own = self.repository.own
+        found = {name: nofollow.read_file(own / name, _MAX_SMALL_FILE) for name in _OPERATION_FILES}
+        if not found.get(_OPERATION_HEADS.get(unfinished, "")):
+            return {}
+        return {name: content for name, content in found.items() if content is not None}
+
+    def _make_seed(
+        self, host: GitState, wanted: GitState, files: Mapping[str, bytes], stamp: str
+    ) -> None:
+        root, refs = self._scanner.root, {**wanted.refs, **self.history.replace_refs()}
+        index = agents_index(root, self.repository, host, wanted.index, self.left_alone())
+        self.home.make_seed({**files, **private_refs.files_of(refs, wanted.stash)}, *index, wanted)
+        self.home.note(seeded=stamp)
+
+    def _fill_from_seed(self, stamp: str) -> None:
+        files = self.home.fill_from_seed()
+        files.pop("index", None)
+        self._note_written({n: c for n, c in files.items() if not private_refs.is_ref_file(n)})
+        self.home.note(settled=self.home.signature())
+        self._is_empty, self._followed = False, stamp
+
+    def _merge_in(self, host: GitState, wanted: GitState, files: dict[str, bytes]) -> None:
+        """Raises FileExistsError, and can be called again, if the agent's git holds a lock."""
+        root, base, private = self._scanner.root, self.home.base, self.home.files
+        private.check_unlocked("index", "packed-refs")
+        index_before = private.identity("index")
+        inside = reading.read_private(root, self.repository, self.folder, self.history.folder)
+        moves = GitUpdate.between(base, wanted)
+        if is_busy := inside.unfinished not in ("", base.unfinished):
+            # The agent's own merge or rebase relies on these to stay where they are.
+            held = (HEAD, base.refs[HEAD].removeprefix(SYMBOLIC))
+            refs = {name: pair for name, pair in moves.refs.items() if name not in held}
+            moves = replace(moves, refs=refs, index={})
+
+        index = {p: pair for p, pair in moves.index.items() if inside.index.get(p, ()) in pair}
+        if index or files.get(PATTERNS) != self._written.get(PATTERNS):
+            entries = inside.after(GitUpdate(index=index)).index
+            content, time = agents_index(root, self.repository, host, entries, self.left_alone())
+            with private.locked("index") as lock:
+                if private.identity("index") != index_before:
+                    raise FileExistsError("the agent's git has just written its index")
+                lock.commit(content, time)
+        placeholders = {name: ("", blob) for name, blob in self.history.replace_refs().items()}
+        wished = placeholders | dict(moves.refs)
+        moved = private_refs.move_refs(private, wished, inside.refs)
+        refs = {name: pair for name, pair in moves.refs.items() if name in moved}
+        stash = moves.stash if private_refs.move_stash(private, *moves.stash) else ((), ())
+        new_base = base.after(GitUpdate(refs, stash, index))
+        if not is_busy:
+            new_base = replace(new_base, unfinished=wanted.unfinished)
+        if new_base != base:
+            self.home.base = new_base
+
+        for name in {*files, *self._written}:
+            is_agents = name in _OPERATION_FILES and (
+                is_busy or wanted.unfinished == base.unfinished
+            )
+            if files.get(name) != self._written.get(name) and not is_agents:
+                private.write(name, files.get(name))
+        self._note_written(files)
+
+    def _note_written(self, files: dict[str, bytes]) -> None:
+        self._written = files
+        self.home.note(written={name: os.fsdecode(files[name]) for name in ("config", ALTERNATES)})
+
+    def _add_packs(self, packs: Sequence[Path]) -> None:
+        if not packs:
             return
-        self._write(name, content)
-        # Git trusts the index only about files that are older than it, so its time must be kept.
-        os.utime(self.folder / name, ns=(found.st_atime_ns, found.st_mtime_ns))
+        from .launcher import git_over
 
-    def _write(self, name: str, content: bytes) -> None:
-        write_atomically(self.folder / name, content, 0o644)
+        with git_over(self._scanner.root, self.repository, seconds=600) as git:
+            for pack in packs:
+                git.run("index-pack", "--stdin", "--fix-thin", given=pack)
+            made = (git.folder / "objects/pack").iterdir()
+            for file in sorted(made, key=lambda file: file.suffix == ".idx"):
+                self.home.files.write(f"objects/pack/{file.name}", file.read_bytes())
 
 
-def _entry(path: str) -> Entry | None:
-    try:
-        return entry_of(os.lstat(path))
-    except OSError:
-        return None
+def _commits_needed(operation: Mapping[str, bytes], pending: GitUpdate) -> list[str]:
+    """No ref of the host's need reach these: what is being merged, and what a review builds on."""
+    heads = [os.fsdecode(operation.get(name, b"")) for name in _OPERATION_HEADS.values()]
+    starts = [pending.position[0].commit, *(before for before, _ in pending.refs.values())]
+    words = " ".join([*heads, *starts]).split()
+    return [word for word in words if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", word)]

@@ -11,12 +11,10 @@ def briefing(scanner: WorkspaceScanner, *, read_only: bool) -> str:
     shared = [path for path, kind in tree.dependencies.items() if kind == "shared"]
     private = [path for path, kind in tree.dependencies.items() if kind == "private"]
     protected = [path for path in tree.protected if path in tree.entries]
-    git = [path for path in tree.repositories if not scanner.rules.unprotected(path, True)]
     lists = {
         "Hidden, so they look empty and cannot be changed": list(tree.hidden),
         "Read-only": [*protected, *shared],
         "Your own folders, empty at first, in place of the user's": private,
-        "Read-only git directories (status, diff and log work; add and commit do not)": git,
     }
     lines = [f"{label}: {listing(paths, _MOST_NAMED)}." for label, paths in lists.items() if paths]
     if read_only or "" in tree.protected:

@@ -29,8 +29,12 @@ async def watch_mounts(
     hidden: Collection[str],
     protected: Collection[str],
     in_turn: Callable[[], bool],
+    is_expected: Callable[[], bool],
 ) -> None:
-    """Call this before anything untrusted runs. The paths are relative to `root`."""
+    """Call this before anything untrusted runs. The paths are relative to `root`.
+
+    `is_expected` says that we have stopped the agent ourselves, in order to delete such a file.
+    """
     if not (hidden or protected):
         return
     # Inside a read-only folder, a file that loses its own mount is still read-only.
@@ -46,7 +50,7 @@ async def watch_mounts(
         if len(paths) > _NAMED:
             named += f" and {len(paths) - _NAMED} more"
         cause = f"The sandbox lost its mount on {named}, which the host replaced, moved or deleted."
-        if not agent_was_running:
+        if not agent_was_running or is_expected():
             return AgentError("mount_lost", cause, "Try again.")
 
         risk = "The agent was stopped at once, but may have read or changed what was there."

@@ -8,7 +8,7 @@ For a project with `a/.env`, `.vscode`, `.venv` and `.git`, the plan is:
     project/a/.env  an empty file (a mask)              read-only
     project/.vscode project/.vscode                     read-only
     project/.venv   a private folder in our state       writable
-    project/.git    a git directory that we wrote       read-only, with the real objects and refs
+    project/.git    a private git directory             writable; its history is mounted read-only
 
 A mount sits on an inode, not on a name, and vanishes when the host replaces what it sits on. The
 plan remembers each such inode, so that `covers` can check them before every turn.
@@ -23,9 +23,10 @@ from stat import S_ISDIR, S_ISLNK, S_ISREG
 from ...engines.base import Mount
 from ...errors import StartError, TransientStartError, UsageError
 from ...policy.files.paths import ancestors, within
+from ...state import folder_key
 from .. import nofollow
-from ..git import repositories
-from ..git.private_directory import GitView, hidden_patterns
+from ..git.private import PrivateRepositories
+from ..git.private_directory import Places, PrivateDirectory
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
 from ..staging import Staging, make_readable_folder
@@ -63,31 +64,32 @@ def needing_a_mount(tree: Tree) -> tuple[set[str], set[str]]:
 
 
 class Plan:
-    """The mounts of one container."""
+    """The mounts of one container. A `read_folder` gets none that is writable."""
 
     def __init__(
-        self, scanner: WorkspaceScanner, owner: tuple[int, int], *, read_only: bool
+        self,
+        scanner: WorkspaceScanner,
+        repositories: PrivateRepositories,
+        owner: tuple[int, int],
+        *,
+        read_only: bool,
+        read_folder: bool = False,
     ) -> None:
         self.root, self.tree = scanner.root, scanner.tree
         self.read_only = read_only or "" in self.tree.protected
         self.mounts: dict[str, Planned] = {}  # by target
-        self.views: list[GitView] = []  # the git directories that we wrote
-        self.unverified: list[str] = []  # each `.git` that git will not work in
-        self.writable_git: list[str] = []  # each `.git` that the user has unprotected
         # The folders in which the container cannot change the host's files, so rescans skip them.
         self.closed: set[str] = set()
         # For each private folder that starts as a copy, where the container finds the original.
         self.seeds: dict[str, str] = {}
-        # Our mounts may belong to another user than the container's, and git would refuse them.
-        self.git_settings = {"safe.directory": "*"}
-        self._owner = owner
+        self._owner, self._is_read_folder = owner, read_folder
+        self._ours = f"{_OURS}/read/{folder_key(self.root)}" if read_folder else _OURS
         self._masked, self._read_only_paths = needing_a_mount(self.tree)
         self._covered: dict[str, Entry] = {}  # what each mount in the workspace sits on
-        self._stores: dict[Path, Entry] = {}  # the real folders of objects and refs that we mount
         self._held: dict[Path, int] = {}  # the descriptors that `_hold` keeps open
         self._staging = Staging()
         try:
-            self._make(scanner)
+            self._make(repositories)
         except BaseException:
             self.close()
             raise
@@ -106,10 +108,6 @@ class Plan:
             missing |= read_only - self._read_only_paths
         if any(within(path, exempt) is None for path in missing):
             return False
-        for store, then in self._stores.items():
-            now = nofollow.status(store)
-            if not self._unchanged(store, then, entry_of(now) if now else None):
-                return False
         return all(self.intact(path, tree) for path in self._covered)
 
     def masked_paths(self) -> set[str]:
@@ -133,12 +131,12 @@ class Plan:
             os.close(self._held.popitem()[1])
         self._staging.close()
 
-    def _make(self, scanner: WorkspaceScanner) -> None:
+    def _make(self, repositories: PrivateRepositories) -> None:
         tree = self.tree
         self._add(self.root, str(self.root), self.read_only)
         # Nobody else can reach this file, so verification.py learns from it how the engine works.
         self.marker = self._staging.file("marker")
-        self._add(self.marker, f"{_OURS}/marker", True)
+        self._add(self.marker, f"{self._ours}/marker", True)
         for path in self._read_only_paths:
             self._bind(path, read_only=True)
         for path, kind in tree.dependencies.items():
@@ -146,21 +144,20 @@ class Plan:
                 continue
             if kind == "shared":
                 self._bind(path, read_only=True)
+            elif self._is_read_folder:
+                self._cover(path, self._mask(path))
             else:
                 self._add_private(path)
-        for path in tree.repositories:
-            if within(path, tree.hidden) is not None:
-                continue
-            if S_ISDIR(tree.entries[path][MODE]) and scanner.rules.unprotected(path, True):
-                self.writable_git.append(path)
-            else:
-                self._add_git(path)
-        still_scanned = {*self.writable_git, *tree.searched}
-        self.closed = {*tree.dependencies, *tree.repositories} - still_scanned
+        repositories.open(self._owner, self._places_of)
+        for directory in repositories.directories:
+            is_protected = within(directory.path, tree.protected) is not None
+            self._add_git(directory, read_only=self._is_read_folder or is_protected)
+        for path in repositories.unverified:
+            if S_ISREG(tree.entries[path][MODE]):
+                self._bind(path, read_only=True)
+        self.closed = {*tree.dependencies, *tree.repositories} - tree.searched
         for path in self._masked:
             self._cover(path, self._mask(path))
-        if self.writable_git and self._masked:
-            self._keep_masks_out_of_commits()
         if not self.read_only:
             self._pin_parent_folders()
         for path, entry in self._covered.items():
@@ -180,59 +177,22 @@ class Plan:
             if within(folder, unwritable) is None:
                 self._bind(folder, read_only=False)
 
-    def _add_git(self, path: str) -> None:
-        """Cover a `.git` with a directory of ours, which shares only the real objects and refs."""
-        mode = self.tree.entries[path][MODE]
-        if (repository := repositories.locate(self.root, path)) is None:
-            self.unverified.append(path)
-            if S_ISREG(mode):
-                self._bind(path, read_only=True)
-            return
-        name = f"git/{len(self.views)}"
-        view = GitView(self.root, path, repository, self._staging.folder / name)
-        self.views.append(view)
-        view.refresh(self.tree.hidden)
-        stores: dict[str, os.stat_result] = {}
-        for store in repositories.STORES:
-            found = nofollow.status(repository.common / store)
-            if found and S_ISDIR(found.st_mode):
-                stores[store] = found
-        for store in stores:
-            make_readable_folder(view.folder / store)
-        if S_ISDIR(mode):
-            target = str(self.root / path)
-            self._cover(path, view.folder)
+    def _places_of(self, path: str) -> Places:
+        ours = f"{self._ours}/git/{folder_key(Path(path))}"
+        # A worktree's or submodule's `.git` is a file, and only a file can be mounted on it.
+        is_folder = S_ISDIR(self.tree.entries[path][MODE])
+        return Places(str(self.root / path) if is_folder else ours, f"{ours}-history")
+
+    def _add_git(self, directory: PrivateDirectory, *, read_only: bool) -> None:
+        """Cover a `.git` with its private directory. Nothing of the real one is mounted."""
+        path, places = directory.path, self._places_of(directory.path)
+        if S_ISDIR(self.tree.entries[path][MODE]):
+            self._cover(path, directory.folder, read_only=read_only)
         else:
-            # A worktree's or submodule's `.git` is a file, and only a file can be mounted on it.
-            target = f"{_OURS}/{name}"
-            self._cover(path, self._staging.file(f"{name}.pointer", f"gitdir: {target}\n".encode()))
-            self._add(view.folder, target, True)
-        for store, found in stores.items():
-            source = repository.common / store
-            self._stores[source] = entry_of(found)
-            self._add(source, f"{target}/{store}", True, entry_of(found))
-            self._hold(source, entry_of(found))
-
-    def _keep_masks_out_of_commits(self) -> None:
-        """With a writable `.git`, `git add .` would stage each mask as the file's new content.
-
-        So git gets a filter for those paths that answers with what the index already holds.
-        """
-        in_checkouts: set[str] = set()
-        for dotgit in self.writable_git:
-            top = dotgit.removesuffix(".git")
-            in_checkouts.update(p.removeprefix(top) for p in self._masked if p.startswith(top))
-        paths = sorted(in_checkouts)
-        self._staging.file("masks/attributes", hidden_patterns(paths, " filter=hidden -diff -text"))
-        exclude = self._staging.file("masks/exclude", hidden_patterns(paths))
-        self._add(exclude.parent, f"{_OURS}/masks", True)
-        self.git_settings |= {
-            "core.attributesFile": f"{_OURS}/masks/attributes",
-            "core.excludesFile": f"{_OURS}/masks/exclude",
-            "filter.hidden.clean": "git cat-file blob :0:%f",
-            "filter.hidden.smudge": "cat",
-            "filter.hidden.required": "true",
-        }
+            pointer = f"gitdir: {places.directory}\n".encode()
+            self._cover(path, self._staging.file(f"pointers/{len(self.mounts)}", pointer))
+            self._add(directory.folder, places.directory, read_only)
+        self._add(directory.history.folder, places.history, True)
 
     def _mask(self, path: str) -> Path:
         """Make the empty file or folder that is mounted over a hidden path.
@@ -244,19 +204,13 @@ class Plan:
             mode = _mask_mode(entries[path])
             mask = self._staging.folder / f"empty-{mode:o}"
             return mask if mask.exists() else self._staging.file(mask.name, mode=mode)
-        name = f"folders/{len(self.mounts)}"
-        if self.writable_git:
-            # If the folder were really empty, `git add` would record its files as deleted.
-            for inner, entry in entries.items():
-                if inner.startswith(f"{path}/") and S_ISREG(entry[MODE]):
-                    self._staging.file(name + inner[len(path) :], mode=_mask_mode(entry))
-        return make_readable_folder(self._staging.folder / name)
+        return make_readable_folder(self._staging.folder / f"folders/{len(self.mounts)}")
 
     def _add_private(self, path: str) -> None:
         folder, entry = PrivateFolder(self.root, path), self.tree.entries[path]
         self._cover(path, folder.open(self._owner), read_only=False)
         if folder.starts_from(entry):
-            self.seeds[path] = f"{_OURS}/seeds/{len(self.seeds)}"
+            self.seeds[path] = f"{self._ours}/seeds/{len(self.seeds)}"
             self._add(self.root / path, self.seeds[path], True, entry)
 
     def _bind(self, path: str, *, read_only: bool) -> None:

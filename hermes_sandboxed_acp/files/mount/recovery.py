@@ -102,8 +102,7 @@ def _unreported_changes(found: Checkpoint, scanner: WorkspaceScanner) -> list[Ch
 def _closed_folders(scanner: WorkspaceScanner) -> set[str]:
     """The folders whose contents the present scan may lack."""
     tree = scanner.tree
-    git = {path for path in tree.repositories if not scanner.rules.unprotected(path, True)}
-    return {*tree.dependencies, *git} - tree.searched
+    return {*tree.dependencies, *tree.repositories} - tree.searched
 
 
 def _new_or_changed(found: Checkpoint, tree: Tree) -> list[str]:

@@ -5,7 +5,7 @@ changed, have changes/classify.py flag what the host may run, and clear setuid a
 """
 
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from stat import S_ISDIR, S_ISGID, S_ISLNK, S_ISREG, S_ISUID
 from typing import Literal, Self
@@ -53,10 +53,10 @@ class ChangeTracker:
         self.new_whole_folders: list[str] = []  # those that the last `advance` found
 
     @classmethod
-    def from_scan(cls, scanner: WorkspaceScanner, writable_git: Iterable[str]) -> Self:
+    def from_scan(cls, scanner: WorkspaceScanner) -> Self:
         """A tracker that starts from the scanner's present tree."""
         tree = scanner.tree
-        tracker = cls(scanner, Baseline(tree, dict.fromkeys(writable_git, GIT_DIRECTORY), {}))
+        tracker = cls(scanner, Baseline(tree, {}, {}))
         for path in tree.entries:
             # A manifest with an unusual spelling is passed over, so its first edit is flagged.
             if path.endswith(MANIFESTS) and not within(path, tree.searched):

@@ -6,6 +6,7 @@ stop its thread, so the threads take `_busy` in turn. The event loop never waits
 
 import asyncio
 import threading
+import time
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -16,16 +17,18 @@ from typing import NamedTuple
 from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...config.workspace import WorkspaceSettings
-from ...errors import SandboxError, UsageError
+from ...errors import AgentError, SandboxError, UsageError
 from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
 from ..changes.merge import merge_changes
 from ..git.environment import git_environment
+from ..git.private import PrivateRepositories
 from ..listing import listing
 from ..location import owner_of
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import UNSCANNED, Tree, differing
+from ..undo.recorder import UndoRecorder
 from ..workspace import Layout
 from .briefing import briefing
 from .checkpoint import CheckpointWriter
@@ -38,6 +41,7 @@ from .verification import verify
 
 _MOST_NAMED = 5
 _MAX_SEEDS = 20  # new dependency folders whose content is carried over to the next container
+_FOLLOW_SECONDS = 0.25  # During a turn, the host's git is looked at this often.
 
 
 class _Current(NamedTuple):
@@ -55,7 +59,10 @@ class _Batch(NamedTuple):
 
 
 class MountedWorkspace:
-    """Implements `Workspace`, which says what each public method is for."""
+    """Implements `Workspace`, which says what each public method is for.
+
+    A `read_folder` is one of `workspace.read`, which shares its container with the workspace.
+    """
 
     def __init__(
         self,
@@ -66,6 +73,7 @@ class MountedWorkspace:
         config_file: str | None,
         users_env: Mapping[str, str],
         start_timeout: float,
+        read_folder: bool = False,
     ) -> None:
         self.root = root
         self._settings, self._reporter = settings, reporter
@@ -73,6 +81,14 @@ class MountedWorkspace:
         self._start_timeout = start_timeout
         self._read_only = settings.mode == "readonly"
         self._scanner = WorkspaceScanner(settings, root, config_file)
+        self._is_read_folder = read_folder
+        self.undo = None if self._read_only else UndoRecorder(self._scanner, reporter, settings)
+        self._repositories = PrivateRepositories(
+            self._scanner, reporter, mode=settings.mode, undo=self.undo
+        )
+        self._host_git_changed = False  # since the scanner last read git's config
+        self._stopped_the_agent = False
+        self._following: asyncio.Task[None] | None = None
 
         self._busy = threading.Lock()
         self._current: _Current | None = None
@@ -89,19 +105,22 @@ class MountedWorkspace:
         self._checkpointed: Tree | None = None
         self._report_is_owed = False  # whether an agent has had time that no report has covered
         self._heartbeat: asyncio.TimerHandle | None = None
-        self._preparing: asyncio.Future[list[str]] | None = None
+        self._preparing: asyncio.Future[None] | None = None
 
     async def lay_out(self) -> Layout:
         owner = owner_of(self.root)
+        self._stop_following()
         plan = await asyncio.to_thread(self._make_plan, owner)
+        self._stopped_the_agent = False
         self._warn_about(plan)
         self._preparing = asyncio.ensure_future(asyncio.to_thread(self._while_starting, plan))
         mounts = [plan.mounts[target].mount for target in sorted(plan.mounts)]
-        return Layout(mounts, owner, self._environment(plan))
+        return Layout(mounts, owner, self._environment())
 
     async def enter(self, channel: Channel) -> None:
         assert self._current and self._preparing
         plan = self._current.plan
+        await self._preparing  # A folder that is still being filled could fail the verification.
         await verify(plan, channel)
         await watch_mounts(
             channel,
@@ -110,18 +129,24 @@ class MountedWorkspace:
             hidden=plan.masked_paths(),
             protected=plan.protected_paths(),
             in_turn=lambda: self._in_turn,
+            is_expected=lambda: self._stopped_the_agent,
         )
         await self._seed_private_folders(plan, channel)
-        self._warn_about_history(plan, await self._preparing)
         self._report_is_owed = True  # An agent can write as early as its handshake.
         self._beat()
         self._warn_if_checkpoint_failed()
 
     async def begin_turn(self, channel: Channel) -> bool:
-        return await asyncio.to_thread(self._begin)
+        is_current = await asyncio.to_thread(self._begin)
+        if is_current and self._repositories.directories and not self._following:
+            self._following = asyncio.create_task(self._keep_following())
+        return is_current
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
+        self._stop_following()
         try:
+            if await asyncio.to_thread(self._deliver_git_work):
+                await self._stop_the_agent(channel)
             await asyncio.to_thread(self._end)
         except (UsageError, OSError) as error:
             self._stale = True
@@ -140,23 +165,26 @@ class MountedWorkspace:
         return changes
 
     def take_ref_changes(self) -> list[RefChange]:
-        return []
+        return self._repositories.take_ref_changes()
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         return self._scanner.refusal(path, write=write)
 
     def briefing(self) -> str:
-        return briefing(self._scanner, read_only=self._read_only)
+        parts = (briefing(self._scanner, read_only=self._read_only), self._repositories.briefing())
+        return "\n".join(filter(None, parts))
 
     def notice(self) -> str:
-        return ""
+        return self._repositories.notice()
 
     def failure(self) -> SandboxError | None:
-        """Nothing can fail to come back, because the agent writes to the user's folder itself."""
-        return None
+        """Only git work can fail to come back. The files are in the user's folder already."""
+        return self._repositories.failure()
 
     def close(self) -> None:
         self._closed = True
+        self._repositories.stop()
+        self._stop_following()
         if self._heartbeat:
             self._heartbeat.cancel()
         if self._busy.acquire(blocking=False):
@@ -176,27 +204,43 @@ class MountedWorkspace:
             if self._closed:
                 raise asyncio.CancelledError  # Only a cancelled start gets here so late.
             if self._current:
-                self._catch_up()  # The new scan would swallow what the old container changed.
+                # The new scan and directories would swallow what the old container changed.
+                self._deliver()
+                self._catch_up_with_git()
                 self._drop_plan()
             self._scanner.scan()
-            if left_behind := report_killed_runs(self._scanner, self._reporter):
-                # They join our first report too, so that --strict and --json see them.
-                self._unreported.appendleft(_Batch(0, left_behind))
-            plan = Plan(self._scanner, owner, read_only=self._read_only)
-            tracker = ChangeTracker.from_scan(self._scanner, plan.writable_git)
+            if not self._is_read_folder:
+                self._finish_killed_runs()
+            plan = Plan(
+                self._scanner,
+                self._repositories,
+                owner,
+                read_only=self._read_only,
+                read_folder=self._is_read_folder,
+            )
+            tracker = ChangeTracker.from_scan(self._scanner)
             self._current, self._stale = _Current(plan, tracker), False
             return plan
 
-    def _while_starting(self, plan: Plan) -> list[str]:
-        """Work that overlaps the container's start. Returns the hidden files that git still has."""
+    def _finish_killed_runs(self) -> None:
+        left_behind = report_killed_runs(self._scanner, self._reporter)
+        if from_git := self._repositories.finish_earlier_runs():
+            self._scanner.scan()
+        if flagged := merge_changes(left_behind, [c for c in from_git if c.host_executable]):
+            # They join our first report too, so that --strict and --json see them.
+            self._unreported.appendleft(_Batch(0, flagged))
+
+    def _while_starting(self, plan: Plan) -> None:
+        """Work that overlaps the container's start."""
         with self._busy:
             if not self._current or self._current.plan is not plan:
-                return []
+                return
             self._save_checkpoint()
-            self._warn_about_stranded_reviews()
-            if not plan.tree.hidden:
-                return []
-            return [path for view in plan.views for path in view.hidden_in_history()]
+            if not self._is_read_folder:
+                self._warn_about_stranded_reviews()
+            self._repositories.follow_host()
+            if self.undo:
+                self.undo.prepare(self._histories())
 
     def _warn_about_stranded_reviews(self) -> None:
         """An earlier run may have worked on a copy, and ended before its work was applied."""
@@ -212,24 +256,73 @@ class MountedWorkspace:
             plan, tracker = self._current
             self._catch_up()
             tree = self._scanner.tree
-            refreshed = [view.refresh(tree.hidden) for view in plan.views]
-            if any(refreshed):
+            if self._repositories.follow_host() or self._host_git_changed:
+                self._host_git_changed = False
                 self._scanner.read_git_config(tree)
+            self._stale |= self._repositories.is_out_of_date()
             self._stale = self._stale or not plan.covers(tree, tracker.new_dependencies)
             if self._stale:
                 return False
+            if self.undo:
+                self.undo.begin_turn(self._histories())
             self._in_turn = self._report_is_owed = True
             self._checkpoint.note_turn_began()
             return True
 
+    def _follow_host(self) -> None:
+        """Otherwise the user's own commit or switch would look like uncommitted changes inside."""
+        with self._busy:
+            if self._current and self._in_turn and self._repositories.host_has_moved():
+                self._host_git_changed |= self._repositories.follow_host()
+
+    def _deliver_git_work(self) -> bool:
+        """Says whether the agent must be stopped before the files that git left can be updated."""
+        with self._busy:
+            if not self._current:
+                return False
+            self._deliver()
+            # A new secret would have no mask over it, and a deleted file takes its mount with it.
+            mounts, scanner = self._current.plan.mounts, self._scanner
+            return any(
+                comes_or_goes and (str(self.root / path) in mounts or scanner.hidden_rule(path))
+                for path, comes_or_goes in self._repositories.guarded_moves().items()
+            )
+
     def _end(self) -> None:
         with self._busy:
             if self._current and not self._current.plan.read_only:
-                self._catch_up()
+                self._catch_up_with_git()
             self._in_turn = False
 
+    def _deliver(self) -> None:
+        for work in self._repositories.take():
+            self._queue(self._repositories.deliver(work))
+
+    def _catch_up_with_git(self) -> None:
+        brought = self._repositories.bring_along()
+        self._catch_up()
+        # The tracker takes a change in a read-only folder for the user's own.
+        known = {change.path for batch in self._unreported for change in batch.changes}
+        self._queue([change for change in brought if change.path not in known])
+
+    def _queue(self, changes: Sequence[Change]) -> None:
+        """Add to the next report what no rescan finds."""
+        if changes:
+            self._batches_found += 1
+            self._unreported.append(_Batch(self._batches_found, changes))
+            self._save_checkpoint((), changes)
+
+    def _histories(self) -> dict[str, Path]:
+        filled = (d for d in self._repositories.directories if d.is_filled)
+        return {directory.path: directory.history.folder for directory in filled}
+
     def _catch_up(self) -> None:
-        """Rescan, and queue what changed for the next report."""
+        self._rescan()
+        if self.undo:
+            self.undo.observe()
+
+    def _rescan(self) -> None:
+        """Queue what changed for the next report."""
         assert self._current
         plan, tracker = self._current
         before = self._scanner.tree
@@ -276,6 +369,9 @@ class MountedWorkspace:
 
     def _release(self) -> None:
         self._drop_plan()
+        self._repositories.close()
+        if self.undo:
+            self.undo.close(unobserved=self._report_is_owed)
         self._checkpoint.close(keep=self._report_is_owed or bool(self._unreported))
 
     def _drop_plan(self) -> None:
@@ -285,6 +381,26 @@ class MountedWorkspace:
 
     # The remaining methods need no lock.
 
+    async def _keep_following(self) -> None:
+        pause = _FOLLOW_SECONDS
+        while True:
+            await asyncio.sleep(pause)
+            started = time.monotonic()
+            await asyncio.to_thread(self._follow_host)
+            # With very many repositories or refs, this keeps the looking to a share of one core.
+            pause = max(_FOLLOW_SECONDS, min(5, 10 * (time.monotonic() - started)))
+
+    def _stop_following(self) -> None:
+        if self._following:
+            self._following.cancel()
+            self._following = None
+
+    async def _stop_the_agent(self, channel: Channel | None) -> None:
+        self._stale = self._stopped_the_agent = True
+        if channel:
+            with suppress(AgentError):  # The container has then ended by itself.
+                await channel.kill_all()
+
     def _beat(self) -> None:
         """Keep the checkpoint's time fresh, so that the next run can tell when we died."""
         if self._heartbeat:
@@ -292,8 +408,9 @@ class MountedWorkspace:
         self._checkpoint.note_alive()
         self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
 
-    def _environment(self, plan: Plan) -> dict[str, str]:
-        env = git_environment(plan.git_settings, self._users_env)
+    def _environment(self) -> dict[str, str]:
+        # Our mounts may belong to another user than the container's, and git would refuse them.
+        env = git_environment({"safe.directory": "*"}, self._users_env)
         # Ordinary runs of Python then write no bytecode, so a flagged .pyc is a planted one.
         if "PYTHONDONTWRITEBYTECODE" not in self._users_env:
             env["PYTHONDONTWRITEBYTECODE"] = "1"
@@ -309,9 +426,6 @@ class MountedWorkspace:
 
     def _warn_about(self, plan: Plan) -> None:
         tell, tree = self._reporter.tell, plan.tree
-        if plan.unverified:
-            names = listing(plan.unverified, _MOST_NAMED)
-            tell(f"Git will not work inside for {names}: no git directory points back to it.")
         if unscanned := [path for path, rule in tree.hidden.items() if rule == UNSCANNED]:
             names = listing(unscanned, _MOST_NAMED)
             tell(f"Hidden, because it is unreadable or too deep to scan for secrets: {names}.")
@@ -322,18 +436,6 @@ class MountedWorkspace:
         if self._settings.private and not any(matches):
             remedy = "Create the folder first; it may stay empty."
             tell(f"`workspace.private` matches no folder. {remedy}")
-
-    def _warn_about_history(self, plan: Plan, in_history: list[str]) -> None:
-        tell = self._reporter.tell
-        if in_history:
-            tell(
-                "Hidden, but git history still holds it and the agent can read it there: "
-                f"{listing(in_history, _MOST_NAMED)}. "
-                "Change the secret, or add .git to `workspace.hide`."
-            )
-        for view in plan.views:
-            if view.problem:
-                tell(f"{view.path} could not be checked for hidden files: {view.problem}.")
 
     def _warn_if_checkpoint_failed(self) -> None:
         if error := self._checkpoint.error:

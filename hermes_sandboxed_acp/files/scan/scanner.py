@@ -30,6 +30,10 @@ from .tree import CONFIG_FILE, PathIndex, Tree, differing
 
 PATTERN_LISTS = ("hide", "reveal", "protect", "unprotect", "private")
 
+_GIT_DIRECTORY = "git directory"
+# No setting frees these.
+_REMEDIES = {CONFIG_FILE: "Edit it yourself.", _GIT_DIRECTORY: "Use git's own commands."}
+
 
 class WorkspaceScanner:
     """`scan` and `rescan` block on the disk. The questions are answered from memory."""
@@ -39,7 +43,7 @@ class WorkspaceScanner:
     ) -> None:
         self.root = root
         self.rules = _path_rules(settings, root)
-        self._settings = settings
+        self.settings = settings
         symlinks = SymlinkResolver(root, settings.path)
         self._secrets = SecretFinder(root, self.rules, symlinks)
         self._protection = ProtectionFinder(root, self.rules, symlinks, config_file)
@@ -116,8 +120,8 @@ class WorkspaceScanner:
         if found is not None:
             return self.tree.protected[found]
         for step in (*ancestors(path), path):
-            if folded_name(step) == ".git" and not self.rules.unprotected(step, True):
-                return "git directory"
+            if folded_name(step) == ".git":
+                return _GIT_DIRECTORY
             if rule := self.rules.protected(step, is_dir or step != path):
                 return rule
         return None
@@ -129,12 +133,12 @@ class WorkspaceScanner:
             return refusals.outside(path)
         if rule := self.hidden_rule(inner):
             return Denial("fs", path, f"hidden: {rule}", "Add it to `workspace.reveal`.")
-        if write and self._settings.mode == "readonly":
+        if write and self.settings.mode == "readonly":
             remedy = "Use --mode direct or --mode review."
             return Denial("fs", path, "the workspace is read-only", remedy)
         if write and (rule := self.protected_rule(inner)):
             key = "private" if self.dependency_index.find(inner) else "unprotect"
-            remedy = "Edit it yourself." if rule == CONFIG_FILE else f"Add it to `workspace.{key}`."
+            remedy = _REMEDIES.get(rule, f"Add it to `workspace.{key}`.")
             return Denial("fs", path, f"read-only: {rule}", remedy)
         if not write and self.rules.revealed(inner, False):
             return None
@@ -147,9 +151,9 @@ class WorkspaceScanner:
         name = path.rpartition("/")[2]
         kind = self._dependency_kind(path, name, names)
         if kind is None:
-            return name == ".git" and not self.rules.unprotected(path, True)
+            return name == ".git"
         tree.dependencies[path] = kind
-        if kind == "shared" and any(f"{name}/" in pattern for pattern in self._settings.hide):
+        if kind == "shared" and any(f"{name}/" in pattern for pattern in self.settings.hide):
             tree.searched.add(path)
             return False
         return True

@@ -1,0 +1,179 @@
+"""What our state holds for one private git directory, and how that is made fit for a new agent.
+
+    git/         the private directory, which is all that a container can write to
+    history/     its read-only objects; see `history.py`
+    seed/        the files that a fresh `git/` starts with, kept so that a start need not make them
+    base.json    the state that `git/` last had in common with the host
+    record.json  the rest of what we know
+
+An agent may leave anything in `git/`. So the next one gets a new folder, unless the old one holds
+work that the host lacks. Then all but that work is removed: no hook, config, link or lock stays.
+"""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from stat import S_ISREG
+from typing import Any
+
+from ...state import write_atomically
+from ..walk import MODE, MTIME, walk
+from . import reading
+from .private_files import PrivateFiles
+from .repositories import Repository
+from .update import GitState, IndexEntry, StashEntry
+
+FORMAT = 1
+ALTERNATES = "objects/info/alternates"
+
+_COMMITS = (
+    r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))"
+    r"|HEAD|packed-refs|refs/.*|logs/.*|shallow"
+)
+_OPERATIONS = (
+    r"index|sharedindex\.[0-9a-f]+|[A-Z_]+_HEAD|AUTO_MERGE|(MERGE|BISECT)_[A-Z_]+|SQUASH_MSG"
+    r"|(rebase-merge|rebase-apply|sequencer)/.*"
+)
+
+
+@dataclass(frozen=True)
+class Record:
+    path: str  # of the `.git`, relative to the workspace
+    common: str  # the real git directory
+    run_id: str = ""
+    is_direct: bool = False  # whether that run's files are in the user's folder
+    # Whether an agent may have put work here that must go to the host. A copy's goes by its review.
+    goes_home: bool = False
+    seeded: str = ""  # a digest of all that `seed/` was made from
+    settled: str = ""  # the signature that `git/` had when its work was last taken
+    unfinished: str = ""  # the agent's merge, rebase or the like
+    refused: bool = False  # whether it holds commits that the host did not take
+    written: Mapping[str, str] = field(default_factory=dict)  # our config, to tell the agent's
+    # The hidden and protected files that have yet to be updated, as the JSON of a `GitUpdate`.
+    guarded: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def may_hold_work(self) -> bool:
+        return bool(self.goes_home or self.unfinished or self.refused)
+
+
+class UnreadableRecord(OSError):
+    """Another version wrote it, or it is damaged. There may be work beside it, so it is left."""
+
+
+def load_record(folder: Path) -> Record | None:
+    try:
+        stored = json.loads((folder / "record.json").read_bytes())
+        if stored.pop("format") == FORMAT:
+            return Record(**stored)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise UnreadableRecord(f"{folder / 'record.json'} cannot be read")
+
+
+class Home:
+    """`owner` is the container's user."""
+
+    def __init__(self, folder: Path, record: Record, owner: tuple[int, int]) -> None:
+        self.folder, self.record = folder, record
+        self.files = PrivateFiles(folder / "git", owner)
+        self.history, self.pack = folder / "history", folder / "incoming.pack"
+        self._seed = PrivateFiles(folder / "seed", (os.geteuid(), os.getegid()))
+        self._base: GitState | None = None
+
+    def note(self, **fields: Any) -> None:
+        record = replace(self.record, **fields)
+        if record != self.record:
+            stored = {"format": FORMAT, **asdict(record)}
+            write_atomically(self.folder / "record.json", json.dumps(stored).encode())
+            self.record = record
+
+    @property
+    def base(self) -> GitState:
+        """It is as large as the index, so it is read only once something has moved."""
+        if self._base is None:
+            self._base = _parse_state((self.folder / "base.json").read_bytes())
+        return self._base
+
+    @base.setter
+    def base(self, state: GitState) -> None:
+        write_atomically(self.folder / "base.json", json.dumps(vars(state)).encode())
+        self._base = state
+
+    def signature(self) -> str:
+        return reading.signature(Repository(self.files.folder, self.files.folder))
+
+    def holds_work(self) -> bool:
+        record = self.record
+        is_untaken = record.goes_home and self.signature() != record.settled
+        return bool(record.unfinished or record.refused or is_untaken)
+
+    def empty(self) -> None:
+        """The folder is a new one, so a container that is still dying cannot reach it."""
+        self.note(goes_home=False, settled="", unfinished="", refused=False, guarded={})
+        self.files.start_afresh()
+
+    def tidy(self) -> None:
+        is_settled = self.signature() == self.record.settled
+        self._keep_only(f"{_COMMITS}|{_OPERATIONS}")
+        for name in ("config", ALTERNATES):  # Without them it would seem wrecked after a kill.
+            self.files.write(name, os.fsencode(self.record.written[name]))
+        if is_settled:
+            self.note(settled=self.signature())
+
+    def set_aside(self, destination: Path, algorithm: str) -> None:
+        """Moves `git/` away, as a repository with a config of ours that the user can fetch from."""
+        self._keep_only(_COMMITS)
+        config = "[core]\nbare = true\n"
+        if algorithm != "sha1":
+            config += f"repositoryFormatVersion = 1\n[extensions]\nobjectFormat = {algorithm}\n"
+        self.files.write("config", config.encode())
+        self.files.write(ALTERNATES, os.fsencode(f"{self.record.common}/objects\n"))
+        self.files.folder.rename(destination)
+
+    def make_seed(
+        self, files: Mapping[str, bytes], index: bytes | None, time: int | None, state: GitState
+    ) -> None:
+        self.note(seeded="")
+        self._seed.start_afresh()
+        for name, content in files.items():
+            self._seed.write(name, content)
+        self._seed.write("index", index, time)
+        write_atomically(self.folder / "seed.json", json.dumps(vars(state)).encode())
+
+    def fill_from_seed(self) -> dict[str, bytes]:
+        """Fills the empty `git/`, and returns the files."""
+        files = {}
+        for name, entry in walk(self._seed.folder)[0].items():
+            if S_ISREG(entry[MODE]):
+                files[name] = (self._seed.folder / name).read_bytes()
+                self.files.write(name, files[name], entry[MTIME])
+        self._make_folders()
+        write_atomically(self.folder / "base.json", (self.folder / "seed.json").read_bytes())
+        self._base = None
+        return files
+
+    def _keep_only(self, pattern: str) -> None:
+        kept = re.compile(pattern)
+        self.files.keep_only(lambda name: bool(kept.fullmatch(name)) and not name.endswith(".lock"))
+        self._make_folders()
+
+    def _make_folders(self) -> None:
+        for name in ("hooks", "objects/pack", "refs/heads", "refs/tags"):
+            with self.files.opened(name):
+                pass
+
+
+def _parse_state(content: bytes) -> GitState:
+    try:
+        stored = json.loads(content)
+        index = {path: tuple(map(IndexEntry._make, rows)) for path, rows in stored["index"].items()}
+        stash = tuple(map(StashEntry._make, stored["stash"]))
+        return GitState(stored["refs"], stash, index, stored["unfinished"])
+    except (ValueError, KeyError, TypeError):
+        raise UnreadableRecord("the state that it started from is damaged") from None
