@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from support.private_run import PrivateRun
 
 from hermes_sandboxed_acp.files.git import repositories
 
@@ -104,3 +105,18 @@ def checkout(rig):
 def host(rig, checkout):
     """The user's project, which is `rig.workspace`: branch main, with one commit."""
     return checkout(rig.workspace, {"README.md": "Read me\n", "src/app.py": "print(1)\n"})
+
+
+@pytest.fixture
+def start(rig, host):
+    """Starts a `PrivateRun` in the project. Its `agent` is the checkout as the agent has it."""
+    runs = []
+
+    def run(**options):
+        runs.append(PrivateRun(rig.workspace, **options))
+        runs[-1].agent = host.through(runs[-1].folder)
+        return runs[-1]
+
+    yield run
+    for started in runs:
+        started.close()
