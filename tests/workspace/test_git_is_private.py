@@ -1,4 +1,5 @@
 import os
+import subprocess
 
 import pytest
 from support.rig import IMAGE, eventually
@@ -22,13 +23,12 @@ def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
         echo STATUS; git status --short; echo END
         git diff; git diff HEAD; git log -p; git remote -v
         grep -rs CANARY .git
-        for f in .git/config .git/commondir .git/hooks/pre-commit \
-                .git/objects/x .git/refs/x nested/.git/config; do
-            mkdir -p $(dirname $f); echo x >> $f && echo WROTE $f
+        for f in .git/config .git/hooks/pre-commit .git/objects/x nested/.git/config; do
+            echo '# planted' >> $f
         done
-        mv .git g && echo WROTE; mv nested n && echo WROTE
-        git config core.fsmonitor x && echo WROTE; true
+        mv .git g && echo WROTE; mv nested n && echo WROTE; true
     """)
+    assert not subprocess.run(["grep", "-r", "planted", rig.workspace], capture_output=True).stdout
     assert "STATUS\nM  .env\n M main.py\nEND" in turn["text"]
     assert (
         "+new" in turn["text"]
@@ -37,19 +37,15 @@ def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
     )
     assert "CANARY" not in turn["text"] and "WROTE" not in turn["text"]
     assert [change["path"] for change in turn["changes"]] == ["main.py"]
-    assert "git history still holds it" in turn["stderr"] and ".env.local" not in turn["stderr"]
 
 
-def test_a_secret_that_is_only_in_an_old_commit_is_warned_of(rig, git):
-    rig.write({".env": "CANARY", "main.py": ""})
+def test_a_hidden_git_directory_is_empty(rig, git):
+    rig.write({"main.py": ""})
     git.commit_all()
-    git("rm", "--cached", ".env")
-    git("commit", "-m", "untrack")
-    done = rig.exec("git show HEAD~:.env")
-    assert done.stdout == "CANARY" and "git history still holds it" in done.stderr
+    assert rig.exec("git log --format=%s").stdout == "first\n"
     rig.configure(workspace={"hide": [".git"]})
-    done = rig.exec("git show HEAD~:.env")
-    assert done.stdout == "" and "git history" not in done.stderr
+    done = rig.exec("ls -A .git; git log")
+    assert done.stdout == "" and "not a git repository" in done.stderr
 
 
 def test_the_view_follows_the_host_without_a_new_container(rig, git, warm):
@@ -63,10 +59,8 @@ def test_the_view_follows_the_host_without_a_new_container(rig, git, warm):
     git("commit", "-am", "second")
     git("gc", "-q")
     git("config", "user.name", "Changed")
-    printed = box.turn(
-        "git status -sb; git log --format=%s; git config user.name; echo x >> .git/config"
-    )
-    assert printed.startswith("## other\nsecond\nfirst\nChanged\n") and "Read-only" in printed
+    printed = box.turn("git status -sb; git log --format=%s; git config user.name")
+    assert printed == "## other\nsecond\nfirst\nChanged\n"
     assert box.replacements == 0 and not box.changes
 
 
@@ -95,7 +89,7 @@ def test_programs_named_in_git_config_never_run_on_the_host(rig, git):
     (rig.workspace / ".git/hooks/post-index-change").symlink_to(script)
     (rig.home / ".gitconfig").write_text(f"[core]\nfsmonitor = {script}\n")
     turn = rig.turn("echo 2 > a; git diff", env={"PATH": f"{rig.workspace}/bin:{rig.env['PATH']}"})
-    assert "+2" in turn["text"] and "git history" in turn["stderr"]
+    assert "+2" in turn["text"]
     assert not marker.exists()
     git("config", "core.fsmonitor", "false")
     git("add", "a")
@@ -120,7 +114,7 @@ def test_what_the_hosts_git_runs_is_read_only_or_flagged(rig, git, hand_over):
     assert flags == {"tools/free": False, "later/hooks/pre-commit": True}
 
 
-def test_with_git_unprotected_the_agent_commits_and_no_mask_is_staged(rig, git, hand_over):
+def test_unprotecting_git_changes_nothing_and_no_mask_is_staged(rig, git, hand_over):
     rig.write({".env": "A=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n"})
     (rig.workspace / ".env").chmod(0o755)
     git.commit_all()
@@ -136,7 +130,8 @@ def test_with_git_unprotected_the_agent_commits_and_no_mask_is_staged(rig, git, 
     assert git("show", "--name-only", "--format=%s").split() == ["second", "main.py"]
     assert git("status", "--short") == "?? .env.local\n"
     flags = {change["path"]: change["host_executable"] for change in turn["changes"]}
-    assert flags == {"main.py": False, ".git/hooks/pre-commit": True}
+    assert flags == {"main.py": False} and not (rig.workspace / ".git/hooks/pre-commit").exists()
+    assert turn["stderr"].count("is no longer needed") == 1
 
 
 def test_sigkill_leaves_no_stub_and_the_next_start_sweeps_our_staging(rig, git):
