@@ -15,7 +15,9 @@ def test_a_days_work_beside_hidden_and_protected_files(rig, host):
     host.sh("git switch -qc other")
     host.commit({".env": "A=CANARY 2", ".vscode/tasks.json": "other", "b": ""}, "Other")
     host.sh("git switch -q main")
-    host.write({".env.local": "CANARY", ".idea/a": "", "node_modules/a": "", ".venv/pyvenv.cfg": ""})
+    host.write(
+        {".env.local": "CANARY", ".idea/a": "", "node_modules/a": "", ".venv/pyvenv.cfg": ""}
+    )
     give_away(host.folder)
     turn = rig.turn("""
         set -e; exec 2>&1
@@ -39,7 +41,10 @@ def test_a_days_work_beside_hidden_and_protected_files(rig, host):
 
 
 def test_a_submodule_in_a_linked_worktree(rig, checkout):
-    library, main = checkout(rig.folder / "lib", {"a": ""}), checkout(rig.folder / "main", {"b": ""})
+    library, main = (
+        checkout(rig.folder / "lib", {"a": ""}),
+        checkout(rig.folder / "main", {"b": ""}),
+    )
     main.git("submodule", "add", "-q", library.folder, "lib")
     main.git("commit", "-qm", "Library")
     main.git("worktree", "add", "-qb", "side", rig.workspace)

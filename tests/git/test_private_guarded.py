@@ -65,7 +65,9 @@ def test_the_agent_cannot_have_a_file_deleted_or_given_another_files_content(hos
         git update-index --force-remove .vscode/old.json; git commit -qm Remove
     """)
     run.end_turn()
-    assert (host.folder / TASKS).read_text() == "main" and (host.folder / ".vscode/old.json").exists()
+    assert (host.folder / TASKS).read_text() == "main" and (
+        host.folder / ".vscode/old.json"
+    ).exists()
 
 
 @pytest.mark.parametrize(

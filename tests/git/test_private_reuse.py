@@ -71,7 +71,9 @@ def test_nothing_of_an_earlier_agent_is_left_for_the_next(rig, host, start):
     second = start()
     assert second.folder == first.folder and (rig.folder / "outside/file").exists()
     assert not {"d", "link", "index.lock"} & set(os.listdir(second.folder))
-    assert not os.listdir(second.folder / "hooks") and "alias" not in second.agent.git("config", "-l")
+    assert not os.listdir(second.folder / "hooks") and "alias" not in second.agent.git(
+        "config", "-l"
+    )
     assert second.agent.git("ls-files", "-v", "README.md") == "H README.md"
 
 

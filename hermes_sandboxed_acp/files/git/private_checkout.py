@@ -33,6 +33,11 @@ _SPARSE_CONFIG = b"""
 """
 
 
+def in_checkout(paths: Iterable[str], prefix: str) -> set[str]:
+    """Those paths of the workspace that lie in the checkout at `prefix`, relative to it."""
+    return {path.removeprefix(prefix) for path in paths if path and path.startswith(prefix)}
+
+
 class LeftAlone:
     """The paths of one checkout, relative to it, that its git must not read or write.
 
@@ -43,13 +48,11 @@ class LeftAlone:
     def __init__(
         self, tree: Tree, prefix: str, once_hidden: Iterable[str], *, with_protected: bool
     ) -> None:
-        def mine(paths: Iterable[str]) -> set[str]:
-            return {p.removeprefix(prefix) for p in paths if p.startswith(prefix) and p != prefix}
-
         protected = [path for path in tree.protected if with_protected and path in tree.entries]
         # These may be in another branch, even if they are not in the index now.
-        self._in_some_commit = mine(protected) | set(once_hidden)
-        self.paths = sorted(self._in_some_commit | mine([*tree.hidden, *tree.dependencies]))
+        self._in_some_commit = in_checkout(protected, prefix) | set(once_hidden)
+        covered = in_checkout([*tree.hidden, *tree.dependencies], prefix)
+        self.paths = sorted(self._in_some_commit | covered)
 
     def among(self, paths: Iterable[str]) -> list[str]:
         exact, folders = set(self.paths), tuple(f"{path}/" for path in self.paths)

@@ -22,7 +22,7 @@ from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
 from . import private_refs, reading
 from .history import History
-from .private_checkout import PATTERNS, LeftAlone, agents_index
+from .private_checkout import PATTERNS, LeftAlone, agents_index, in_checkout
 from .private_home import ALTERNATES, Home
 from .private_view import GitView as GitView
 from .repositories import Repository
@@ -152,15 +152,16 @@ class PrivateDirectory:
         from .intake import Source, take_in
 
         tree, base = self._scanner.tree, self.home.base
-        hidden = [p.removeprefix(self.prefix) for p in tree.hidden if p.startswith(self.prefix)]
+        written = {name: os.fsencode(text) for name, text in self.home.record.written.items()}
         source = Source(
             self.repository,
             self.prefix,
             self.folder,
             self.history.folder,
             self.history.omitted,
-            [*hidden, *self.history.hidden_paths],
-            {name: os.fsencode(text) for name, text in self.home.record.written.items()},
+            hidden=[*in_checkout(tree.hidden, self.prefix), *self.history.hidden_paths],
+            written=written | {"packed-refs": b""},  # Of that file, only its loss matters.
+            protected=in_checkout(tree.protected if self._freezes_protected else (), self.prefix),
         )
         redactor = self._reporter.redactor
         taken = take_in(self._scanner, redactor, source, base, self.home.pack, also=also)
