@@ -139,7 +139,7 @@ class ChangeTracker:
             return None
         if reason != GIT_DIRECTORY or path == whole:
             return Change(whole, "modified", True, reason)
-        # In a repository that the agent made, every commit changes files, so only the others are named.
+        # In the agent's own repository every commit changes files, so only the others are named.
         if is_git_data(path[len(whole) + 1 :]):
             return None
         return Change(path, kind) if kind == "deleted" else Change(path, kind, True, reason)
