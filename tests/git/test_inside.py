@@ -16,7 +16,13 @@ def test_a_days_work_beside_hidden_and_protected_files(rig, host):
     host.commit({".env": "A=CANARY 2", ".vscode/tasks.json": "other", "b": ""}, "Other")
     host.sh("git switch -q main")
     host.write(
-        {".env.local": "CANARY", ".idea/a": "", "node_modules/a": "", ".venv/pyvenv.cfg": ""}
+        {
+            ".env.local": "CANARY",
+            ".idea/a": "",
+            "node_modules/a": "",
+            ".venv/pyvenv.cfg": "",
+            ".venv/bin/python": "",
+        }
     )
     give_away(host.folder)
     turn = rig.turn("""

@@ -180,6 +180,7 @@ class PrivateDirectory:
 
     def _settings(self) -> dict[str, bytes]:
         inside, hidden, tell = self.places.directory, self.history.hidden_paths, self._reporter.tell
+        hidden = sorted({*hidden, *in_checkout(self._scanner.tree.hidden, self.prefix)})
         files = agent_files(self._scanner, self.repository, self.prefix, inside, hidden, tell)
         files[ALTERNATES] = os.fsencode(f"{self.places.history}\n")
         if shallow := nofollow.read_file(self.repository.common / "shallow", _MAX_SMALL_FILE):
