@@ -52,6 +52,7 @@ class AgentRequests:
         client: ClientSide,
         turns: Mapping[str, TurnRecorder],
         *,
+        folder_of: Callable[[Json], str],
         files: Files,
         terminals: Terminals,
         fixed_replies: Mapping[str, Any],
@@ -62,6 +63,7 @@ class AgentRequests:
         self._write = write
         self._client = client
         self._turns = turns
+        self._folder_of = folder_of
         self._fixed_replies = fixed_replies
         self._network = network
         self._approver = approver
@@ -180,7 +182,13 @@ class AgentRequests:
         # The question is a task of its own, so that `cancel_turn` can end it and we still answer.
         question = asyncio.ensure_future(
             answer_permission(
-                params, tool_call, self._approver, self._reporter, self._client.ask, ask_client
+                params,
+                tool_call,
+                self._folder_of(params),
+                self._approver,
+                self._reporter,
+                self._client.ask,
+                ask_client,
             )
         )
         self._permission_requests[question] = session

@@ -50,6 +50,7 @@ class _ClientRequest:
 
     method: str
     session: str
+    cwd: str | None  # of a request that opens a session
     # Whoever waits in `Guard.call`. Without one, the response is delivered to the client.
     caller: asyncio.Future[Json] | None
 
@@ -86,6 +87,10 @@ class Guard:
         # The sessions that are being loaded again, whose history the client has seen already.
         self.muted: set[str] = set()
 
+        # Each session's `cwd`. In a repository, an editor may open sessions in several packages.
+        self._session_folders: dict[str, str] = {}
+        self._start = str(view.start)
+
         self._masker = UpdateMasker(reporter.redactor)
         # The client's open requests, by their ids.
         self._awaiting_agent: dict[Any, _ClientRequest] = {}
@@ -102,11 +107,12 @@ class Guard:
         files = Files(
             channel, view, reporter, missing_reads_empty=settings.missing_files_read_empty
         )
-        self._terminals = Terminals(channel, env, str(view.start), reporter)
+        self._terminals = Terminals(channel, env, self._folder_of, reporter)
         self._agent_requests = AgentRequests(
             self._write,
             self._client,
             self.turns,
+            folder_of=self._folder_of,
             files=files,
             terminals=self._terminals,
             fixed_replies=settings.replies,
@@ -159,8 +165,14 @@ class Guard:
             self._agent_requests.cancel_turn(str(part(message, "params").get("sessionId")))
 
     def _expect_response(self, request: Json, caller: asyncio.Future[Json] | None) -> None:
-        session = str(part(request, "params").get("sessionId"))
-        self._awaiting_agent[request["id"]] = _ClientRequest(request["method"], session, caller)
+        method, params = request["method"], part(request, "params")
+        cwd = params.get("cwd") if method in known_protocol.OPENS_SESSION else None
+        session = str(params.get("sessionId"))
+        self._awaiting_agent[request["id"]] = _ClientRequest(method, session, cwd, caller)
+
+    def _folder_of(self, params: Json) -> str:
+        """The folder to which the paths in an agent's request are relative."""
+        return self._session_folders.get(str(params.get("sessionId")), self._start)
 
     async def _write(self, message: Json) -> None:
         # If the agent is gone, `run` ends too, and its caller reports the reason.
@@ -208,6 +220,10 @@ class Guard:
         request = self._awaiting_agent.get(response["id"])
         if request is None:
             return
+        if request.cwd and "result" in response:
+            # Only a new or forked session has its id in the result.
+            session = part(response, "result").get("sessionId", request.session)
+            self._session_folders[str(session)] = request.cwd
         if request.method == "initialize":
             response = self._client_filter.restrict_initialize_response(response)
         elif request.method == "session/load" and request.session not in self.turns:

@@ -15,6 +15,7 @@ from ..records import Json
 from .framing import INVALID_REQUEST, RpcError, failure, part
 
 PROTOCOL_VERSION = 1
+OPENS_SESSION = ("session/new", "session/load", "session/resume", "session/fork")
 
 _CLIENT_TO_AGENT = {
     "initialize",

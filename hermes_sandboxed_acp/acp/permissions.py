@@ -39,6 +39,7 @@ def _allows(params: Json, answer: Json) -> bool:
 async def answer_permission(
     params: Json,
     tool_call: Json,
+    folder: str,
     approver: Approver,
     reporter: Reporter,
     ask: Ask | None,
@@ -58,7 +59,7 @@ async def answer_permission(
         clients_answer = await ask_client() or None
         return _allows(params, clients_answer) if clients_answer else None
 
-    decision = await approver.decide(tool_call, ask_through_client if ask_client else ask)
+    decision = await approver.decide(tool_call, ask_through_client if ask_client else ask, folder)
     if clients_answer:
         return clients_answer
     if decision.allowed:

@@ -6,8 +6,9 @@ environment as the agent, and can do nothing that the agent could not do itself.
 
 import asyncio
 import itertools
+import posixpath
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..channel.host import Channel
@@ -45,9 +46,14 @@ class Terminals:
     """The handlers of `terminal/*`. Each is named after its method."""
 
     def __init__(
-        self, channel: Channel, env: Mapping[str, str], start: str, reporter: Reporter
+        self,
+        channel: Channel,
+        env: Mapping[str, str],
+        folder_of: Callable[[Json], str],
+        reporter: Reporter,
     ) -> None:
-        self._channel, self._env, self._start, self._reporter = channel, env, start, reporter
+        self._channel, self._env, self._reporter = channel, env, reporter
+        self._folder_of = folder_of
         self._open: dict[str, _Terminal] = {}
         self._numbers = itertools.count(1)
 
@@ -62,7 +68,7 @@ class Terminals:
         # Agents that give no arguments put a whole shell line in `command`.
         argv = [command, *map(str, args)] if args else ["sh", "-c", command]
         env = {str(item.get("name")): str(item.get("value")) for item in objects(params, "env")}
-        cwd = str(params.get("cwd") or self._start)
+        cwd = posixpath.join(self._folder_of(params), str(params.get("cwd") or "."))
         if len(repr((argv, env, cwd))) > _MAX_COMMAND:
             raise RpcError(INVALID_PARAMS, "The command is longer than 128 KiB")
         process = await self._channel.spawn(argv, env={**self._env, **env}, cwd=cwd)

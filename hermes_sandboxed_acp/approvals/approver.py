@@ -62,10 +62,10 @@ class Approver:
         self._jev: Jev | None = None
         self._one_question = asyncio.Lock()
 
-    async def decide(self, tool_call: Json, ask: Ask | None) -> Decision:
-        """`ask` puts a question to a person, if the front has one."""
+    async def decide(self, tool_call: Json, ask: Ask | None, folder: str = "") -> Decision:
+        """`ask` puts a question to a person, if the front has one. `folder` is the session's."""
         started = time.monotonic()
-        request = read_request(tool_call, self._root)
+        request = read_request(tool_call, folder or self._root)
         evidence: Json = {}
         # This is what the audit log gets if the turn is cancelled before there is an answer.
         decision = Decision(False, "cancelled")

@@ -76,6 +76,7 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
     # Hermes creates a missing `model_workspace` at the first turn.
     if start and (start.exists() or settings.hermes.role == "agent"):
         folders = choose_folders(settings, start)
+        folders.hide_linked_secrets()
         root, start = folders.workspace.root, folders.start
         paths = _paths(settings, folders.workspace)
         read = [

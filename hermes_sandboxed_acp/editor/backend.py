@@ -15,6 +15,7 @@ from pathlib import Path
 
 from ..acp.framing import INVALID_REQUEST, RpcError, part
 from ..acp.guard import ClientCallbacks
+from ..acp.known_protocol import OPENS_SESSION
 from ..config.schema import Settings
 from ..errors import AgentError, SandboxError
 from ..records import Json
@@ -25,7 +26,7 @@ from ..turns.saved_sessions import SavedSessions
 from ..turns.sessions import apply_settings
 from ..turns.turn import Turn
 from .initialize_cache import InitializeCache
-from .sessions import OPENS_SESSION, EditorSessions
+from .sessions import EditorSessions
 
 # Wraps each start, so that the front can build a missing image and try again.
 Starter = Callable[[Callable[[], Awaitable[Json]]], Awaitable[Json]]

@@ -9,13 +9,14 @@ from typing import Any
 
 from ..acp.framing import INTERNAL_ERROR, RpcError, failure
 from ..acp.guard import ClientCallbacks
+from ..acp.known_protocol import OPENS_SESSION
 from ..config.schema import Settings
 from ..errors import AgentError, SandboxError
 from ..records import Json
 from ..sandbox.lifecycle import new_reporter
 from .backend import Backend, Starter, unanswered
 from .prompts import Notices, Prompts
-from .sessions import OPENS_SESSION, SETS_OPTION
+from .sessions import SETS_OPTION
 
 _PARTING_SECONDS = 2
 # These get a deadline. A sign-in, or a method that we do not know, may be waiting for a person.

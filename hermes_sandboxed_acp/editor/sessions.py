@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..acp.framing import part
+from ..acp.known_protocol import OPENS_SESSION
 from ..records import Json
 from ..turns.sessions import option_id
 
-OPENS_SESSION = ("session/new", "session/load", "session/resume", "session/fork")
 SETS_OPTION = ("session/set_mode", "session/set_model", "session/set_config_option")
 
 

@@ -27,6 +27,8 @@ def repository_of(folder: Path, sockets: Sequence[Path] = ()) -> Path:
     As for git, the nearest counts, so in a submodule it is the submodule.
     """
     tops = [top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")]
+    if tops == [folder]:
+        return folder  # Whoever made it, it changes nothing.
     top = next((top for top in tops if not _record_of(top).exists()), None)
     if top is None and tops:
         remedy = f"If you have checked it, delete {_record_of(tops[0])}."

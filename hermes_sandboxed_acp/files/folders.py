@@ -45,6 +45,13 @@ class Folders:
     left_out: Path | None = None  # the repository above the workspace, which `--repo` brings in
     notes: tuple[str, ...] = ()  # for the user
 
+    def hide_linked_secrets(self) -> None:
+        """Call it before the folders are scanned. It blocks on the disk."""
+        if self.read or self.left_out or self.start != self.workspace.root:
+            from .linked_secrets import hide_linked_secrets
+
+            hide_linked_secrets(self.start, [self.workspace, *self.read])
+
 
 def choose_folders(
     settings: Settings,
@@ -59,8 +66,9 @@ def choose_folders(
     start = check_location(folder, sockets)
     top = _repository(settings, start, sockets)
     root = top if settings.workspace.repo else start
+    left_out = top if root != top and not os.path.lexists(start / ".git") else None
     notes = []
-    if root != top:
+    if left_out:
         notes.append(
             f"Git will not work inside, as the repository begins at {escaping.line(str(top))}: "
             "--repo, or `workspace.repo: true` in the config, brings in all of it."
@@ -76,7 +84,7 @@ def choose_folders(
             for path in read.outside
             if not any(above in read.outside for above in path.parents)
         ),
-        left_out=top if root != top else None,
+        left_out=left_out,
         notes=(*notes, *read.notes),
     )
 

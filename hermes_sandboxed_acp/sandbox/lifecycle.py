@@ -319,6 +319,7 @@ class Sandbox:
             self._folders = choose_folders(
                 self.settings, self._folder, sockets, self._editors_folders
             )
+            await asyncio.to_thread(self._folders.hide_linked_secrets)
             for note in self._folders.notes:
                 self.reporter.tell(note)
         root = self._folders.workspace.root if self._folders else None

@@ -51,18 +51,18 @@ class SavedSessions:
                 f"This session was not saved for a later `session/load`: {error}", topic=_TOPIC
             )
 
-    def _folder(self) -> Path:
+    def _folder(self, workspace: Path) -> Path:
         settings = self._sandbox.settings
         agent = folder_key(
             Path(settings.profile.agent or f"{settings.profile.image} {settings.profile.command}")
         )
-        return state_folder("sessions", FORMAT, agent, folder_key(self._sandbox.workspace.root))
+        return state_folder("sessions", FORMAT, agent, folder_key(workspace))
 
-    def _newest_within_limits(self) -> list[Path]:
+    def _newest_within_limits(self, workspace: Path) -> list[Path]:
         """The stored files that fit the limits, newest first. The others are deleted."""
         kept: list[Path] = []
         room = MAX_RESTORED
-        found = [(path.stat(), path) for path in self._folder().glob("[!.]*")]
+        found = [(path.stat(), path) for path in self._folder(workspace).glob("[!.]*")]
         for status, path in sorted(found, key=lambda entry: -entry[0].st_mtime_ns):
             if status.st_size <= room and len(kept) < _MAX_RESTORED_FILES:
                 room -= status.st_size
@@ -72,7 +72,11 @@ class SavedSessions:
         return kept
 
     def _read(self) -> dict[str, bytes]:
-        entries = (path.read_bytes().partition(b"\0") for path in self._newest_within_limits())
+        # Sessions that a package had before `--repo` was turned on can still be loaded with it.
+        view = self._sandbox.view
+        workspaces = dict.fromkeys([view.start, view.workspace.root])
+        stored = [path for each in workspaces for path in self._newest_within_limits(each)]
+        entries = (path.read_bytes().partition(b"\0") for path in stored)
         files = {name.decode(errors="surrogateescape"): content for name, _, content in entries}
         # The profile may have been narrowed since they were saved.
         files = {name: content for name, content in files.items() if is_below(name, self._paths)}
@@ -82,9 +86,10 @@ class SavedSessions:
         return {name: content for name, content in files.items() if name not in folders}
 
     def _write(self, files: dict[str, bytes]) -> None:
-        folder = self._folder()
+        workspace = self._sandbox.workspace.root
+        folder = self._folder(workspace)
         for name, content in files.items():
             if self._stored.get(name) != hash(content) and name.isprintable():
                 write_atomically(folder / folder_key(Path(name)), name.encode() + b"\0" + content)
         self._stored = {name: hash(content) for name, content in files.items()}
-        self._newest_within_limits()
+        self._newest_within_limits(workspace)
