@@ -128,7 +128,8 @@ class EditorProxy:
             if deadline := self._deadlines.pop(message["id"], None):
                 deadline.cancel()
             # This comes first, because the editor's prompt may arrive before `write` returns.
-            self.backend.sessions.note_response(message)
+            if self.backend.sessions.note_response(message):
+                self._spawn(self.backend.agent.runner.end_handshake())
         await self._write(message)
 
     def _set_deadline(self, request: Json) -> None:

@@ -5,6 +5,7 @@ Nothing is inherited from the host. A variable gets in only if the config sets i
 """
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from ..channel.guest_code import guest_source
 from ..channel.host import HOME, PROXY_PORT
@@ -46,6 +47,14 @@ def agent_env(
     if java_options:
         env[_JAVA_OPTIONS] = java_options
     return env
+
+
+def git_files(root: Path) -> dict[str, bytes]:
+    """The user's own git settings, as far as they are allowed in, by their paths in HOME."""
+    # Imported here, after the container has been asked for, so that the import costs no time.
+    from ..files.git import settings
+
+    return settings.home_files(root)
 
 
 def home_files(settings: EnvironmentSettings) -> dict[str, bytes]:

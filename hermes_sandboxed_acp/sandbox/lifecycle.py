@@ -17,7 +17,7 @@ from ..config.schema import Settings
 from ..engines.base import Container, Sharing
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, StartError, TransientStartError
-from ..files import opening
+from ..files import opening, start_clock
 from ..files.enclosing import remember_planted
 from ..files.folders import Folders, choose_folders
 from ..files.opening import MountsCannotHold, open_workspace
@@ -57,7 +57,7 @@ def new_reporter(
 async def retry_start(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
     """Repeat a start that failed for a passing reason, with backoff and under one deadline."""
     try:
-        async with asyncio.timeout(seconds):
+        async with start_clock.running(seconds):
             for pause in _PAUSES_BETWEEN_STARTS:
                 with contextlib.suppress(TransientStartError):
                     return await attempt()
@@ -281,9 +281,12 @@ class Sandbox:
         settings = self.settings
         self.env = environment.agent_env(settings.environment, self.environ, gateway.env)
         self.env.update(layout.env)
+        git_files = environment.git_files(self.workspace.root) if self._folders else {}
         setup = Setup(
             env=environment.BASE_ENV,
-            home_files=environment.home_files(settings.environment) | gateway.home_files,
+            home_files=git_files
+            | environment.home_files(settings.environment)
+            | gateway.home_files,
             routes=gateway.direct_routes,
             lease=settings.container.limits.lease,
             # A pod under a NetworkPolicy keeps its interface, and has a check of its own.

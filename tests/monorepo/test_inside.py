@@ -62,7 +62,7 @@ def test_read_folders_are_read_without_their_secrets_and_never_changed(rig, shop
     puppet.install(rig, workspace={"unprotect": [".git"], "read": [str(library)]})
     script = f"""{HELPERS}
 seen = sh("cat ../ui/index.js ../ui/.env; cd {library}; cat lib.py .env .git/config; git log -p")
-sh("echo x > ../ui/index.js; cd {library}; touch .venv/planted; git branch planted; echo x > lib.py")
+sh("echo x > ../ui/index.js; cd {library}; touch .venv/planted; git branch new; echo x > lib.py")
 written = request("fs/write_text_file", path="{library}/new.py", content="")
 report([seen, read("{shop.ui}/.env"), written["error"]["message"], blocks[1]["text"],
         "result" in request("fs/read_text_file", path="{library}/lib.py")])
@@ -86,7 +86,7 @@ def test_a_lost_mask_in_either_folder_ends_the_turn(rig, shop, package):
     script = "touch ready; until [ -e go ]; do sleep 0.02; done; cat .env ../ui/.env"
     flags = ("--json", "--agent", "shell", "--image", IMAGE, "--read", "../ui")
     owner = rig.start("run", *flags, script, text=True, cwd=shop.web)
-    eventually((shop.web / "ready").exists, 90)
+    eventually(lambda: (shop.web / "ready").exists() or owner.poll() is not None, 90)
     (rig.folder / "draft").write_text(SECRET)
     (rig.folder / "draft").replace(shop.root / "packages" / package / ".env")
     (shop.web / "go").touch()
@@ -110,10 +110,12 @@ def test_an_editor_gets_the_repository_its_sessions_folders_and_allowed_director
     look = f"""{HELPERS}
 terminal = request("terminal/create", command="pwd")["result"]["terminalId"]
 request("terminal/wait_for_exit", terminalId=terminal)
-options = [{{"optionId": kind, "name": kind, "kind": kind}} for kind in ("allow_once", "reject_once")]
+kinds = ("allow_once", "reject_once")
+options = [{{"optionId": kind, "name": kind, "kind": kind}} for kind in kinds]
 call = {{"toolCallId": "1", "kind": "read", "rawInput": {{"path": "notes.txt"}}}}
+answer = request("session/request_permission", toolCall=call, options=options)
 report([request("terminal/output", terminalId=terminal)["result"]["output"].strip(),
-        request("session/request_permission", toolCall=call, options=options)["result"]["outcome"]["optionId"],
+        answer["result"]["outcome"]["optionId"],
         sh("ls {rig.folder}/src; cat {allowed}/lib.py {allowed}/.env 2>/dev/null").split()])
 """
     shown = ["library", "shop", "lib"]
