@@ -130,6 +130,8 @@ def keep_the_rest(
     review.edits = {path: edit for path, edit in review.edits.items() if path not in done}
     review.ignored = {path: entry for path, entry in review.ignored.items() if path not in done}
     review.begun = False
+    if not (review.waits or review.ignored):
+        review.ignored_left_out = 0
     if not (review.edits or keep_refusals):
         review.forget_refusals(review.refused)
     review.save(chunks)

@@ -80,7 +80,7 @@ def _of_run(run: str, ignored: bool) -> Review:
     if found:
         message = f"More than one review begins with {run!r}."
         raise UsageError("no_review", message, f"Name one of: {_names(found)}.")
-    if named:
+    if named and named[-1].ignored:
         remedy = f"`acp-sandbox apply {named[-1].name} --ignored` brings its git-ignored files."
     elif damaged:
         remedy = f"It may be one that cannot be read. {damaged[0].message}"

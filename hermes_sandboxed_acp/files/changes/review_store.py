@@ -136,7 +136,7 @@ class Review:
 
         If the disk is full, the whole review moves to the first spare place that has room.
         """
-        if not (self.waits or self.ignored):
+        if not (self.waits or self.ignored or self.ignored_left_out):
             return self.remove()
         self.updated = time.time()
         try:
