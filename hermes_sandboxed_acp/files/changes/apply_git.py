@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import RefChange
-from ..git.host_update import Outcome, update_host  # type: ignore[import-untyped]
+from ..git.host_update import Outcome, update_host
 from ..git.update import GitUpdate
 from .checkouts import dotgit_of, repository_of
 from .commits import pending_commits

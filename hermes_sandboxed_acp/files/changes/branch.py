@@ -14,7 +14,7 @@ from ...errors import UsageError
 from ...policy.files.paths import within
 from ...policy.secrets.redaction import Redactor
 from ...records import RefChange
-from ..git.host_update import update_host  # type: ignore[import-untyped]
+from ..git.host_update import update_host
 from ..git.launcher import IsolatedGit, users_identity
 from ..git.ref_files import name_fault
 from ..git.repositories import Repository
