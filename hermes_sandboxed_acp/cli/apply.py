@@ -234,4 +234,4 @@ def command(
             typed = options.typed_with(review.name)
             _apply_stored(review, settings, redactor, options)
     except Refusal as refusal:
-        raise SandboxError(refusal.code, refusal.message, typed.remedy_for(refusal)) from None
+        raise Refusal(refusal.reasons, typed.remedy_for(refusal)) from None

@@ -43,7 +43,7 @@ class Invocation:
                 )
             case HalfOfAMove():
                 losing = self.adding("--allow-loss")
-                return f"That would take your last copy. Name both paths, or run {losing}."
+                return f"That would take your last copy. Apply more of it, or run {losing}."
             case RepositoryMoved():
                 return (
                     f"Keep your refs and get the agent's beside them with {self.adding('--3way')}, "

@@ -70,9 +70,7 @@ def command(
             edits, held = select(review, wanted, review.read)
         except HalfOfAMove as error:
             message = f"A patch of these paths would take your last copy:\n{listed(error.reasons)}"
-            raise UsageError(
-                "bad_usage", message, "Name both paths, or add --allow-loss."
-            ) from None
+            raise UsageError("bad_usage", message, "Name more, or add --allow-loss.") from None
         patch = make_patch(review.root, edits, review.read)
         commits = [] if paths else _commits_of(review)
     # The lock is free by now, so a pager that waits for the user holds up no turn.

@@ -27,4 +27,4 @@ def command(run: str | None, workspace: Path | None, config: ConfigSource) -> No
         # A killed `apply` may have left some.
         remove_drafts(review.root, [*review.edits, *review.ignored])
         review.remove()
-    say(f"Discarded the review of {review.name}.")
+    say(f"Discarded the {'review' if review.waits else 'git-ignored files'} of {review.name}.")

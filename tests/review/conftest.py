@@ -144,8 +144,9 @@ def reviewed(rig, host):  # noqa: F811
         review.edits = {path: Edit(before.get(path), after.get(path)) for path in changed}
         if host.repository:
             states = (read_host(rig.workspace, side.repository) for side in (host, agent))
-            everything = ["git", "pack-objects", "-q", "--stdout", "--all", "--indexed-objects"]
-            pack = subprocess.check_output(everything, cwd=agent.folder, input=b"")
+            new = ["git", "pack-objects", "-q", "--stdout", "--revs", "--all", "--indexed-objects"]
+            known = "".join(f"^{tip}\n" for tip in host.refs().values()).encode()
+            pack = subprocess.check_output(new, cwd=agent.folder, input=known)
             contents[digest_of(pack)] = pack
             work = GitWork(GitUpdate.between(*states), (digest_of(pack),), flagged or {})
             review.add_git("", work)

@@ -1,7 +1,12 @@
 """A review's commits arrive with `apply`, or on a new branch, and `diff` shows them."""
 
+from unittest import mock
+
 import pytest
 from support.trees import tree_of
+
+from hermes_sandboxed_acp.cli import apply
+from hermes_sandboxed_acp.files.git.host_update_writer import Writer
 
 WORK = """
 echo side > side.txt; git switch -qc side; git add .; git commit -qm 'On the side'; git tag v1
@@ -58,6 +63,24 @@ def test_paths_leave_the_commits_pending(rig, host, checkout, reviewed):
     assert (host.status(), host.refs()) == ([" M src/app.py"], refs)
     assert rig.cli("apply", "--branch", "new", "--", "loose.txt").returncode == 2
     assert rig.cli("apply").returncode == 0
+    assert seen(host) == seen(checkout(rig.folder / run))
+
+
+def test_a_path_does_not_take_an_edit_that_only_the_agents_stash_holds(rig, host, reviewed):
+    host.write({"README.md": "mine\n"})
+    reviewed("git stash -q; echo agent > src/app.py")
+    assert "README.md: your version is only in" in rig.cli("apply", "--", "README.md").stderr
+    assert rig.cli("apply", "--", "src").returncode == 0
+    assert (rig.workspace / "README.md").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("step", ["move", "replace_index", "set_stash"])
+def test_an_apply_that_is_cut_short_is_finished_by_the_next(rig, host, checkout, reviewed, step):
+    run = reviewed(WORK)
+    with mock.patch.object(Writer, step, side_effect=SystemExit), pytest.raises(SystemExit):
+        apply.command.main([run], standalone_mode=False)
+    assert (rig.workspace / "loose.txt").exists()
+    apply.command.main([run], standalone_mode=False)
     assert seen(host) == seen(checkout(rig.folder / run))
 
 

@@ -44,8 +44,8 @@ def test_output_stays_out_and_can_be_asked_for(rig, host, talk, project):
 def test_bulk_fails_nothing_and_moves_into_it_arrive(rig, talk, project, small_limits, monkeypatch):
     agent = talk()
     agent.turn(
-        "mkdir dist; for n in $(seq 30); do echo $n > dist/$n; done; head -c 5000 /dev/zero > a.log\n"
-        "touch real; cp data dist/renamed"
+        "mkdir dist; for n in $(seq 30); do echo $n > dist/$n; done\n"
+        "head -c 5000 /dev/zero > a.log; touch real; cp data dist/renamed"
     )
     assert changed() == ({"real"}, set()) and "left out: 32" in agent.notice
     agent.turn("rm data; mv notes dist; echo more >> dist/notes")

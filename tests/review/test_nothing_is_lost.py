@@ -267,10 +267,9 @@ def test_a_kill_during_collection_leaves_what_was_collected(rig):
 
 
 def test_a_terminals_ctrl_c_does_not_reach_the_hosts_git(tmp_path):
-    group = launcher._launch(
-        [sys.executable, "-c", "import os; print(os.getpgrp())"], tmp_path, {}, 20
-    )
-    assert int(group) != os.getpgrp()
+    command = [sys.executable, "-c", "import os; print(os.getpgrp())"]
+    with launcher._launch(command, tmp_path, {}, 20) as printed:
+        assert int(printed.read()) != os.getpgrp()
 
 
 def test_direct_mode_applies_a_turn_although_the_state_disk_is_full(rig, talk, spare_homes):

@@ -109,14 +109,15 @@ def apply_review(
             f"Applying to {rules.root} stopped: {error.strerror}. "
             "Every file is whole, and nothing is lost."
         )
-        raise SandboxError("apply_failed", message, "Mend that, then apply again.") from None
+        again = "apply it again" if unstored else f"run `acp-sandbox apply {review.name}` again"
+        raise SandboxError("apply_failed", message, f"Mend that, then {again}.") from None
     if recorder and edits:
         recorder.after_writing(plan.edits)
 
     applied = Applied(plan.edits, held, conflicts=sorted(review.conflicts & edits.keys()))
     if with_git:
         refs, notices = git.apply(recorder)
-        applied, review.git = applied._replace(refs=refs, notices=notices), {}
+        applied = applied._replace(refs=refs, notices=notices)
     # If this fails, the whole review stays pending, and applying it again changes nothing.
     with contextlib.suppress(OSError):
         keep_the_rest(review, edits, chunks, keep_refusals=keep_refusals)

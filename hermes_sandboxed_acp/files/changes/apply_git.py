@@ -1,16 +1,18 @@
 """Brings the git work of a review into the user's repositories, through `update_host`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import RefChange
 from ..git.host_update import Outcome, update_host
-from ..git.update import GitUpdate
+from ..git.update import HEAD, STASH, GitUpdate
 from .checkouts import dotgit_of, repository_of
 from .commits import pending_commits
 from .edits import HOLDS_CREDENTIAL
+from .git_work import GitWork
 from .refusal import Refusal, RepositoryMoved, listed
 from .review_store import Review
 
@@ -42,7 +44,10 @@ class GitApplier:
         RepositoryMoved.check(conflicts)
 
     def apply(self, recorder: "Recorder | None") -> tuple[list[RefChange], list[str]]:
-        """The refs as they arrived, and a sentence for each that did not arrive as it was."""
+        """The refs as they arrived, and a sentence for each that did not arrive as it was.
+
+        The review is left with only the work that could not arrive under any name.
+        """
         refs, notices = [], []
         for checkout in self._checkouts:
             outcome = self._update(checkout, recorder=recorder)
@@ -50,8 +55,10 @@ class GitApplier:
                 raise self._overtaken(_conflicts(checkout, outcome))
             if recorder:
                 recorder.after_ref_update(dotgit_of(checkout), outcome.made)
-            refs += outcome.as_made(self._review.git[checkout].summaries)
+            work = self._review.git.pop(checkout)
+            refs += outcome.as_made(work.summaries)
             notices += outcome.notices
+            self._review.add_git(checkout, _still_waiting(work, outcome))
         return refs, notices
 
     def _update(
@@ -81,6 +88,14 @@ class GitApplier:
         )
         remedy = f"Run `acp-sandbox apply {self._review.name}` again."
         return SandboxError("apply_failed", message, remedy)
+
+
+def _still_waiting(work: GitWork, outcome: Outcome) -> GitWork:
+    stuck = outcome.conflicts.keys() - outcome.renamed.keys() - {HEAD}
+    refs = {name: pair for name, pair in work.update.refs.items() if name in stuck and pair[1]}
+    update = GitUpdate(refs, work.update.stash) if STASH in stuck else GitUpdate(refs)
+    summaries = tuple(one for one in work.summaries if one.ref in stuck and one.after)
+    return replace(work, update=update, summaries=summaries)
 
 
 def _conflicts(checkout: str, outcome: Outcome) -> dict[str, str]:

@@ -15,6 +15,7 @@ from .refusal import Refusal
 from .scratch_repository import LINK, PLAIN, ScratchRepository, Staged, git_mode
 
 _MOST_ANCESTORS = 100
+_NOT_FOR_GIT = "git does not take it under that name"
 
 Files = dict[str, Staged]
 
@@ -74,6 +75,8 @@ class TreeBuilder:
                 wanted[path] = self._after.get(path)
         changed = {path: file for path, file in wanted.items() if file != files.get(path)}
         self._stage(changed)
+        index = self._scratch.index()
+        Refusal.check({p: _NOT_FOR_GIT for p, file in changed.items() if index.get(p) != file})
         # A partial clone lacks the blobs of files that it never needed.
         tree = self._git.run("write-tree", "--missing-ok").decode().strip()
         return Tree(tree, sorted(changed), mixed)
@@ -112,7 +115,7 @@ class TreeBuilder:
         index = self._scratch.index()
         shutil.rmtree(tree)
         tree.mkdir()
-        Refusal.check({path: "" if path in index else "git cannot hold its name" for path in files})
+        Refusal.check({path: "" if path in index else _NOT_FOR_GIT for path in files})
         return {
             path: index[path]
             if entry.kind == "file"

@@ -1,6 +1,5 @@
 """Describes the git work of a review, for `diff`. A patch can hold only the files."""
 
-import hashlib
 import os
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +8,7 @@ from ...report import escaping
 from ..git.launcher import GitSaidTooMuch, IsolatedGit
 from ..git.update import Staged
 from ..listing import listing
-from .commits import PATCH_FORM, pending_commits
+from .commits import PATCH_FORM, blob_id, pending_commits
 from .edits import has_content
 from .review_store import Review
 
@@ -82,10 +81,7 @@ def _in_patch(review: Review, path: str, blob: str) -> bool:
         return False
     if not (edit.after and has_content(edit.after)):
         return not blob
-    hashed = hashlib.new("sha256" if len(blob) == 64 else "sha1", b"blob %d\0" % edit.after.size)
-    for chunk in review.chunks(edit.after.digest):
-        hashed.update(chunk)
-    return hashed.hexdigest() == blob
+    return blob_id(review, edit.after, len(blob)) == blob
 
 
 def _shown(git: IsolatedGit, commit: str, *, with_patch: bool) -> str:

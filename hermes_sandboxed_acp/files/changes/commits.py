@@ -1,8 +1,9 @@
 """Reads the commits that wait in a review, in a throwaway repository over the user's objects."""
 
 import contextlib
+import hashlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from ...policy.secrets.redaction import Redactor
 from ..git.launcher import IsolatedGit, git_over, lines
@@ -11,7 +12,7 @@ from ..git.repositories import Repository
 from ..git.update import SYMBOLIC
 from .checkouts import repository_of
 from .credentials import holds_credential
-from .edits import CHUNK
+from .edits import CHUNK, Entry
 from .review_store import Review
 
 _GIT_SECONDS = 300
@@ -28,7 +29,7 @@ class PendingCommits:
         self._work = review.git.get(checkout)
         for digest in self._work.packs if self._work else ():
             deque(review.chunks(digest), maxlen=0)  # This raises if the pack was altered.
-            git.run("index-pack", "--stdin", "--fix-thin", given=review.folder / digest)
+            git.run("index-pack", "--stdin", given=review.folder / digest)
 
     def not_on_host(self, tips: list[str]) -> bytes:
         """The input by which git walks what these tips reach and the user's refs do not."""
@@ -67,6 +68,28 @@ def pending_commits(
     repository = repository or repository_of(review.root, checkout)
     with git_over(review.root, repository, seconds=_GIT_SECONDS) as git:
         yield PendingCommits(git, repository, review, checkout)
+
+
+def blob_id(review: Review, entry: Entry, length: int) -> str:
+    """Git's name for a content of the review. The `length` of a name tells the hash function."""
+    hashed = hashlib.new("sha256" if length == 64 else "sha1", b"blob %d\0" % entry.size)
+    for chunk in review.chunks(entry.digest):
+        hashed.update(chunk)
+    return hashed.hexdigest()
+
+
+def saved_by_agent(review: Review, files: Mapping[str, Entry]) -> set[str]:
+    """Those of the user's `files` whose uncommitted content the agent has committed or stashed."""
+    saved = set()
+    for checkout in review.git:
+        with git_over(review.root, repository_of(review.root, checkout), objects=()) as git:
+            for pack in review.pack_files(checkout):
+                git.run("index-pack", "--stdin", given=pack)
+            listed = git.run("cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
+        if ids := set(listed.decode().split()):
+            length = len(next(iter(ids)))
+            saved |= {p for p, entry in files.items() if blob_id(review, entry, length) in ids}
+    return saved
 
 
 def _ids(values: list[str]) -> list[str]:

@@ -28,10 +28,7 @@ def held_back(review: Review, read: Read) -> set[str]:
 
 
 def stranded_by_choice(edits: Mapping[str, Edit], chosen: Mapping[str, Edit]) -> dict[str, str]:
-    """The chosen edits that are one half of a move, each with the path of the half left out.
-
-    That half would stay pending, and a later `discard` would take the file's only copy with it.
-    """
+    """The chosen edits that are one half of a move, each with the path of the half left out."""
     left_out = {_arriving(edit): path for path, edit in edits.items() if path not in chosen}
     arrivals = Counter(map(_arriving, chosen.values()))
     stranded = {}
@@ -56,7 +53,7 @@ def _without_a_copy(edits: Mapping[str, Edit], doubted: Collection[str], read: R
     arrivals = Counter(filter(None, map(_arriving, edits.values())))
     departures: dict[str, list[str]] = defaultdict(list)
     for path in sorted(doubted):
-        if digest := _departing(edits[path], read):
+        if digest := departing(edits[path], read):
             departures[digest].append(path)
     children: dict[str, list[str]] = defaultdict(list)
     for path in edits:
@@ -93,7 +90,7 @@ def _arriving(edit: Edit) -> str:
     return edit.after.digest
 
 
-def _departing(edit: Edit, read: Read) -> str:
+def departing(edit: Edit, read: Read) -> str:
     """The digest of the content that the edit takes from its path, if any."""
     before, after = edit.before, edit.after
     if before is None or not has_content(before) or (after and after.digest == before.digest):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...errors import UsageError
 from ...policy.files.paths import within
 from .edits import FOLDER, Edit, Read, parents
-from .last_copy import held_back, stranded_by_choice
+from .last_copy import departing, held_back, stranded_by_choice
 from .patch_writer import edited_moves
 from .refusal import HalfOfAMove
 from .review_store import Review
@@ -42,16 +42,28 @@ def select(review: Review, wanted: Wanted, read: Read) -> Selection:
     if wanted.allow_loss:
         return Selection(chosen, {})
     if wanted.paths:
-        stranded = stranded_by_choice(edits, chosen)
-        if any(edit.change == "deleted" for edit in chosen.values()):
-            moves = edited_moves(review.root, edits, read)
-            stranded |= {
-                old: new for old, new in moves.items() if old in chosen and new not in chosen
-            }
-        HalfOfAMove.check({old: f"it was moved to {new}" for old, new in stranded.items()})
+        _refuse_half_moves(review, edits, chosen, read)
     waiting = held_back(replace(review, edits=chosen), read)
     held = {path: edit for path, edit in chosen.items() if path in waiting}
     return Selection({path: edit for path, edit in chosen.items() if path not in held}, held)
+
+
+def _refuse_half_moves(
+    review: Review, edits: dict[str, Edit], chosen: dict[str, Edit], read: Read
+) -> None:
+    """The other half would stay pending, and a later `discard` would take the only copy."""
+    targets = stranded_by_choice(edits, chosen)
+    if any(edit.change == "deleted" for edit in chosen.values()):
+        moves = edited_moves(review.root, edits, read).items()
+        targets |= {old: new for old, new in moves if old in chosen and new not in chosen}
+    reasons = {old: f"it was moved to {new}" for old, new in targets.items()}
+    if review.git:
+        from .commits import saved_by_agent
+
+        leaving = {p: e.before for p, e in chosen.items() if e.before and departing(e, read)}
+        saved = saved_by_agent(review, leaving) if leaving else ()
+        reasons |= dict.fromkeys(saved, "your version is only in the agent's commits or stash")
+    HalfOfAMove.check(reasons)
 
 
 def _at_paths(review: Review, edits: dict[str, Edit], wanted: Wanted) -> dict[str, Edit]:
