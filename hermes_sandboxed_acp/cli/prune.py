@@ -13,9 +13,12 @@ from ..engines.choice import open_engine
 from ..engines.owner import is_from_this_machine
 from ..errors import SandboxError, StartError
 from ..files.changes import review_store
+from ..files.git import history_store, private_pool
 from ..files.staging import Staging
+from ..files.undo import tidying
 from ..report import escaping
 from ..report.audit_log import prune_logs
+from ..report.work_done import counted
 from ..state import state_home
 from .options import ConfigSource, config_options
 from .output import say
@@ -33,11 +36,11 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
     "--all",
     "everything",
     is_flag=True,
-    help="Also our images, private folders, saved sessions and logins.",
+    help="Also our images, private folders, saved sessions, logins, and all kept for undo.",
 )
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
 def command(config: ConfigSource, agent: str | None, everything: bool, reviews: bool) -> None:
-    """Remove orphaned sandboxes and old audit logs."""
+    """Remove orphaned sandboxes, old audit logs, and what has expired of git and undo."""
     settings = config.load(agent=agent)
     unreachable = None
     try:
@@ -46,6 +49,7 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
         running, unreachable = [], error
     prune_logs()
     Staging().close()  # Making a staging folder removes those of dead owners.
+    _prune_stores(everything=everything and not running)
     if running and (everything or reviews):
         names = ", ".join(listing.name for listing in running)
         cause = f"Sandboxes of this machine are still running: {names}."
@@ -63,8 +67,25 @@ def command(config: ConfigSource, agent: str | None, everything: bool, reviews: 
         raise unreachable
     if everything and settings.container.engine != "kubernetes":
         _remove_images(settings.container.engine)
-    if everything and any(any(store.glob("*/*")) for store in review_store.stores()):
+    if everything and review_store.pending():
         say("Pending reviews were kept; --reviews removes them.")
+
+
+def _prune_stores(*, everything: bool) -> None:
+    """Each store spares what a live run uses, and work that has not been collected."""
+    if count := private_pool.prune(everything):
+        _removed(counted(count, "private git folder"))
+    if count := history_store.prune(everything):
+        _removed(f"the copied history of {counted(count, 'project')}")
+    freed, kept = tidying.prune(everything=everything)
+    if freed:
+        _removed(f"{_mebibytes(freed)} of what was kept for undo")
+    if kept and not everything:
+        say(f"{_mebibytes(kept)} is kept for undo; --all removes it.")
+
+
+def _mebibytes(size: int) -> str:
+    return f"{max(size / 2**20, 0.1):,.1f} MiB"
 
 
 async def _sweep(settings: ContainerSettings) -> list[Listing]:

@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import click
 
@@ -70,8 +69,8 @@ class _Run:
             return ""  # The start failed, so there may not even be a workspace.
         if conversation.settings.workspace.mode == "review":
             return work_in_review(self.result)
-        root = conversation.sandbox.workspace.root
-        done = work_done(self.result, elsewhere=None if root == Path.cwd() else root)
+        root, start = conversation.sandbox.workspace.root, conversation.sandbox.view.start
+        done = work_done(self.result, elsewhere=None if root == start else root)
         return conversation.reporter.redactor.redact(done)
 
     async def _open_session(self, conversation: Conversation) -> Session:

@@ -217,9 +217,10 @@ class TurnRunner:
     async def _report_outside_a_turn(self) -> None:
         """The changes also stay for the next report, but a kill must not leave a flag untold."""
         known = await self._collect()
-        if notice := turn_notice(self._unreported, []):
+        undo = await self._conclude(self._unreported, known)
+        notices = (turn_notice(self._unreported, []), self._lost_history(self._take_refs(), undo))
+        for notice in filter(None, notices):
             self._reporter.tell(notice)
-        await self._conclude(self._unreported, known)
 
     async def _conclude(self, changes: list[Change], known: bool) -> Undoable | None:
         """Ends the record for `undo`, unless another turn is still adding to it."""

@@ -22,13 +22,14 @@ from typing import NamedTuple, Self
 
 from ..changes.edits import FOLDER, Entry, file_entry
 from ..walk import MODE, SIZE
-from .store import FORMAT, Store
+from .store import FORMAT, Store, room_for
 
 # A stamp is the start of the scan's entry. The rest of that need not survive a restart.
 STAMP_LENGTH = 5
 Stamp = tuple[int, ...]
 
 _NOT_KEPT = "!"
+_DIGEST_LENGTH = 64
 _SLACK_ROWS = 1000
 
 
@@ -86,6 +87,7 @@ class Baseline:
         self.left_out: dict[str, str] = {}
         self.packs: list[str] = []  # These hold the blobs.
         self._descriptor: int | None = None
+        self._room: int | None = None  # It is added up when it is first needed.
         self._rows = 0
         self._is_torn = False
 
@@ -131,11 +133,19 @@ class Baseline:
     def get(self, path: str) -> Seen | None:
         return Seen(self.stamps[path], self.kept[path]) if path in self.stamps else None
 
+    def room_without(self, paths: Collection[str] = ()) -> int:
+        """The room that the copies of all other paths take."""
+        if self._room is None:
+            self._room = self._room_of(self.kept)
+        return self._room - self._room_of(paths)
+
     def update(self, seen: Mapping[str, Seen], gone: Collection[str] = ()) -> None:
         """Also stores `left_out` and `packs`. After an OSError the baseline must be closed."""
+        rest = None if self._room is None else self.room_without({*seen, *gone})
         self.stamps.update((path, one.stamp) for path, one in seen.items())
         self.kept.update((path, one.kept) for path, one in seen.items())
         self._forget(gone)
+        self._room = None if rest is None else rest + self._room_of(seen)
         self._append(self._line(seen, gone))
 
     def rewrite(self) -> None:
@@ -170,6 +180,10 @@ class Baseline:
         except BlockingIOError:
             self.close()
         return self._descriptor is not None
+
+    def _room_of(self, paths: Collection[str]) -> int:
+        copied = [path for path in paths if len(self.kept.get(path, "")) == _DIGEST_LENGTH]
+        return sum(room_for(self.stamps[path][SIZE]) for path in copied)
 
     def _forget(self, paths: Collection[str]) -> None:
         for path in paths:

@@ -13,9 +13,9 @@ from ...policy.files.paths import DEPENDENCY_NAMES, is_environment, within
 from ...policy.secrets.redaction import Redactor
 from ..changes.edits import Edit
 from ..scan.tree import Tree
-from ..walk import CTIME, MODE, SIZE, Entry
+from ..walk import CTIME, MODE, Entry
 from .baseline import STAMP_LENGTH, Baseline, Seen, Stamp
-from .keeper import Keeper, room_for, unsettled
+from .keeper import Keeper, unsettled
 from .record import Record, Step
 
 HIDDEN = "it is hidden"
@@ -37,17 +37,11 @@ class Difference:
     def keep(self, baseline: Baseline, keeper: Keeper) -> Iterator[dict[str, Seen]]:
         """Keeps the changed paths. Afterwards `gone` also has those that vanished meanwhile."""
         vanished = set(self.changed)
-        for batch in keeper.keep(self.changed, self._room_of_the_rest(baseline)):
+        used = baseline.room_without([*self.changed, *self.gone]) if self.changed else 0
+        for batch in keeper.keep(self.changed, used):
             vanished -= batch.keys()
             yield batch
         self.gone += vanished.intersection(baseline.stamps)
-
-    def _room_of_the_rest(self, baseline: Baseline) -> int:
-        if not self.changed:
-            return 0
-        copied = {path for path, kept in baseline.kept.items() if kept.isalnum()}
-        copied.difference_update(self.changed, self.gone)
-        return sum(room_for(baseline.stamps[path][SIZE]) for path in copied)
 
 
 def closed_folders(tree: Tree) -> dict[str, str]:

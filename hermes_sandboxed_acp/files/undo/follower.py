@@ -4,14 +4,13 @@ from collections.abc import Collection, Mapping
 
 from ...policy.secrets.redaction import Redactor
 from ..scan.scanner import WorkspaceScanner
-from ..scan.tree import differing
 from ..walk import CTIME, SIZE
 from . import comparison
 from .baseline import Baseline, Seen
 from .held_by_git import HeldByGit
-from .keeper import BULKY_OUTPUT, DISK_FULL, MAX_BYTES, NO_ROOM, Keeper, room_for
+from .keeper import BULKY_OUTPUT, DISK_FULL, MAX_BYTES, NO_ROOM, Keeper
 from .record import Record
-from .store import Store
+from .store import Store, room_for
 
 
 class Follower:
@@ -57,9 +56,9 @@ class Follower:
         return self._scanner.tree is self._tree and not self._unsettled
 
     def follow(self, record: Record) -> None:
-        """Adds what a rescan has found to the record, and stores that."""
+        """Adds what a rescan has found to the record, and stores that. No rescan may be missed."""
         baseline, tree = self.baseline, self._scanner.tree
-        paths = [*differing(self._tree.entries, tree.entries), *self._unsettled]
+        paths = [*(() if tree is self._tree else tree.changed), *self._unsettled]
         closed = comparison.still_closed(baseline, tree)
         difference = comparison.compare(baseline, tree, paths, closed, self._redactor)
         seen: dict[str, Seen] = {}
@@ -110,7 +109,7 @@ class Follower:
         no_room = Seen.not_kept((), NO_ROOM).kept
         if no_room not in kept.values():
             return []
-        used = sum(room_for(stamps[path][SIZE]) for path in kept if kept[path].isalnum())
+        used = self.baseline.room_without()
         waiting = [path for path in kept if kept[path] == no_room]
         return [path for path in waiting if used + room_for(stamps[path][SIZE]) <= MAX_BYTES]
 

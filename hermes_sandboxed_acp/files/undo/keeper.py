@@ -18,8 +18,7 @@ from ..scan.scanner import WorkspaceScanner
 from ..walk import CTIME, MODE, SIZE, entry_of
 from .baseline import STAMP_LENGTH, Seen, Stamp
 from .held_by_git import HeldByGit, blob_id
-from .ignoring import ignored_paths
-from .store import Store
+from .store import Store, room_for
 
 # The first is the most that is copied of one state of the folder. What git ignores is copied only
 # until the second is reached.
@@ -34,16 +33,10 @@ UNREADABLE = "it cannot be read"
 
 _MAX_BYTES_READ = 4 << 30  # This bounds the search for files that git holds.
 _DISK_RESERVE = 32 << 20  # The audit log and the agent's commits need that disk too.
-_BLOCK = 4096
 _BATCH_BYTES = 32 << 20
 # A file can change twice within one tick of the file system's clock, and keep its stamp.
 _TICK_NS = 50 * 10**6
 _COARSE_TICK_NS = 2 * 10**9
-
-
-def room_for(size: int) -> int:
-    """What a copy takes on disk. This also bounds the number of files."""
-    return max(size, _BLOCK)
 
 
 def unsettled(stamp: Stamp) -> Stamp:
@@ -81,7 +74,9 @@ class Keeper:
         self._free = shutil.disk_usage(self._store.folder).free - _DISK_RESERVE
         all_fit = used + sum(sizes.values()) <= MAX_BYTES_WITH_IGNORED
         if not all_fit or max(sizes.values()) > MAX_IGNORED_FILE_BYTES:
-            self._ignored = ignored_paths(self._scanner, sizes)
+            from ..changes.git_ignore import ignored_among  # Most starts do not need it.
+
+            self._ignored = ignored_among(self._scanner, sizes)
         batch: dict[str, Stamp] = {}
         total = 0
         for path in sorted(sizes, key=lambda path: (path in self._ignored, sizes[path])):

@@ -27,7 +27,6 @@ from ..scan.scanner import WorkspaceScanner
 from . import hiding, keeper, killed, tidying
 from .baseline import Baseline
 from .follower import Follower
-from .from_copy import keep_edits
 from .held_by_git import link_packs
 from .record import Record, Step
 from .store import store_of
@@ -51,7 +50,8 @@ class UndoRecorder:
         self._has_failed = False  # Nothing more is recorded until the next turn begins.
         self._record: Record | None = None  # that of the present turn, or of the time since
         self._records_made = 0
-        self._before_writing: Step | None = None  # the record's step without what was announced
+        # What has been announced and not yet confirmed, and the record's step without it.
+        self._announced: tuple[str, Step] | None = None
 
     def prepare(self, histories: Mapping[str, Path]) -> None:
         """Keep the scanned tree of a mounted folder, before a new container's agent can write.
@@ -67,6 +67,7 @@ class UndoRecorder:
 
     def observe(self) -> None:
         """Take note of the scanner's present tree, after each rescan of a mounted folder."""
+        self._announced = None
         if self._follower and not self._follower.is_level:
             with self._surviving_errors(), self._store.locked():
                 if self._follower:
@@ -74,22 +75,24 @@ class UndoRecorder:
 
     def before_writing(self, edits: Mapping[str, Edit], chunks: Chunks) -> None:
         """Keep both sides of the edits that are about to come back from a copy."""
+        from .from_copy import keep_edits
+
         if edits and self._is_recording:
             with self._surviving_errors(), self._store.locked():
                 record = self._present_record()
                 step = keep_edits(
                     self._scanner, self._store, self._reporter.redactor, record, edits, chunks
                 )
-                self._announce(record, step)
+                self._announce(record, "files", step)
 
     def after_writing(self, written: Mapping[str, Edit]) -> None:
         """The edits that were really made."""
-        if self._is_recording and self._record and self._before_writing is not None:
+        if self._is_recording and self._record and self._announced:
             with self._surviving_errors(), self._store.locked():
                 lost, modes = self._record.uncovered, self._record.turn.folder_modes
                 edits = {path: edit for path, edit in written.items() if path not in lost}
                 made = Step(edits, {path: modes[path] for path in edits.keys() & modes.keys()})
-                self._confirm(self._record, made)
+                self._confirm(self._record, "files", made)
 
     def before_ref_update(
         self, dotgit: str, update: GitUpdate, pack: Path | None, run: str | None = None
@@ -100,13 +103,13 @@ class UndoRecorder:
                 record = self._record_of(run)
                 if pack:  # An undo leaves these commits to `git gc`, and a redo needs them.
                     record.agent_packs.setdefault(dotgit, []).append(self._store.add_file(pack))
-                self._announce(record, Step(updates={dotgit: update}))
+                self._announce(record, dotgit, Step(updates={dotgit: update}))
 
     def after_ref_update(self, dotgit: str, made: GitUpdate, run: str | None = None) -> None:
         """The update that was really made."""
-        if self._is_recording and self._before_writing is not None:
+        if self._is_recording and self._announced:
             with self._surviving_errors(), self._store.locked():
-                self._confirm(self._record_of(run), Step(updates={dotgit: made}))
+                self._confirm(self._record_of(run), dotgit, Step(updates={dotgit: made}))
 
     def conclude(
         self, changes: Sequence[Change], *, others_go_on: bool = False, is_complete: bool = True
@@ -162,7 +165,7 @@ class UndoRecorder:
             else:
                 self._start_afresh(packs)
             if not is_in_turn:
-                self._record = self._new_record()
+                self._open_record()
             record = self._present_record()
             record.packs = sorted({*record.packs, *packs})
             record.others = self._watch.other_runs()
@@ -181,6 +184,15 @@ class UndoRecorder:
         baseline = self._follower.baseline if self._follower else None
         hiding.forget_newly_hidden(scanner, self._settings, store, baseline, packs)
 
+    def _open_record(self) -> None:
+        """Git work is always the agent's, and the next report has it. So the next turn takes it."""
+        between, self._record, self._announced = self._record, self._new_record(), None
+        if between and between.turn.updates:
+            self._record.turn.updates, between.turn.updates = between.turn.updates, {}
+            self._record.agent_packs, self._record.packs = between.agent_packs, between.packs
+            self._record.save(self._store)
+            between.save(self._store)
+
     def _new_record(self) -> Record:
         self._records_made += 1
         baseline = self._follower.baseline.path.name if self._follower else ""
@@ -198,16 +210,17 @@ class UndoRecorder:
             return self._present_record()
         return killed.last_record(self._scanner, self._store, self._reporter.redactor, killed_run)
 
-    def _announce(self, record: Record, step: Step) -> None:
+    def _announce(self, record: Record, part: str, step: Step) -> None:
         """It is stored before it is made. To take back a part that was never made does nothing."""
-        self._before_writing = record.turn
-        record.turn = record.turn.then(step)
+        subject = f"{record.name} {part}"
+        if not (self._announced and self._announced[0] == subject):
+            self._announced = (subject, record.turn)
+        record.turn = self._announced[1].then(step)
         record.save(self._store)
 
-    def _confirm(self, record: Record, step: Step) -> None:
-        assert self._before_writing is not None
-        record.turn, self._before_writing = self._before_writing.then(step), None
-        record.save(self._store)
+    def _confirm(self, record: Record, part: str, step: Step) -> None:
+        self._announce(record, part, step)
+        self._announced = None
 
     def _end(self, record: Record) -> None:
         record.ended = time.time()

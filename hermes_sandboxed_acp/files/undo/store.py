@@ -23,6 +23,7 @@ from ..changes.edits import digest_of
 FORMAT = 1
 MAX_AGE_DAYS = 7
 
+_BLOCK = 4096
 _FOLDER = "undo"
 _PARTS = ("turns", "baselines", "contents", "git")
 
@@ -75,6 +76,11 @@ class Store:
         except FileNotFoundError:
             return None
         return content if digest_of(content) == digest else None
+
+
+def room_for(size: int) -> int:
+    """What a copy takes on disk. This also bounds the number of files."""
+    return max(size, _BLOCK)
 
 
 def store_of(root: Path) -> Store:

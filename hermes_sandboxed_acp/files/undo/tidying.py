@@ -7,9 +7,8 @@ import time
 from pathlib import Path
 
 from .baseline import Baseline
-from .keeper import room_for
 from .record import Record, readable
-from .store import MAX_AGE_DAYS, Store, all_stores, is_held
+from .store import MAX_AGE_DAYS, Store, all_stores, is_held, room_for
 
 # The oldest turns of a folder go when its store holds more. The latest turn always stays.
 MAX_STORE_BYTES = 1 << 30
@@ -66,6 +65,7 @@ def tidy(store: Store) -> None:
                 path.unlink()
     for path in _all_files(store) - needed:
         path.unlink()
+    store.added_bytes = 0
     (store.folder / _MARK).write_bytes(b"")
     os.utime(store.folder / _MARK)
 
