@@ -162,6 +162,14 @@ def test_the_index_keeps_its_stat_data_its_time_and_the_users_flags(host):
     )
 
 
+def test_what_a_sparse_checkout_leaves_out_does_not_show_as_deleted(host):
+    host.commit({"far/a": "1", "near/a": "1"})
+    work = Work(host, "echo 2 >far/a; mkdir new; touch far/b new/c; git add .; git commit -qm Far")
+    host.sh("git reset -q --hard; git clean -qfd; git sparse-checkout set --sparse-index near")
+    work.apply()
+    assert (host.subjects()[0], host.status()) == ("Far", [])
+
+
 def test_a_linked_worktree_has_its_own_head_and_index(host, checkout, rig):
     host.git("worktree", "add", "-q", "-b", "side", rig.folder / "tree")
     tree = checkout(rig.folder / "tree")
@@ -268,3 +276,24 @@ def test_our_own_stale_lock_is_cleared_by_the_next_update(host):
     assert killed_at(2, work, keeper_too=True) and (host.folder / ".git/index.lock").exists()
     assert work.apply().conflicts == {}
     assert (host.status(), list(host.folder.rglob("*.lock"))) == ([], [])
+
+
+def test_a_reftable_is_updated_if_git_can_and_else_refused(host, checkout, rig):
+    host.sh("git branch gone; git branch other; echo 1 >README.md; git stash -q")
+    work = Work(
+        host,
+        f"git branch -D gone; git switch -qc new; {COMMIT}; git stash drop; touch s; git stash -u",
+    )
+    if host.sh("git refs migrate --ref-format=reftable && echo can || true").endswith("can"):
+        assert work.apply().conflicts == {}
+        assert view(host) == view(work.agent)
+        host.git("worktree", "add", "-q", rig.folder / "tree", "other")
+        old, new = host.git("rev-parse", "other", "new").split()
+        assert work.apply(GitUpdate({"refs/heads/other": (old, new)})).renamed
+        assert work.apply(work.update.reversed(), strict=True).conflicts == {}
+        assert host.git("stash", "list").count("\n") == 0 and "refs/heads/gone" in host.refs()
+        host.fsck()
+    else:
+        host.sh("mkdir .git/reftable; git config extensions.refStorage reftable")
+        with pytest.raises(SandboxError, match=r"needs git 2\.45"):
+            work.apply()

@@ -140,6 +140,18 @@ def test_every_commit_is_judged_and_the_flag_names_its_branch(host):
     }
 
 
+def test_a_repository_that_is_put_together_over_two_turns_is_flagged(host):
+    turn = Turn(host)
+    turn.agent.git("switch", "-qc", "side")
+    turn.agent.commit({"inner/HEAD": "ref: refs/heads/main\n", "inner/config": "[core]\n"})
+    turn.agent.git("switch", "-q", "main")
+    assert turn.end().changes == []
+    turn.agent.git("switch", "-q", "side")
+    turn.agent.commit({"inner/objects/x": ""})
+    turn.agent.git("switch", "-q", "main")
+    assert [change.path for change in turn.end().changes] == ["inner/objects"]
+
+
 def test_a_credential_is_refused_wherever_it_is_and_can_be_mended(host):
     host.commit({"had-it": f"{KEY}\n"})
     turn = Turn(host)
@@ -280,7 +292,9 @@ def test_malformed_and_huge_objects_cost_only_their_own_branch(host, monkeypatch
     (turn.folder / "refs/heads/nameless").write_text(nameless)
     (turn.folder / "refs/heads/a\x1b[2J").write_text(agent.git("rev-parse", "HEAD"))
     agent.sh("git update-ref refs/heads/--upload-pack=x HEAD; git update-ref refs/heads/HEAD main")
-    refused = {name[11:]: rule for name, rule in rules(turn.end().refused).items()}
+    agent.git("update-index", "--add", "--cacheinfo", f"100644,{'b' * 40},odd")
+    turn.object_file("b" * 40).write_bytes(zlib.compress(b"odd 1\0x"))
+    refused = {name.rpartition("/")[2]: rule for name, rule in rules(turn.end().refused).items()}
     for name, word in {
         "dotgit": "hasDotgit",
         "url": "gitmodulesUrl",
@@ -290,6 +304,7 @@ def test_malformed_and_huge_objects_cost_only_their_own_branch(host, monkeypatch
         "a\x1b[2J": "its name",
         "--upload-pack=x": "like an option",
         "HEAD": "like another ref",
+        "staged odd": "object",
     }.items():
         assert word in refused.pop(name)
     assert (refused, host.refs().keys()) == ({}, {"refs/heads/main", "refs/heads/good"})

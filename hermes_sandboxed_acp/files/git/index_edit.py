@@ -8,8 +8,9 @@ import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from ...policy.files.paths import within
 from .. import nofollow
-from .index_file import MAX_INDEX_BYTES, read_rows
+from .index_file import MAX_INDEX_BYTES, SPARSE_FOLDER, read_rows
 from .launcher import git_over
 from .reading import hash_name
 from .repositories import Repository
@@ -44,7 +45,9 @@ def edited_index(
         merged = {path for path, entry, _ in rows if not entry.stage and path not in entries}
         merged |= {path for path, staged in entries.items() if staged and not staged[0].stage}
         flags = {path: flag for path, _, flag in rows if flag and path in entries}
-        flags |= dict.fromkeys(skip, "--skip-worktree")
+        sparse = {path.rstrip("/") for path, entry, _ in rows if entry.mode == SPARSE_FOLDER}
+        left_out = [path for path in entries if sparse and within(path, sparse) is not None]
+        flags |= dict.fromkeys((*skip, *left_out), "--skip-worktree")
 
         nothing = "0" * (64 if algorithm == "sha256" else 40)
         # Mode 0 removes every stage of a path.

@@ -38,6 +38,11 @@ class NewCommits:
         self._parents |= {commit: parents for commit, *parents in rows}
         self._commit_of |= zip(tips, peeled, strict=True)
 
+    def starting_points(self) -> set[str]:
+        """The commits that the new ones are built on."""
+        parents = {parent for parents in self._parents.values() for parent in parents}
+        return parents - self._parents.keys()
+
     def is_tag(self, tip: str) -> bool:
         return self._commit_of[tip] != tip
 

@@ -15,6 +15,11 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...policy.files.host_executable import (
+    GIT_DIRECTORY,
+    repositories_that_would_use,
+    repository_markers,
+)
 from ...policy.files.names import fold
 from ...policy.files.paths import ancestors, within
 from ...policy.secrets.redaction import Redactor
@@ -67,13 +72,16 @@ class Judge:
             if holds_credential(redactor, pieces)
         }
 
-    def judge(self, changes: Collection[Difference]) -> Verdicts:
+    def judge(self, changes: Collection[Difference], built_on: Iterable[str]) -> Verdicts:
+        """`built_on` are the commits to whose files the changes are made."""
         sides = {side for change in changes for side in (change.before, change.after) if side}
         files = (side.object_id for side in sides if side.mode in _FILE_MODES)
         self._objects = describe(self._quarantine.git, files)
         refused = {change: fault for change in changes if (fault := self._fault(change))}
-        flagged = self._flags([change for change in changes if change not in refused])
-        for change in self._users_own([*refused, *flagged]):
+        flagged = self._flags([change for change in changes if change not in refused], built_on)
+        # A merge can put a repository together from parts that were harmless apart.
+        repeatable = (change for change in flagged if flagged[change] != GIT_DIRECTORY)
+        for change in self._users_own([*refused, *repeatable]):
             refused.pop(change, None)
             flagged.pop(change, None)
         return Verdicts(refused, flagged)
@@ -106,10 +114,13 @@ class Judge:
                 return HOLDS_CREDENTIAL
         return ""
 
-    def _flags(self, changes: Collection[Difference]) -> dict[Difference, str]:
+    def _flags(
+        self, changes: Collection[Difference], built_on: Iterable[str]
+    ) -> dict[Difference, str]:
         """Few names' contents matter. A first pass finds which, so that one git reads them all."""
         prefix = self._source.prefix
-        classifier = ChangeClassifier(self._scanner, {prefix + c.path for c in changes if c.after})
+        batch = {prefix + change.path for change in changes if change.after}
+        classifier = ChangeClassifier(self._scanner, batch, self._markers(batch, built_on))
 
         def classify(change: Difference, read: Callable[[str], bytes | None]) -> str:
             before, after = _version(change.before, read), _version(change.after, read)
@@ -124,6 +135,16 @@ class Judge:
         contents = self._small_contents({key for ids in asked.values() for key in ids})
         flags |= {change: classify(change, contents.get) for change in asked}
         return {change: reason for change, reason in flags.items() if reason}
+
+    def _markers(self, batch: Iterable[str], built_on: Iterable[str]) -> set[str]:
+        """Files such as `HEAD` that other branches have, with which a change makes a repository."""
+        if not any(repositories_that_would_use(path, is_folder=False) for path in batch):
+            return set()
+        prefix, markers = self._source.prefix, repository_markers(self._staged)
+        for commit in built_on:
+            listed = self._quarantine.git.run("ls-tree", "-r", "-t", "-z", "--name-only", commit)
+            markers |= repository_markers(os.fsdecode(listed).split("\0"))
+        return {prefix + path for path in markers}
 
     def _users_own(self, changes: Iterable[Difference]) -> Iterator[Difference]:
         searched: dict[str, list[Difference]] = {}

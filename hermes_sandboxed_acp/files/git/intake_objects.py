@@ -81,9 +81,12 @@ class Quarantine:
         self.new: dict[str, About] = {}  # the admitted objects, which the history does not have
         self._given = set(describe(git, trusted))  # Walks end here, at objects of the history.
 
-    def offered(self, object_ids: Iterable[str]) -> list[str]:
+    def offered(self, object_ids: Collection[str]) -> list[str]:
         """Those that the agent seems to have."""
-        return list(describe(self._agents, object_ids))
+        try:
+            return list(describe(self._agents, object_ids))
+        except GitFailed:  # One is damaged, and `admit` will find out which.
+            return list(object_ids)
 
     def admit(self, tips: Sequence[str]) -> None:
         """Takes in all that these objects lead to, or raises and takes in nothing."""

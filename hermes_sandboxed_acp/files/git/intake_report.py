@@ -13,7 +13,7 @@ from .trees import Difference
 from .update import GITLINK, HEAD, STASH, SYMBOLIC, GitUpdate
 
 _MOST_REFUSALS = 50
-_MOST_PLACES = 3  # A flag names at most this many branches for one reason.
+MOST_PLACES = 3  # A flag names at most this many branches for one reason.
 _MOST_COMMITS = 20
 
 Kind = Literal["created", "advanced", "rewritten", "deleted", "switched"]
@@ -48,7 +48,7 @@ class Report:
             if reason := flags.get(change):
                 path = self._source.prefix + change.path
                 first = self._flags.get(path, Change(path, change.change, True))
-                if first.reason.count(reason) < _MOST_PLACES:
+                if first.reason.count(reason) < MOST_PLACES:
                     reasons = join_reasons(first.reason, f"{reason}, {where}")
                     self._flags[path] = replace(first, reason=reasons)
 

@@ -6,6 +6,7 @@ host then stays on its branch, and shows the rest of the agent's work as uncommi
 """
 
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from ..changes.edits import HOLDS_CREDENTIAL
 from .intake_commits import NewCommits
 from .intake_judge import Judge
 from .intake_objects import NOT_THERE, Quarantine, describe, sift
-from .intake_report import Report, place
+from .intake_report import MOST_PLACES, Report, place
 from .launcher import GitFailed
 from .ref_files import BROKEN, name_fault
 from .trees import Difference, Side
@@ -79,7 +80,7 @@ class Selection:
         self._unfit_blobs |= sift(offered, quarantine.admit)
 
     def judge_tips(self, judge: Judge, commits: NewCommits) -> None:
-        verdicts = judge.judge(commits.changes)
+        verdicts = judge.judge(commits.changes, commits.starting_points())
         bad = dict.fromkeys(judge.with_credential, "its message holds a credential")
         noted: dict[str, list[Difference]] = {}
         for change, made_in in commits.changes.items():
@@ -89,6 +90,7 @@ class Selection:
                 elif change in verdicts.flagged or (change.after and change.after.mode == GITLINK):
                     noted.setdefault(commit, []).append(change)
 
+        told = Counter[str]()
         for name, tip in self._tips.items():
             if tip in self._unfit:
                 self._refuse(name, self._unfit[tip])
@@ -99,7 +101,9 @@ class Selection:
             else:
                 self.needed.add(tip)
                 for commit in reversed(commits.behind(tip)):
-                    self._report.note(noted.get(commit, ()), verdicts.flagged, place(name))
+                    told[commit] += 1
+                    if told[commit] <= MOST_PLACES:
+                        self._report.note(noted.get(commit, ()), verdicts.flagged, place(name))
 
     def update(
         self, judge: Judge, commits: NewCommits, *, unfinished: bool, has_index: bool
@@ -178,7 +182,7 @@ class Selection:
             old = Side(*before[0][:2]) if before else None
             sides = [Side(*entry[:2]) for entry in after]
             changes[path] = [Difference(path, old, new) for new in sides or (None,)]
-        verdicts = judge.judge([change for path in changes for change in changes[path]])
+        verdicts = judge.judge([change for path in changes for change in changes[path]], ())
         faults |= {change.path: fault for change, fault in verdicts.refused.items()}
 
         for path, fault in faults.items():

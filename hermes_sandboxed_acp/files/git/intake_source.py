@@ -13,10 +13,11 @@ from pathlib import Path
 from ...policy.files import git_config
 from ...records import Denial
 from .. import nofollow
-from .repositories import Repository, read_text
+from .repositories import Repository
 from .update import HEAD, RETURNING_PREFIXES
 
 _ALTERNATES = "objects/info/alternates"
+_MAX_FILE = 1 << 20
 _MOST_REPORTED = 20  # of each kind
 
 # Git makes these by itself, in the course of a bisect, a rebase or `filter-branch`.
@@ -87,11 +88,14 @@ class Source:
         """Only the keys are told, as a value may hold a token."""
         ours = set(git_config.parse(os.fsdecode(self.written.get("config", b""))))
         keys = []
-        for found in git_config.parse(read_text(self.folder / "config")):
+        if nofollow.read_file(self.folder / "config", _MAX_FILE) is None:
+            keys.append("(its file cannot be read)")
+        text = os.fsdecode(self._read("config") + b"\n" + self._read("config.worktree"))
+        for found in git_config.parse(text):
             no_prompt = found.name in _PROMPTS and found.value in _NO_PROMPT
             if not (found in ours or no_prompt or _PASSING_SETTINGS.fullmatch(found.name)):
                 keys.append(".".join(filter(None, found[:3])))
         return list(dict.fromkeys(keys))
 
     def _read(self, name: str) -> bytes:
-        return nofollow.read_file(self.folder / name, 1 << 20) or b""
+        return nofollow.read_file(self.folder / name, _MAX_FILE) or b""

@@ -12,15 +12,18 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+import time
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from ...errors import SandboxError
 from ...policy.files import git_config
+from ...state import state_folder
 from .. import nofollow
 from .repositories import STORES, Repository, read_text
 
@@ -28,6 +31,8 @@ _SECONDS = 30
 _CONFIG_SECONDS = 10
 _MAX_SAID = 2000  # This much of the end of git's complaint is kept.
 _MAX_SHALLOW_FILE = 64 << 20
+_THROWAWAY = "acp-sandbox-git-"
+_THROWAWAY_SECONDS = 24 * 3600
 
 Input = bytes | Path
 
@@ -129,7 +134,8 @@ def git_over(
     It has the hash function and the shallow commits of `repository`, and can read the object
     folders `objects`: by default the repository's own. What it writes stays in the throwaway.
     """
-    with tempfile.TemporaryDirectory(prefix="acp-sandbox-git-", dir=parent) as name:
+    place = _place_for_throwaways(root, parent)
+    with tempfile.TemporaryDirectory(prefix=_THROWAWAY, dir=place) as name:
         folder = Path(name).resolve()
         for inner in ("objects/info", "objects/pack", "refs", "tree"):
             (folder / inner).mkdir(parents=True)
@@ -139,7 +145,10 @@ def git_over(
         (folder / "objects/info/alternates").write_bytes(b"".join(map(_alternate, lent)))
         if shallow := nofollow.read_file(repository.common / "shallow", _MAX_SHALLOW_FILE):
             (folder / "shallow").write_bytes(shallow)
-        yield IsolatedGit(root, folder, work_tree=folder / "tree", seconds=seconds, memory=memory)
+        # This bounds each single allocation, and unlike the limit on all it works on macOS too.
+        env = {"GIT_ALLOC_LIMIT": str(memory // 2)} if memory else {}
+        tree = folder / "tree"
+        yield IsolatedGit(root, folder, work_tree=tree, seconds=seconds, memory=memory, env=env)
 
 
 def plain_config(repository: Repository, *keys: str) -> str:
@@ -237,11 +246,12 @@ def _launch(
                 env=env,
                 cwd=cwd,
                 start_new_session=True,  # A terminal's Ctrl-C is for us. We let a collection end.
-                preexec_fn=_memory_limiter(memory) if memory else None,
             )
         except OSError as error:
             raise GitFailed(f"it could not be started: {error.strerror}") from None
         assert process.stdout
+        if memory:
+            _limit_memory(process.pid, memory)
         late = threading.Event()
 
         def stop() -> None:
@@ -288,9 +298,21 @@ def _pieces(printed: IO[bytes], limit: int | None) -> Iterator[bytes]:
         yield piece
 
 
-def _memory_limiter(memory: int) -> Callable[[], None]:
-    def limit() -> None:
-        with suppress(ValueError, OSError):  # macOS has no such limit.
-            resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
+def _limit_memory(process_id: int, memory: int) -> None:
+    if sys.platform == "linux":  # macOS has no such limit.
+        with suppress(ValueError, OSError):
+            resource.prlimit(process_id, resource.RLIMIT_DATA, (memory, memory))
 
-    return limit
+
+def _place_for_throwaways(root: Path, parent: Path | None) -> Path:
+    """Never in the workspace, where the agent could write the config, even if TMPDIR is there."""
+    if parent is None:
+        usual = Path(tempfile.gettempdir()).resolve()
+        if not usual.is_relative_to(root):
+            return usual
+        parent = state_folder("tmp")
+    for left_by_a_kill in parent.glob(f"{_THROWAWAY}*"):
+        with suppress(OSError):
+            if time.time() - left_by_a_kill.lstat().st_mtime > _THROWAWAY_SECONDS:
+                shutil.rmtree(left_by_a_kill)
+    return parent

@@ -4,6 +4,7 @@ Either may hold what an agent wrote, so both are read as data, with bounds and w
 link. Git is started only for a reftable or a sparse index, and then under a config of ours.
 """
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -52,8 +53,6 @@ def signature(repository: Repository) -> str:
 
     Take it before reading. For a private directory, give `Repository(folder, folder)`.
     """
-    import hashlib
-
     files = [repository.own / name for name in _OWN_FILES]
     files += [repository.common / name for name in _COMMON_FILES]
     seen: list[object] = [found and entry_of(found) for found in map(nofollow.status, files)]
@@ -79,11 +78,7 @@ def read_host(root: Path, repository: Repository, *, with_index: bool = True) ->
     else:
         refs, stash = read_ref_files(repository, hash_name(repository))
         unfinished = ""
-    refs = {
-        name: value
-        for name, value in refs.items()
-        if value != ref_files.BROKEN and not ref_files.belongs_to_one_worktree(name)
-    }
+    refs = {name: value for name, value in refs.items() if ref_files.is_shared(name, value)}
     index = read_index(repository.own, hash_name(repository), open_git) if with_index else None
     return GitState(refs, stash, index or {}, unfinished_in(repository.own) or unfinished)
 

@@ -11,8 +11,9 @@ from ..walk import MODE, Entry, walk
 from .update import HEAD, STASH, SYMBOLIC, Stash, StashEntry
 
 BROKEN = "broken"  # It stands for the value of a ref that is there but cannot be read.
-MAX_REFS = 500_000
 
+_MAX_LOOSE_REFS = 100_000
+_MAX_PACKED_LINES = 1_000_000
 _MAX_LIST_BYTES = 64 << 20
 _MAX_NAME_BYTES = 1000
 _MAX_STASH_MESSAGE = 1000
@@ -40,8 +41,9 @@ def name_fault(ref: str) -> str:
     return "it is named like another ref or a commit" if re.fullmatch(special, short) else ""
 
 
-def belongs_to_one_worktree(ref: str) -> bool:
-    return ref.startswith(_OWN_PREFIXES)
+def is_shared(ref: str, value: str) -> bool:
+    """False for a ref that git ignores as broken, or that only one worktree has."""
+    return not (value == BROKEN or _BAD_NAME.search(ref) or ref.startswith(_OWN_PREFIXES))
 
 
 def listing(folder: Path) -> dict[str, Entry]:
@@ -50,7 +52,7 @@ def listing(folder: Path) -> dict[str, Entry]:
         entries, opaque = walk(folder)
     except UsageError:
         raise BadRefs(f"its folder `{folder.name}` cannot be listed") from None
-    if opaque or len(entries) > MAX_REFS:
+    if opaque or len(entries) > _MAX_LOOSE_REFS:
         raise BadRefs(f"its folder `{folder.name}` cannot be listed in full")
     return entries
 
@@ -97,7 +99,11 @@ def _packed(file: Path, id_length: int) -> dict[str, str]:
     content = nofollow.read_file(file, _MAX_LIST_BYTES)
     if content is None and nofollow.status(file) is None:
         return {}
-    if content is None or content[-1:] not in (b"", b"\n") or content.count(b"\n") > 2 * MAX_REFS:
+    if (
+        content is None
+        or content[-1:] not in (b"", b"\n")
+        or content.count(b"\n") > _MAX_PACKED_LINES
+    ):
         raise BadRefs("its file `packed-refs` cannot be read")
     refs, row = {}, re.compile(rf"([0-9a-f]{{{id_length}}}) (refs/.+)")
     for line in os.fsdecode(content).split("\n")[:-1]:
