@@ -3,11 +3,11 @@
 import contextlib
 import hashlib
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from ...policy.secrets.redaction import Redactor
 from ..git.launcher import IsolatedGit, git_over, lines
-from ..git.reading import read_host
+from ..git.reading import hash_name, read_host
 from ..git.repositories import Repository
 from ..git.update import SYMBOLIC
 from .checkouts import repository_of
@@ -34,7 +34,8 @@ class PendingCommits:
     def not_on_host(self, tips: list[str]) -> bytes:
         """The input by which git walks what these tips reach and the user's refs do not."""
         known = [*self.host.refs.values(), *(entry.commit for entry in self.host.stash)]
-        return lines([*_ids(tips), *(f"^{one}" for one in self._present(_ids(known)))])
+        # Git would stop at a ref whose object is missing.
+        return lines([*_ids(tips), *(f"^{one}" for one in _present(self.git, _ids(known)))])
 
     def new(self) -> list[str]:
         """The commits that `apply` would bring, oldest first."""
@@ -54,11 +55,6 @@ class PendingCommits:
             found = holds_credential(redactor, _batched(added))
             deque(printed, maxlen=0)
         return found
-
-    def _present(self, ids: list[str]) -> list[str]:
-        """Git stops at a ref whose object is missing, and a partial clone may have such refs."""
-        rows = self.git.run("cat-file", "--batch-check=%(objectname)", given=lines(ids))
-        return [row for row in rows.decode().splitlines() if " " not in row]
 
 
 @contextlib.contextmanager
@@ -82,14 +78,21 @@ def saved_by_agent(review: Review, files: Mapping[str, Entry]) -> set[str]:
     """Those of the user's `files` whose uncommitted content the agent has committed or stashed."""
     saved = set()
     for checkout in review.git:
-        with git_over(review.root, repository_of(review.root, checkout), objects=()) as git:
+        repository = repository_of(review.root, checkout)
+        length = 64 if hash_name(repository) == "sha256" else 40
+        blobs = {path: blob_id(review, entry, length) for path, entry in files.items()}
+        with git_over(review.root, repository) as git:
+            on_host = _present(git, blobs.values())
             for pack in review.pack_files(checkout):
                 git.run("index-pack", "--stdin", given=pack)
-            listed = git.run("cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
-        if ids := set(listed.decode().split()):
-            length = len(next(iter(ids)))
-            saved |= {p for p, entry in files.items() if blob_id(review, entry, length) in ids}
+            new = _present(git, blobs.values()) - on_host
+        saved |= {path for path, blob in blobs.items() if blob in new}
     return saved
+
+
+def _present(git: IsolatedGit, ids: Iterable[str]) -> set[str]:
+    rows = git.run("cat-file", "--batch-check=%(objectname)", given=lines(ids))
+    return {row for row in rows.decode().splitlines() if not row.endswith(" missing")}
 
 
 def _ids(values: list[str]) -> list[str]:
