@@ -113,4 +113,5 @@ def open_workspace(
         config_file=config_file,
         users_env=env,
         start_timeout=settings.turns.start_timeout,
+        read_folder=read_folder,
     )
