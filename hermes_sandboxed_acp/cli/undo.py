@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from ..files.changes.edits import MAX_REVIEW_BYTES, Edit
 from ..files.changes.patch_writer import make_patch
 from ..files.changes.refusal import listed
 from ..files.changes.rules import ChangeRules
+from ..files.changes.selection import Wanted
 from ..files.copy.content_store import ContentStore
 from ..files.git.private import PrivateRepositories
 from ..files.undo import contents, finding, hiding, killed
@@ -30,7 +31,7 @@ from ..report.work_done import counted, file_lines, short
 from .apply import known_credentials
 from .options import ConfigSource, config_options
 from .output import say
-from .review_options import chosen_folder, run_argument, workspace_option
+from .review_options import chosen_folder, paths_in, run_argument, workspace_option
 
 _MOST_NAMED = 10
 
@@ -79,7 +80,13 @@ def command(
     say(redactor.redact("\n".join(_what_was_done(record, restored))))
 
 
-def print_turn(run: str | None, folder: Path, settings: Settings, config: ConfigSource) -> bool:
+def print_turn(
+    run: str | None,
+    folder: Path,
+    settings: Settings,
+    config: ConfigSource,
+    paths: Sequence[str] = (),
+) -> bool:
     """Prints a direct turn as a patch. False if there is no such turn."""
     try:
         rules = _scanned(finding.workspace_of(run, folder), settings)
@@ -93,6 +100,8 @@ def print_turn(run: str | None, folder: Path, settings: Settings, config: Config
         standing = [record for record in records if not (record.undone or record.between_turns)]
         record = (standing or records)[-1]
         hiding.forget_hidden(record, rules.scanner)
+        wanted = Wanted(paths_in(record.root, paths))
+        record.turn.edits = {p: e for p, e in record.turn.edits.items() if wanted.covers(p)}
         edits = _fetch_edits(record, store, fetched)
     patch = make_patch(record.root, edits, fetched.read)
     if sys.stdout.isatty():
