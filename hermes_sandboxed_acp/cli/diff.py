@@ -49,16 +49,22 @@ def command(
 ) -> None:
     """Print a pending review as a patch that `git apply` takes.
 
-    Its commits are described on stderr. RUN defaults to this folder's latest. On a terminal,
-    control characters are spelled out.
+    Its commits are described on stderr. RUN defaults to this folder's latest. If no review is
+    pending, a direct turn is shown. On a terminal, control characters are spelled out.
     """
     if refused and (paths or ignored):
         raise click.UsageError("--refused prints all the refused files, and nothing else.")
-    folder = chosen_folder(config.load(), workspace)
+    settings = config.load()
+    folder = chosen_folder(settings, workspace)
     try:
         found = review_lookup.find(run, folder, ignored=ignored)
-    except UsageError:
+    except UsageError as error:
         if if_any:
+            return
+        from .undo import print_turn
+
+        may_be_direct = isinstance(error, review_lookup.NoReview) and not refused
+        if may_be_direct and print_turn(run, folder, settings, config, paths):
             return
         raise
     with review_lookup.claimed(found, ignored=ignored) as review:

@@ -1,8 +1,8 @@
 """How a change that an agent made on a copy is judged, stored and written to the user's folder.
 
 A change is an `Edit`: what a path held before, and what it holds after. The edits of one
-conversation are a `Review`, which waits on disk until it is applied or discarded. A patch from
-another machine is turned into a review too, so everything passes the same checks.
+conversation and its git work are a `Review`, which waits on disk until it is applied or discarded.
+A patch from another machine is turned into a review too, so everything passes the same checks.
 
 The package keeps two invariants:
 
@@ -15,5 +15,6 @@ They stop an agent that plants a git hook or plants a link to `~/.ssh` and then 
 They also stop an accident: a rename whose new name is refused would otherwise be a deletion.
 
 Read `edits.py` for the types, then `apply.py`, which is the only way into the user's folder.
-`last_copy.py` decides what is held back, and `classify.py` what is flagged.
+`last_copy.py` decides what is held back, and `classify.py` what is flagged. `apply_git.py` and
+`branch.py` bring commits, and only through files/git/host_update.py.
 """

@@ -22,11 +22,8 @@ from ...errors import SandboxError
 from ...state import folder_key, state_folder, state_home, write_atomically
 from .edits import CHUNK, Chunks, Edit, Entry, digest_of
 from .git_work import GitWork
+from .review_format import FORMATS, as_json, fields_of
 from .spare_storage import existing_spare_homes, is_disk_full, new_spare_homes
-
-# Format 2 adds `git` and `ignored`. A release that reads only format 1 would drop those in silence,
-# so a review that has either gets the new number, and any other keeps the old one.
-FORMATS = (1, 2)
 
 # An unfinished collection is stored as a refusal, so every check for missing content covers it.
 UNCOLLECTED = "(the rest of the turn)"
@@ -182,41 +179,13 @@ class Review:
                 with open(draft, "wb", opener=functools.partial(os.open, mode=0o600)) as file:
                     file.writelines(chunks(digest))
                 draft.replace(folder / digest)
-            write_atomically(folder / _INDEX, json.dumps(self._as_json()).encode())
+            write_atomically(folder / _INDEX, json.dumps(as_json(self)).encode())
         except OSError:
             for name in (*(needed - present), draft.name):
                 (folder / name).unlink(missing_ok=True)
             raise
         for name in present - needed - {_INDEX}:
             (folder / name).unlink(missing_ok=True)
-
-    def _as_json(self) -> dict[str, object]:
-        edits = {
-            path: {
-                "before": edit.before and edit.before._asdict(),
-                "after": edit.after and edit.after._asdict(),
-                "host_executable": edit.host_executable,
-            }
-            for path, edit in sorted(self.edits.items())
-        }
-        return {
-            "format": 2 if self.git or self.ignored else 1,
-            "workspace": str(self.root),
-            "runs": self.runs,
-            "updated": self.updated,
-            "begun": self.begun,
-            "direct": self.direct,
-            "patterns": self.patterns,
-            "refused": self.refused,
-            "refused_without_content": sorted(self.refused_without_content),
-            "rescued": {path: entry._asdict() for path, entry in self.rescued.items()},
-            "doubted_deletions": sorted(self.doubted_deletions & self.edits.keys()),
-            "edits": edits,
-            "git": {repository: work.as_json() for repository, work in self.git.items()},
-            "ignored": {path: entry._asdict() for path, entry in self.ignored.items()},
-            "ignored_left_out": self.ignored_left_out,
-            "conflicts": sorted(self.conflicts & self.edits.keys()),
-        }
 
 
 def key_of(conversation: str) -> str:
@@ -310,44 +279,11 @@ def _read(folder: Path) -> Review | None:
                 f"and this version reads up to {FORMATS[-1]}."
             )
             raise SandboxError("review_format", message, "Upgrade hermes-sandboxed-acp.")
-        if not (stored["runs"] and all(isinstance(run, str) for run in stored["runs"])):
-            raise ValueError("it names no run")
-        edits = {
-            path: Edit(_side(edit["before"]), _side(edit["after"]), edit["host_executable"])
-            for path, edit in stored["edits"].items()
-        }
-        # The keys read with `get` are optional. Without them every refusal counts as content.
-        return Review(
-            root=Path(stored["workspace"]),
-            key=folder.name,
-            runs=stored["runs"],
-            edits=edits,
-            git={name: GitWork.from_json(work) for name, work in stored.get("git", {}).items()},
-            ignored={path: _entry(entry) for path, entry in stored.get("ignored", {}).items()},
-            ignored_left_out=int(stored.get("ignored_left_out", 0)),
-            conflicts=set(stored.get("conflicts", ())),
-            refused=dict(stored["refused"]),
-            refused_without_content=set(stored.get("refused_without_content", ())),
-            rescued={path: _entry(entry) for path, entry in stored.get("rescued", {}).items()},
-            doubted_deletions=set(stored.get("doubted_deletions", ())),
-            patterns=stored["patterns"],
-            updated=float(stored["updated"]),
-            begun=stored["begun"],
-            direct=stored.get("direct", False),
-            home=folder.parents[2],
-        )
+        return Review(key=folder.name, home=folder.parents[2], **fields_of(stored))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise _damaged(folder, repr(error)) from None
-
-
-def _entry(stored: dict[str, object]) -> Entry:
-    return Entry._make(stored[name] for name in Entry._fields)
-
-
-def _side(stored: dict[str, object] | None) -> Entry | None:
-    return _entry(stored) if stored else None
 
 
 def _damaged(folder: Path, cause: str) -> SandboxError:
