@@ -131,17 +131,44 @@ def test_no_blob_that_was_ever_at_a_hidden_path_can_be_read(host, agent):
     assert "SECRET deleted" in agent(host, "two", reveal=("old/",)).readable()
 
 
+@pytest.mark.parametrize("mode", ["direct", "review"])
+def test_in_a_container_git_has_the_hosts_ids_and_settings_but_no_secret(rig, host, mode):
+    host.commit({"old.env": "SECRET old\n", ".env": "SECRET new\n"})
+    host.git("config", "filter.crypt.clean", "tr a-z n-za-m")
+    tip = host.commit({"old.env": None, ".gitattributes": "*.sec filter=crypt", "a.sec": "plain"})
+    host.sh("mkdir -p ~/.config/git; echo '*.scratch' > ~/.config/git/ignore; touch notes.scratch")
+    script = """set -e
+        git rev-parse HEAD; touch a.sec; git status --porcelain; git clean -fd; ls *.scratch
+        git gc -q; git init -q /tmp/new; git -C /tmp/new config user.name
+        { git log -p --text; git --no-replace-objects cat-file --batch-all-objects --batch; } |
+            grep -ao 'SECRET .*' | sort -u
+    """
+    done = rig.exec(script, "--mode", mode)
+    assert done.stdout.splitlines() == [tip, "notes.scratch", "Ada"], done.stderr
+    rig.configure(workspace={"reveal": ["old.env"]})
+    assert rig.exec(script, "--mode", mode).stdout.splitlines()[3:] == ["SECRET old"]
+
+
 def test_a_visible_file_with_a_secrets_content_is_not_modified(host, agent):
-    host.commit({".env.example": "A=twin\n", ".env": "A=twin\n", "b.env": "", "empty": ""})
+    host.commit({"defaults": "A=twin\n", ".env": "A=twin\n", "b.env": "", "empty": ""})
     run = agent(host)
-    assert run.inside.git("show", "HEAD:.env.example") == "A=twin"
+    assert run.inside.git("show", "HEAD:defaults") == "A=twin"
     assert not run.history.omitted
 
-    host.write({".env.example": "A=edited\n"})
+    host.write({"defaults": "A=edited\n"})
     host.commit({"other": "x"})
     assert "-A=twin" in run.update().inside.git("diff")
-    host.commit({".env.example": "A=edited\n"})
+    host.commit({"defaults": "A=edited\n"})
     assert "twin" not in run.update(keep=True).readable()
+
+
+def test_an_example_that_was_copied_to_env_is_whole_on_every_local_branch(host, agent):
+    host.commit({".env.example": "A=twin\n", ".env": "A=twin\n"})
+    host.git("branch", "side")
+    host.commit({".env.example": "A=edited\n"})
+    assert agent(host).inside.git("show", "side:.env.example") == "A=twin"
+    host.git("branch", "-D", "side")
+    assert "twin" not in agent(host).readable()
 
 
 def test_staging_a_secrets_id_under_a_visible_name_does_not_reveal_it(host, agent):

@@ -216,6 +216,13 @@ def test_a_changed_filtered_file_shows_but_cannot_be_staged(filtered, inside, na
     assert agent.git("diff", "--cached") == ""
 
 
+def test_a_filtered_file_that_the_user_touched_is_known_once_their_git_has_looked(filtered, inside):
+    filtered.sh("touch -d yesterday b.txt")
+    assert inside().git("status", "--porcelain", "b.txt") == " M b.txt"
+    filtered.status()
+    assert inside().sh("touch b.txt; git status --porcelain b.txt") == ""
+
+
 def test_filtered_files_past_the_cap_are_still_unchanged(rig, filtered, inside, monkeypatch):
     monkeypatch.setattr(history_filters, "MAX_BYTES_KEPT", 0)
     agent = inside()

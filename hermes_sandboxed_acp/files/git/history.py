@@ -95,7 +95,8 @@ class History:
         tips = {*state.refs.values(), *(entry.commit for entry in state.stash), *also}
         digest = _digest(tips, state)
         same_rules = self._record.get("rules") == rules.key
-        if same_rules and self._record["state"] == digest and (keep or not self._record["keeps"]):
+        same_state = same_rules and self._record["state"] == digest and self._record["complete"]
+        if same_state and (keep or not self._record["keeps"]):
             return False
         # Most starts get no further, and so need none of this.
         from .history_folder import FolderFiller

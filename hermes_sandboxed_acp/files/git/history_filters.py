@@ -40,11 +40,13 @@ class FilteredFiles:
         self._scanner, self._repository, self._prefix = scanner, repository, prefix
         self._checkout, self._folder = scanner.root / prefix, folder
         self._listed: dict[str, Path] = {}  # by blob
+        self._earlier = {file.name.partition("-")[0]: file for file in folder.glob("*-*")}
         self._room = MAX_BYTES_KEPT
+        self.is_complete = True  # False if a refresh of the user's index may tell us more.
 
     def update(self, host: Objects, state: GitState, omitted: set[str], keep: bool) -> set[Path]:
         """Adds what is new, and returns the files that are to stay."""
-        earlier = {file.name.partition("-")[0]: file for file in self._folder.glob("*-*")}
+        earlier = self._earlier
         for blob, base, path, digest in self._sources(host, state):
             if blob in omitted or blob in self._listed:
                 continue
@@ -70,7 +72,11 @@ class FilteredFiles:
         if any("filter=" in text for text in texts):
             filtered = dict(self._filtered(state, names, users, info))
         blobs = {path: state.index[path][0].object_id for path in filtered}
-        yield from ((blobs[path], self._checkout, path, "") for path in filtered if filtered[path])
+        for path, is_unchanged in filtered.items():
+            if is_unchanged or blobs[path] in self._earlier:
+                yield blobs[path], self._checkout, path, ""
+            else:
+                self.is_complete = False
         store = self._repository.common / "lfs/objects"
         if "lfs" in names and nofollow.is_folder(store):
             branches = [tip for name, tip in state.refs.items() if name.startswith("refs/heads/")]

@@ -22,7 +22,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import NamedTuple
 
-from ...policy.files.paths import holds_secret
+from ...policy.files.paths import holds_secret, is_environment_example
 from ...report import escaping
 from ...state import state_home, write_atomically
 from .. import nofollow
@@ -50,6 +50,7 @@ class Filled(NamedTuple):
     paths: list[str]
     empty: str  # the id of the empty blob
     keeps: bool  # whether there is a pack of dropped objects
+    complete: bool  # whether every filtered file could be listed
 
 
 class FolderFiller:
@@ -86,6 +87,7 @@ class FolderFiller:
             ):
                 others = self._update_store(host, store, tips, state)
                 shown = set(self._twins(store.secret_blobs, state, shown_before))
+                shown |= self._examples(host, store.secret_blobs, state)
                 omitted = store.secret_blobs - shown
                 packs = [store.packs / layer.pack for layer in store.layers]
                 rest = sorted(host.describe((others | shown) - omitted))
@@ -93,12 +95,14 @@ class FolderFiller:
                 kept = self._dropped(folder, store, packs, omitted) if keep else []
                 filtered = FilteredFiles(
                     self._scanner, self._repository, self._prefix, folder / "filtered"
-                ).update(host, state, omitted, keep)
-                wanted = {*self._add_files(folder, [*packs, *kept], omitted), *filtered}
+                )
+                wanted = filtered.update(host, state, omitted, keep)
+                wanted.update(self._add_files(folder, [*packs, *kept], omitted))
                 for file in sorted(set(folder.glob("*/*")) - wanted):
                     file.unlink()
                 paths, empty = sorted(store.secret_paths), self._format.blob_id(b"")
-                return Filled(sorted(omitted), sorted(shown), paths, empty, bool(kept))
+                flags = (bool(kept), filtered.is_complete)
+                return Filled(sorted(omitted), sorted(shown), paths, empty, *flags)
         except (GitFailed, OSError, Stopped) as error:
             raise HistoryUnavailable(self._checkout, *_cause_and_remedy(error)) from None
 
@@ -152,6 +156,23 @@ class FolderFiller:
             as_committed = (content, content.replace(b"\r\n", b"\n"), _lfs_pointer(content))
             if blob in shown_before or blob in map(self._format.blob_id, as_committed):
                 yield blob
+
+    def _examples(self, host: Objects, secret: set[str], state: GitState) -> set[str]:
+        """The secret blobs that a local branch has as its `.env.example`, which is public.
+
+        Without them, a switch to that branch would empty the file.
+        """
+        examples = [
+            path
+            for path in (state.index if secret else ())
+            if "env" in path
+            and path.isprintable()
+            and is_environment_example(path.rpartition("/")[2])
+            and not self._rules.hidden_by_name(path)
+        ]
+        branches = [tip for name, tip in state.refs.items() if name.startswith("refs/heads/")]
+        found = host.describe({f"{tip}:{path}" for tip in branches for path in examples})
+        return secret & {about.id for about in found.values()}
 
     def _dropped(
         self, folder: Path, store: Store, packs: list[Path], omitted: set[str]

@@ -121,9 +121,13 @@ class Objects:
         """Each of `names` that is there. A name is an id, perhaps with a suffix such as `^{}`."""
         if not names:
             return {}
-        answers = self.run("cat-file", "--batch-check", "--buffer", lines=names).decode()
-        rows = zip(names, map(str.split, answers.splitlines()), strict=True)
-        return {name: Described(row[0], row[1], int(row[2])) for name, row in rows if len(row) == 3}
+        answers = os.fsdecode(self.run("cat-file", "--batch-check", "--buffer", lines=names))
+        rows = zip(names, map(str.split, answers.split("\n")[:-1]), strict=True)
+        return {
+            name: Described(row[0], row[1], int(row[2]))
+            for name, row in rows
+            if row[-1].isdecimal()
+        }
 
     def lacking(self, ids: Collection[str]) -> set[str]:
         """Quicker than `describe`, because git need not open an object to print its id."""

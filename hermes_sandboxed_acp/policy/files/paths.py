@@ -242,8 +242,16 @@ def is_environment(names: Collection[str]) -> bool:
 def is_environment_file(name: str) -> bool:
     """`.env` and its relatives, but not their examples."""
     name = fold(name)
-    named_so = (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
-    return named_so and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name))
+    return _is_named_like_env(name) and _EXAMPLE_WORDS.isdisjoint(re.split(r"[._-]", name))
+
+
+def is_environment_example(name: str) -> bool:
+    """`.env.example` and the like, which people copy to `.env`."""
+    return _is_named_like_env(fold(name)) and not is_environment_file(name)
+
+
+def _is_named_like_env(name: str) -> bool:
+    return (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
 
 
 def holds_secret(path: str, content: bytes) -> bool:
