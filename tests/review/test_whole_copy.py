@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from support.trees import commit_all, git, tree_of
 
-from hermes_sandboxed_acp.files.copy import git_copy, snapshot
+from hermes_sandboxed_acp.files.copy import snapshot
+from hermes_sandboxed_acp.files.git import mirror
 
 
 def before_opening(monkeypatch, module, act, times=1):
@@ -60,32 +61,17 @@ def test_a_file_that_never_settles_is_named(rig, talk, monkeypatch):
     assert "kept changing" in notice and "x.pem" in notice
 
 
-@pytest.mark.parametrize("store", ["refs", "objects"])
-def test_git_gc_during_the_start_leaves_a_whole_repository(rig, talk, monkeypatch, store):
+def test_git_gc_during_the_start_leaves_a_whole_repository(rig, talk, monkeypatch):
     for number in range(3):
         rig.write({f"{number}": f"{number}"})
         commit_all(rig.workspace)
 
-    def collect(name):
-        if name.startswith("heads/") == (store == "refs"):
-            git(rig.workspace, "gc", "--quiet", "--prune=now")
-            return True
-
-    collections = before_opening(monkeypatch, git_copy, collect)
+    collections = before_opening(
+        monkeypatch, mirror, lambda _: not git(rig.workspace, "gc", "--quiet", "--prune=now")
+    )
     agent = talk()
     assert collections and not agent.told
-    assert agent.shell("git fsck --no-progress; git rev-list --count main") == "3\n"
-
-
-def test_a_repository_that_never_settles_is_named(rig, talk, monkeypatch):
-    commit_all(rig.workspace)
-
-    def commit(name):
-        return name == "heads/main" and not commit_all(rig.workspace)
-
-    before_opening(monkeypatch, git_copy, commit, times=99)
-    (notice,) = talk().told
-    assert "kept changing" in notice and ".git" in notice
+    assert agent.shell("git fsck --no-dangling; git rev-list --count main") == "3\n"
 
 
 @pytest.fixture

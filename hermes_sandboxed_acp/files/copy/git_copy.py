@@ -1,162 +1,235 @@
-"""Gives the copy a `.git` of its own for each of the user's. Nothing of it ever comes back.
+"""Git in a copied workspace: each private directory is mirrored, and its work goes into the review.
 
-The objects and refs are the user's. The config is cut down to an allowlist and there are no hooks,
-so no token in a remote's URL or in a header reaches the agent.
+    the user's .git + the review's git work --follow--> private directory --send--> the container
+    the review <--keep-- the checks of files/git/ <---- private directory <--fetch--/
+
+The private directories and their checks are those of a mounted workspace. The user's repository is
+written only when the review is applied, so files and refs arrive together or wait together.
 """
 
-import contextlib
-import os
-import stat
-import tempfile
-from collections.abc import Iterator
+import asyncio
+import itertools
+from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
-from ...policy.files import git_config
-from ...policy.files.paths import within
-from .. import nofollow
+from ...channel.host import Channel
+from ...errors import SandboxError
+from ...records import Change, Denial
+from ...report.reporter import Reporter
 from ..changes.edits import CHUNK
-from ..changes.host_files import open_file
-from ..git import repositories
-from ..git.launcher import users_identity
-from ..git.private_directory import GitView
-from ..git.repositories import Repository
-from ..scan.scanner import WorkspaceScanner
-from ..walk import MODE, SIZE, Entry, entry_of, walk
-from .transfer import Item
+from ..changes.git_work import GitWork
+from ..changes.review_store import Review
+from ..git import mirror, reading
+from ..git.mirror import Mirror
+from ..git.private import PrivateRepositories
+from ..git.private_directory import Pending, Places, PrivateDirectory, Work
+from ..location import owner_of
+from . import transfer
+from .content_store import ContentStore
+from .pending import GIT_WORK, PendingReview
+
+_ATTEMPTS = 4
+
+_REFUSED = "a part of it was refused"
+_BUSY = "git was still running"
+_TOO_MANY = f"it has more than {mirror.MAX_NAMES:,} files"
+_TOO_LARGE = f"at most {mirror.MAX_BYTES >> 30} GiB comes back from a git directory"
 
 
-class GitCopier:
-    """Sends a repository again only when its refs or packs change, so the agent's commits last.
+class CopiedRepositories:
+    """The methods that are not `async` block."""
 
-    That same test shows whether a copy is whole. `git gc` writes a new pack or `packed-refs` before
-    it removes the files that these replace. So if they are the same after a copy as before it,
-    whatever vanished meanwhile is in a file that we sent.
-    """
+    def __init__(
+        self,
+        root: Path,
+        private: PrivateRepositories,
+        review: PendingReview,
+        contents: ContentStore,
+        reporter: Reporter,
+        *,
+        direct: bool,
+    ) -> None:
+        self._root, self._private, self._review = root, private, review
+        self._contents, self._reporter, self._direct = contents, reporter, direct
+        self._mirrors: dict[str, Mirror] = {}
+        self._obsolete: set[str] = set()  # The container has these, and the user no longer does.
+        self._refused: set[str] = set()  # These hold work that the checks turned down.
+        self._missing = ""  # The review says that git work is missing, for this reason.
+        self._denied: set[Denial] = set()
+        self._unapplied: list[Work] = []
+        self._flagged: list[Change] = []
+        self._failure: SandboxError | None = None
 
-    def __init__(self, scanner: WorkspaceScanner) -> None:
-        self._scanner, self._root = scanner, scanner.root
-        self._repositories: dict[str, Repository] = {}
-        self._versions: dict[str, object] = {}
-        self._sent_versions: dict[str, object] = {}
-        # An object's file never changes, so each is sent to a container once.
-        self._sent_objects: set[str] = set()
-        self._objects_under_way: set[str] = set()
-        self.hidden_in_history: set[str] = set()
+    # From the user's repositories into the container.
 
-    def refresh(self) -> None:
-        tree = self._scanner.tree
-        shown = [path for path in tree.repositories if within(path, tree.hidden) is None]
-        located = {path: repositories.locate(self._root, path) for path in shown}
-        self._repositories = {path: found for path, found in located.items() if found}
-        self._versions = {path: _version_of(found) for path, found in self._repositories.items()}
+    def open(self) -> None:
+        """Call this after a scan, for each new container."""
+        self._private.open(
+            owner_of(self._root), lambda path: Places(str(self._root / path), mirror.ALTERNATES)
+        )
+        self._mirrors, self._obsolete = {}, set()
 
-    @property
-    def due(self) -> list[str]:
-        """The repositories that the container lacks, or has in another version."""
-        return [
-            path for path, now in self._versions.items() if self._sent_versions.get(path) != now
-        ]
+    def follow(self, review: Review, *, discarded: bool) -> None:
+        """Works out what git inside should show: the user's state, with the review laid over it."""
+        if self._private.is_out_of_date():
+            shown = {*self._mirrors, *self._obsolete}
+            self.open()
+            self._obsolete = shown - {directory.path for directory in self._private.directories}
+        # Once the review no longer says that work is missing, nothing holds deletions back for it.
+        given_up = bool(self._missing) and GIT_WORK not in review.refused
+        for directory in self._private.directories:
+            is_stranded = discarded and directory.home.record.unfinished
+            if is_stranded or (given_up and (directory.path in self._refused or not self._refused)):
+                self._private.abandon(directory.path)
+                self._mirrors.pop(directory.path, None)
+        if given_up:
+            self._missing, self._refused = "", set()
+        if not review.git:
+            self._unapplied = []
+        self._private.follow_host(
+            {
+                f"{checkout}/.git".lstrip("/"): Pending(work.update, review.pack_files(checkout))
+                for checkout, work in review.git.items()
+            }
+        )
+        for directory in self._private.directories:
+            if directory.is_filled and directory.path not in self._mirrors:
+                path, folder = directory.path, directory.folder
+                self._mirrors[path] = Mirror(self._root, path, folder, directory.history)
 
-    @property
-    def borrowing(self) -> list[str]:
-        """The repositories that keep objects elsewhere. We follow no such pointer."""
-        return [
-            path
-            for path, repository in self._repositories.items()
-            if repositories.read_text(repository.common / "objects/info/alternates").strip()
-        ]
+    def is_due(self) -> bool:
+        return bool(self._obsolete) or any(one.is_due() for one in self._mirrors.values())
 
-    def forget(self) -> None:
-        """Call this for a new container."""
-        self._sent_versions, self._sent_objects = {}, set()
+    def items(self) -> Iterator[transfer.Item]:
+        due = (one.items() for one in self._mirrors.values() if one.is_due())
+        return itertools.chain(map(transfer.Item, self._obsolete), *due)
 
-    def delivered(self) -> None:
-        """Call this once the container has taken all of `items`."""
-        self._sent_versions = dict(self._versions)
-        self._sent_objects |= self._objects_under_way
+    def delivered(self, stamps: Mapping[str, str]) -> None:
+        self._obsolete = set()
+        for one in self._mirrors.values():
+            one.delivered(stamps)
 
-    def items(self) -> Iterator[Item]:
-        self._objects_under_way = set()
-        for path in self.due:
-            repository = self._repositories[path]
-            yield Item(path, "folder")
-            yield from (Item(f"{path}/{name}") for name in ("refs", "reftable", "packed-refs"))
-            yield from self._private_files(path, repository)
-            # The refs go first, so that none of them is newer than the objects.
-            for store in reversed(repositories.STORES):
-                for name in _finished_files(repository.common / store):
-                    inner = f"{path}/{store}/{name}"
-                    if inner not in self._sent_objects:
-                        yield from self._file(inner, repository.common / store, name)
+    # From the container into the review.
 
-    def _file(self, path: str, store: Path, name: str) -> Iterator[Item]:
-        """The item's content is read while this generator waits, with the file open."""
-        with contextlib.suppress(FileNotFoundError), open_file(store, name) as file:
-            size = os.fstat(file.fileno()).st_size
-            lengths = (min(CHUNK, size - offset) for offset in range(0, size, CHUNK))
-            # The size is sent first, so a file that shrinks is padded to keep the stream in step.
-            content = (file.read(length).ljust(length, b"\0") for length in lengths)
-            yield Item(path, "file", 0o644, size, content)
-            if store.name == "objects":
-                self._objects_under_way.add(path)
+    async def collect(self, channel: Channel) -> None:
+        """Call this before the files are collected. Until they are, the review is incomplete."""
+        if not self._mirrors:
+            return
+        try:
+            obstacle = await self._fetch(channel)
+        except OSError as error:
+            obstacle = f"it could not be stored: {error.strerror}"
+        await asyncio.to_thread(self._keep, obstacle)
 
-    def _private_files(self, path: str, repository: Repository) -> Iterator[Item]:
-        """HEAD, the index and the config, as a mounted workspace would show them."""
-        tree = self._scanner.tree
-        with tempfile.TemporaryDirectory(prefix="acp-sandbox-git-") as scratch:
-            folder = Path(scratch).resolve() / "view"
-            view = GitView(self._root, path, repository, folder)
-            view.refresh([*tree.hidden, *tree.dependencies])
-            self.hidden_in_history.update(
-                name for name in view.hidden_in_history() if within(name, tree.hidden) is not None
-            )
-            config = folder / "config"
-            identity = _as_config(users_identity(self._root, (self._root / path).parent))
-            config.write_bytes(os.fsencode(identity) + config.read_bytes())
-            for name, entry in _entries(folder).items():
-                if stat.S_ISDIR(entry[MODE]):
-                    yield Item(f"{path}/{name}", "folder")
-                else:
-                    content = (folder / name).read_bytes()
-                    yield Item(f"{path}/{name}", "file", 0o644, entry[SIZE], [content])
+    async def _fetch(self, channel: Channel) -> str:
+        """Returns why the private directories are not what the container has, if they are not."""
+        listing = partial(transfer.git_listings, channel, self._root, self._mirrors, mirror.SKIPPED)
+        listed = await listing(mirror.MAX_NAMES)
+        for _ in range(_ATTEMPTS):
+            if listed.keys() != self._mirrors.keys():
+                return _TOO_MANY
+            due = await asyncio.to_thread(self._differing, listed)
+            for one in due:
+                await one.fetch(channel)
+            earlier, listed = listed, await listing(mirror.MAX_NAMES) if due else listed
+            if listed == earlier:
+                for one in due:
+                    await asyncio.to_thread(one.install)
+                return ""
+        return _BUSY
+
+    def _differing(self, listed: Mapping[str, Mapping[str, str]]) -> list[Mirror]:
+        due = [one for path, one in self._mirrors.items() if one.differs_from(listed[path])]
+        for path, one in self._mirrors.items():
+            for name in one.left_out:
+                self._deny(f"{path}/{name}", _TOO_LARGE, "Keep such data out of git.")
+        return due
+
+    def _keep(self, obstacle: str) -> None:
+        """The disk comes first. If it fails we have accepted nothing, and can look again."""
+        works = [] if obstacle else self._private.take()
+        refused = self._refused - {work.directory.path for work in works}
+        refused |= {work.directory.path for work in works if work.taken.refused}
+        if obstacle:
+            self._deny(".git", obstacle, "It is tried again after the next turn.")
+            message = f"The agent's git work did not come back: {obstacle}."
+            self._failure = SandboxError("git_failed", message, "Nothing of yours was lost for it.")
+        elif self._private.failure():
+            obstacle = "it could not be checked"
+        # A stash or a commit may be the last copy of a file that has left the folder.
+        missing = obstacle or (_REFUSED if refused else "")
+
+        new = {_checkout(work.directory): self._stored(work) for work in works if work.taken.update}
+        if new or missing != self._missing:
+            self._review.checkpoint_git(new, missing)
+        self._missing, self._refused = missing, refused
+        for work in works:
+            # In direct mode a ref is reported when it has arrived, under the name that it got.
+            self._private.accept(work, [] if self._direct else None)
+            self._flagged += work.taken.changes
+        self._unapplied += [work for work in works if self._direct and work.taken.update]
+        self._failure = self._failure or self._private.failure()
+
+    def _stored(self, work: Work) -> GitWork:
+        taken, packs = work.taken, []
+        if taken.pack:
+            with taken.pack.open("rb") as file:
+                packs.append(self._contents.add(iter(partial(file.read, CHUNK), b""))[0])
+        flagged = {change.path: change.reason for change in taken.changes}
+        return GitWork(taken.update, tuple(packs), flagged, tuple(taken.refs))
+
+    def _deny(self, name: str, reason: str, remedy: str) -> None:
+        denial = Denial("git", self._review.name_for(name), f"not copied back: {reason}", remedy)
+        if denial not in self._denied:
+            self._denied.add(denial)
+            self._reporter.deny(denial)
+
+    def untracked_lately(self) -> set[str]:
+        """In direct mode, the paths that have left an index in work that is yet to be applied."""
+        return {
+            work.directory.prefix + path
+            for work in self._unapplied
+            for path, (_, after) in work.taken.update.index.items()
+            if not after
+        }
+
+    def tracked(self) -> set[str]:
+        """The paths in the agent's indexes, relative to the workspace."""
+        paths: set[str] = set()
+        for one in self._private.directories:
+            if one.is_filled:
+                try:
+                    state = reading.read_private(
+                        self._root, one.repository, one.folder, one.history.folder
+                    )
+                except SandboxError:
+                    state = one.home.base
+                paths.update(one.prefix + path for path in state.index)
+        return paths
+
+    # After the review was applied, and what is reported.
+
+    def bring_along(self) -> list[Change]:
+        """Updates the hidden and protected files that a switch of branches has left behind."""
+        works, self._unapplied = self._unapplied, []
+        present = {directory.path: directory for directory in self._private.directories}
+        changes = []
+        for work in works:
+            if directory := present.get(work.directory.path):
+                changes += self._private.bring_along(work._replace(directory=directory))
+        self._failure = self._failure or self._private.failure()
+        return changes
+
+    def take_flagged(self) -> list[Change]:
+        """The files in new commits that the host may run."""
+        flagged, self._flagged = self._flagged, []
+        return flagged
+
+    def take_failure(self) -> SandboxError | None:
+        failure, self._failure = self._failure, None
+        return failure
 
 
-def _entries(folder: Path) -> dict[str, Entry]:
-    return walk(folder)[0] if folder.is_dir() and not folder.is_symlink() else {}
-
-
-def _finished_files(store: Path) -> dict[str, Entry]:
-    """Leaves out what git is still writing, and its caches, which may name packs that have gone."""
-    return {
-        path: entry
-        for path, entry in _entries(store).items()
-        if stat.S_ISREG(entry[MODE])
-        and not path.endswith(".lock")
-        and not (store.name == "objects" and _is_temporary_or_cache(path))
-    }
-
-
-def _is_temporary_or_cache(path: str) -> bool:
-    name = path.rpartition("/")[2]
-    return path.startswith("info/") or name.startswith(("tmp_", ".tmp-", "multi-pack-index"))
-
-
-def _version_of(repository: Repository) -> object:
-    """A value that changes whenever a ref moves, or refs or objects are packed."""
-    common = repository.common
-    statuses = [nofollow.status(repository.own / "HEAD"), nofollow.status(common / "packed-refs")]
-    packs = {
-        name for name in nofollow.names_in(common / "objects/pack") if name.startswith("pack-")
-    }
-    return (
-        [status and entry_of(status) for status in statuses],
-        _finished_files(common / "refs"),
-        _finished_files(common / "reftable"),
-        packs,
-    )
-
-
-def _as_config(identity: dict[str, str]) -> str:
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": " "})
-    lines = [f'[user]\n{key} = "{value.translate(escapes)}"\n' for key, value in identity.items()]
-    return git_config.sanitised("".join(lines))
+def _checkout(directory: PrivateDirectory) -> str:
+    return directory.prefix.removesuffix("/")

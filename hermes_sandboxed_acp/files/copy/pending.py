@@ -5,23 +5,28 @@ moment, so each method loads it afresh under the workspace's lock. All of them b
 """
 
 import contextlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...errors import SandboxError
+from ...records import RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
-from ..changes import review_store
-from ..changes.apply import apply_review
+from ..changes import review_lookup, review_store
+from ..changes.apply import Recorder, apply_review
 from ..changes.edits import MAX_PATH_BYTES, Chunks, Edit, Entry, reader
+from ..changes.git_work import GitWork
 from ..changes.last_copy import held_back
 from ..changes.merge import merge_edits
-from ..changes.refusal import held_back_advice
+from ..changes.refusal import held_back_advice, ignored_advice
 from ..changes.review_store import CUT_SHORT, UNCOLLECTED, Review
 from ..changes.rules import ChangeRules
 from .collector import Refused
 from .content_store import ContentStore
 from .rescue import within_bounds
+
+# Git work that did not come back is a refusal under this name, so that it holds deletions back.
+GIT_WORK = "(the agent's git work)"
 
 
 @dataclass
@@ -32,6 +37,8 @@ class Outcome:
     held: Collection[str] = ()  # These edits would take a last copy, and wait.
     written: Mapping[str, Edit] = field(default_factory=dict)
     obstacle: SandboxError | None = None  # This is why direct mode could apply nothing.
+    has_moved_refs: bool = False  # Direct mode has applied git work, perhaps only to the index.
+    refs: Sequence[RefChange] = ()
 
 
 class PendingReview:
@@ -42,12 +49,14 @@ class PendingReview:
         reporter: Reporter,
         *,
         direct: bool,
+        recorder: Recorder | None,
     ) -> None:
         self._rules, self._contents, self._reporter = rules, contents, reporter
         self._key, self._direct = review_store.key_of(reporter.run_id), direct
+        self._recorder = recorder
         # The mark of an unfinished collection may be removed only by the collection that set it.
         self._marked_incomplete = False
-        self.paths: Collection[str] = ()  # The review had edits of these when we last added to it.
+        self.edits: Mapping[str, Edit] = {}  # The review had these when we last looked at it.
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[Review]:
@@ -62,12 +71,18 @@ class PendingReview:
         """A refused path as it may be stored and shown: it can be of any length, or be a key."""
         return self._reporter.redactor.redact(path)[:MAX_PATH_BYTES]
 
+    def was_discarded(self, review: Review, users_files: Mapping[str, Entry]) -> bool:
+        """Whether the edits have left the review without reaching the folder."""
+        unmade = (users_files.get(path) == edit.before for path, edit in self.edits.items())
+        return bool(self.edits) and not review.edits and all(unmade)
+
     def catch_up(self, review: Review, users_files: Mapping[str, Entry]) -> None:
         """Drops the edits that the user has made themselves, perhaps with `git apply`."""
         edits = {path: e for path, e in review.edits.items() if users_files.get(path) != e.after}
         if edits != review.edits:
             review.edits = edits
             review.save(review.chunks)
+        self.edits = edits
         for edit in edits.values():
             if edit.after and edit.after.digest and edit.after.digest not in self._contents:
                 self._contents.add(review.chunks(edit.after.digest))
@@ -75,11 +90,21 @@ class PendingReview:
     def checkpoint(self, edits: Mapping[str, Edit]) -> None:
         """Stores a part of a turn, marked so that it is safe if the rest never comes."""
         with self.opened() as review:
-            if not review.incomplete:
-                review.refused[UNCOLLECTED] = CUT_SHORT
-                self._marked_incomplete = True
+            self._mark_incomplete(review)
             self._keep_replaced_work(review, edits)
             self._add(review, edits)
+
+    def checkpoint_git(self, works: Mapping[str, GitWork], missing: str) -> None:
+        """The same for git work, by checkout. `missing` says why some of it has not come back."""
+        with self.opened() as review:
+            self._mark_incomplete(review)
+            for checkout, work in works.items():
+                review.add_git(checkout, work)
+            if missing:
+                review.refused[GIT_WORK] = missing
+            else:
+                review.refused.pop(GIT_WORK, None)
+            self._add(review, {})
 
     def abandon_collection(self) -> None:
         """The rest will never come, so the mark stays until the user deals with the review."""
@@ -120,22 +145,29 @@ class PendingReview:
                 review.rescued.update(rescued)
                 review.save(self._chunks(review))
 
+    def keep_ignored(self, kept: Mapping[str, Entry], left_out: int) -> None:
+        with self.opened() as review:
+            review.ignored, review.ignored_left_out = dict(kept), left_out
+            self._add(review, {})
+        review_lookup.drop_old_ignored_files()
+
     def conclude(self, *, collected: bool) -> Outcome:
         """Ends a turn. Direct mode applies the review, but never half a turn by itself."""
         with self.opened() as review:
-            if not (review.edits or review.refused):
-                return Outcome()
+            if not review.waits:
+                return Outcome(ignored_advice(review))
             if self._direct and (collected or not review.incomplete):
                 outcome = self._apply(review)
             else:
                 outcome = Outcome(_waiting(review), held_back(review, review.read))
-            lines = [outcome.notice, *_advice(review, outcome.held)]
+            lines = [outcome.notice, *_advice(review, outcome.held), ignored_advice(review)]
             outcome.notice = "\n".join(filter(None, lines))
             return outcome
 
     def _apply(self, review: Review) -> Outcome:
         # The denials have told of these, and they are no reason to keep a review.
         review.forget_refusals(review.refused_without_content)
+        had_git = bool(review.git)
         try:
             applied = apply_review(
                 self._rules,
@@ -143,11 +175,24 @@ class PendingReview:
                 self._reporter.redactor,
                 allow_executable=True,
                 keep_refusals=True,
+                recorder=self._recorder,
             )
         except SandboxError as error:
             kept = f"The agent's work is kept as a pending review: {_commands(review)}."
             return Outcome(f"{error.message}\n{kept}", obstacle=error)
-        return Outcome(held=applied.held, written=applied.written)
+        self.edits = review.edits
+        return Outcome(
+            "\n".join(applied.notices),
+            applied.held,
+            applied.written,
+            has_moved_refs=had_git and not review.git,
+            refs=applied.refs,
+        )
+
+    def _mark_incomplete(self, review: Review) -> None:
+        if not review.incomplete:
+            review.refused[UNCOLLECTED] = CUT_SHORT
+            self._marked_incomplete = True
 
     def _add(self, review: Review, edits: Mapping[str, Edit]) -> None:
         chunks, run = self._chunks(review), self._reporter.run_id
@@ -158,7 +203,7 @@ class PendingReview:
         review.patterns, review.begun, review.direct = self._rules.patterns, False, self._direct
         review.runs = [*(other for other in review.runs if other != run), run]
         review.save(chunks)
-        self.paths = review.edits.keys()
+        self.edits = review.edits
 
     def _keep_replaced_work(self, review: Review, edits: Mapping[str, Edit]) -> None:
         """The agent's pending files may have gone into the missing content too.
@@ -190,8 +235,12 @@ def _commands(review: Review) -> str:
 
 def _waiting(review: Review) -> str:
     count = sum(1 for edit in review.edits.values() if edit.change)
+    if review.commit_count:
+        git = f" Commits: {review.commit_count:,}."
+    else:
+        git = " Changes to git's refs or index wait too." if review.git else ""
     return (
-        f"Your folder is untouched. Changed files that wait for review: {count}. "
+        f"Your folder is untouched. Changed files that wait for review: {count}.{git} "
         f"Run {_commands(review)}."
     )
 
@@ -199,6 +248,8 @@ def _waiting(review: Review) -> str:
 def _advice(review: Review, held: Collection[str]) -> Iterator[str]:
     if held:
         yield held_back_advice(review.name, {path: review.edits[path] for path in held})
+        if review.git:
+            yield "The agent's commits and its index wait with them."
     elif review.direct and review.lacks_content:
         yield (
             "Later deletions and overwrites in this conversation are held back until the refused "
@@ -209,7 +260,7 @@ def _advice(review: Review, held: Collection[str]) -> Iterator[str]:
             f"Refused files that were kept: {len(review.rescued):,}. "
             f"`acp-sandbox diff {review.name} --refused > refused.tar` saves them."
         )
-    if (review.edits or review.refused) and review.home != state_home():
+    if review.waits and review.home != state_home():
         yield (
             f"The disk of {state_home()} is full, so the review is kept in {review.home}, "
             "which your system may clear. Apply it soon."

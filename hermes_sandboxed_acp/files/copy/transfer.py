@@ -120,17 +120,18 @@ async def listing(
 
 async def git_listings(
     channel: Channel, root: Path, directories: Collection[str], skipped: Collection[str], most: int
-) -> dict[str, dict[str, str] | None]:
-    """The stamps in each git directory, or None for one that has more than `most` names.
+) -> dict[str, dict[str, str]]:
+    """The stamps in each git directory, but for one that has more than `most` names.
 
     What is `skipped` is not entered, and has an empty stamp.
     """
     request = {"directories": list(directories), "skipped": list(skipped), "most": most}
-    listings: dict[str, dict[str, str] | None] = {}
+    listings = {}
     async with _asking(channel, "list", root, request, "list_git_directories.py") as answers:
         for directory in directories:
             count, stamps = await answers.number(), await answers.table()
-            listings[directory] = stamps if max(count, len(stamps)) <= most else None
+            if max(count, len(stamps)) <= most:
+                listings[directory] = stamps
     return listings
 
 

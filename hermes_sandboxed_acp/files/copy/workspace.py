@@ -7,7 +7,7 @@ After the turn, its changes are collected into that review, which direct mode th
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 
 from ...channel.host import Channel
@@ -18,20 +18,23 @@ from ...policy.files.paths import within
 from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
-from .. import refusals
+from .. import refusals, start_clock
 from ..changes import review_store
-from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, TOO_MUCH, Edit, Entry, path_fault
-from ..changes.merge import merge_edits
+from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, TOO_MUCH, Edit, Entry, parents, path_fault
+from ..changes.merge import merge_changes, merge_edits
 from ..changes.rules import ChangeRules
 from ..git.environment import git_environment
+from ..git.private import PrivateRepositories
 from ..listing import listing
 from ..location import owner_of
 from ..mount.recovery import report_killed_runs
+from ..undo.recorder import UndoRecorder
 from ..workspace import Layout
 from . import transfer
-from .collector import MOVED_OUT_OF_REACH, VANISHED, ChangeCollector, CopyState, Refused
+from .collector import MOVED_OUT_OF_REACH, PROTECTED, VANISHED, ChangeCollector, CopyState, Refused
 from .content_store import ContentStore
-from .git_copy import GitCopier
+from .git_copy import CopiedRepositories
+from .ignored import IgnoredOutput
 from .pending import Outcome, PendingReview
 from .rescue import fetch_refused
 from .snapshot import Snapshot
@@ -39,7 +42,7 @@ from .snapshot import Snapshot
 _NAMED_TO_USER = 5
 _NAMED_TO_AGENT = 20
 
-# Files and repositories change while we copy them. A step is tried this often before we say so.
+# Files change while we copy them. A step is tried this often before we say so.
 _ATTEMPTS = 4
 
 _REMEDIES = {TOO_MUCH: "If it is a build's output, list it under workspace.private."}
@@ -56,18 +59,27 @@ class CopiedWorkspace:
         *,
         config_file: str | None,
         users_env: Mapping[str, str],
+        read_folder: bool = False,
     ) -> None:
+        """`read_folder` is true for a folder of `workspace.read`, which has runs of its own."""
         self.root = root
         self._mode, self._reporter = settings.mode, reporter
         self._users_env = users_env
         self._rules = ChangeRules(settings, root, config_file)
         self._contents = ContentStore()
         self._snapshot = Snapshot(self._rules, self._contents)
-        self._history = GitCopier(self._rules.scanner)
+        scanner, direct = self._rules.scanner, self._mode == "direct"
+        self.undo = UndoRecorder(scanner, reporter, settings) if direct else None
         self._review = PendingReview(
-            self._rules, self._contents, reporter, direct=self._mode == "direct"
+            self._rules, self._contents, reporter, direct=direct, recorder=self.undo
         )
-        self._started = False
+        self._private = PrivateRepositories(
+            scanner, reporter, mode=self._mode, copied=True, undo=self.undo
+        )
+        self._git = CopiedRepositories(
+            root, self._private, self._review, self._contents, reporter, direct=direct
+        )
+        self._has_told_of_earlier_runs = read_folder
 
         # These describe the present container.
         self._copy = CopyState({}, {}, 0)
@@ -75,6 +87,7 @@ class CopiedWorkspace:
         self._refused: dict[str, Refused] = {}
         self._given_up: set[str] = set()  # The user has let these refused paths go.
         self._seen_refused_files: dict[str, transfer.Status] = {}
+        self._ignored: IgnoredOutput | None = None
         # After a transfer that was cut short, what the copy holds is nobody's work.
         self._in_sync = False
 
@@ -83,15 +96,14 @@ class CopiedWorkspace:
         self._newly_refused: set[str] = set()
         self._held: set[str] = set()
         self._from_failed_turn: set[str] = set()  # A turn that was cut short left these unreported.
+        self._brought_along: list[Change] = []
+        self._arrived_refs: list[RefChange] = []
         self._notice = ""
         self._failure: SandboxError | None = None
 
     async def lay_out(self) -> Layout:
-        with self._reporting_disk_errors():
-            await asyncio.to_thread(self._read_users_folder)
-            if not self._started:
-                self._started = True
-                await asyncio.to_thread(self._tell_of_earlier_runs)
+        with self._reporting_disk_errors(), start_clock.stopped():
+            await asyncio.to_thread(self._read_users_folder, for_new_container=True)
         # Some engines give the volume's top folder to root, and git distrusts such a repository.
         env = git_environment({"safe.directory": "*"}, self._users_env)
         return Layout([Volume(str(self.root))], owner_of(self.root), env)
@@ -100,9 +112,12 @@ class CopiedWorkspace:
         self._copy = CopyState({}, {}, 0)
         self._refused, self._given_up, self._seen_refused_files = {}, set(), {}
         self._review.abandon_collection()
-        self._history.forget()
+        if self._mode == "review":
+            redactor = self._reporter.redactor
+            self._ignored = IgnoredOutput(self._rules, self._contents, redactor, self._tracked)
         with self._reporting_disk_errors():
             await self._send(channel)
+        await self._begin_undo_record()
 
     async def begin_turn(self, channel: Channel) -> bool:
         if not self._in_sync:
@@ -111,6 +126,7 @@ class CopiedWorkspace:
             await self._collect(channel)  # A background process may have written between turns.
             await asyncio.to_thread(self._read_users_folder)
             await self._send(channel)
+        await self._begin_undo_record()
         return True
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
@@ -126,7 +142,7 @@ class CopiedWorkspace:
             except AgentError:
                 await self._conclude_without_container()
                 raise
-            outcome = await asyncio.to_thread(self._review.conclude, collected=True)
+            outcome = await asyncio.to_thread(self._conclude, collected=True)
         return self._report(outcome)
 
     def failure(self) -> SandboxError | None:
@@ -137,7 +153,8 @@ class CopiedWorkspace:
         return self._notice
 
     def take_ref_changes(self) -> list[RefChange]:
-        return []
+        arrived, self._arrived_refs = self._arrived_refs, []
+        return [*self._private.take_ref_changes(), *arrived]
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:
         inner = refusals.relative(self.root, path)
@@ -147,7 +164,8 @@ class CopiedWorkspace:
 
     def briefing(self) -> str:
         fate = {
-            "review": "The user reviews your changes before they are applied.",
+            "review": "The user reviews your changes before they are applied. "
+            "New files that git ignores are left out of the review.",
             "direct": "Your changes are copied back after each turn.",
             "readonly": "Nothing that you write is kept.",
         }
@@ -158,13 +176,17 @@ class CopiedWorkspace:
             "Dependency folders that are absent; you may install your own": list(tree.dependencies),
             "Not to be changed": protected if self._mode == "direct" else [],
         }
-        lines = [f"You work on a copy of the project. {fate[self._mode]} Commits are not kept."]
+        lines = [f"You work on a copy of the project. {fate[self._mode]}"]
         for label, paths in lists.items():
             if paths:
                 lines.append(f"{label}: {listing(paths, _NAMED_TO_AGENT)}.")
-        return "\n".join(lines)
+        return "\n".join(filter(None, [*lines, self._private.briefing()]))
 
     def close(self) -> None:
+        self._private.stop()
+        self._private.close()
+        if self.undo:
+            self.undo.close()
         self._contents.close()
 
     @contextlib.contextmanager
@@ -183,20 +205,28 @@ class CopiedWorkspace:
 
     def _tell_of_earlier_runs(self) -> None:
         """A run that was killed could not say what it left in the folder, or in a review."""
+        self._has_told_of_earlier_runs = True
         report_killed_runs(self._rules.scanner, self._reporter)
+        if self._private.finish_earlier_runs():
+            self._snapshot.refresh(_ATTEMPTS)
         for sentence in review_store.left_behind(self.root):
             self._reporter.tell(sentence)
 
-    def _read_users_folder(self) -> None:
+    def _read_users_folder(self, *, for_new_container: bool = False) -> None:
         """Works out what the copy should hold. The user may have applied or discarded meanwhile."""
         with self._review.opened() as review:
             self._snapshot.refresh(_ATTEMPTS)
+            discarded = self._review.was_discarded(review, self._snapshot.entries)
             self._review.catch_up(review, self._snapshot.entries)
+        if not self._has_told_of_earlier_runs:
+            self._tell_of_earlier_runs()
         self._wanted = self._snapshot.overlaid(review.edits)
         self._given_up = {
             path for path in self._refused if self._review.name_for(path) not in review.refused
         }
-        self._history.refresh()
+        if for_new_container:
+            self._git.open()
+        self._git.follow(review, discarded=discarded)
         self._tell_of(self._snapshot.unreadable, "You may not read these, so the copy lacks them")
         self._tell_of(
             self._snapshot.unsettled,
@@ -209,17 +239,20 @@ class CopiedWorkspace:
         tree, stamps, clock = self._copy
         gone = sorted({*stale, *(tree.keys() - self._wanted.keys())}, reverse=True)
         fresh = sorted(path for path, entry in self._wanted.items() if tree.get(path) != entry)
-        self._in_sync = not (gone or fresh or self._history.due)
+        self._in_sync = not (gone or fresh or self._git.is_due())
         if self._in_sync:
             return
-        items = itertools.chain(
-            map(transfer.Item, gone), map(self._item, fresh), self._history.items()
-        )
+        items = itertools.chain(map(transfer.Item, gone), map(self._item, fresh), self._git.items())
         stamps = stamps | await transfer.put(channel, self.root, items)
+        self._git.delivered(stamps)
         stamps = {path: stamps.get(path, "") for path in self._wanted}
         self._copy = CopyState(dict(self._wanted), stamps, clock)
-        await self._complete_history(channel)
         self._in_sync = True
+
+    async def _begin_undo_record(self) -> None:
+        if self.undo:
+            histories = {one.path: one.history.folder for one in self._private.directories}
+            await asyncio.to_thread(self.undo.begin_turn, histories)
 
     def _forget_given_up_paths(self) -> set[str]:
         """Returns the refused paths that are to be put back as the user has them.
@@ -239,55 +272,36 @@ class CopiedWorkspace:
                 del self._copy.tree[path]
         return stale
 
-    async def _complete_history(self, channel: Channel) -> None:
-        """Sends more of any repository that changed while it was sent, as `git gc` makes it."""
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            self._history.delivered()
-            await asyncio.to_thread(self._history.refresh)
-            if not (self._history.due and attempts_left):
-                break
-            await transfer.put(channel, self.root, self._history.items())
-        self._tell_of(
-            self._history.due,
-            "These repositories kept changing while they were copied, so git may fail inside "
-            "until the next turn",
-        )
-        self._tell_of(
-            self._history.borrowing,
-            "These repositories borrow objects from another, which the copy lacks, so git may "
-            "fail inside",
-            "`git repack -a` makes them whole.",
-        )
-        self._tell_of(
-            self._history.hidden_in_history,
-            "Hidden, but git history still holds it and the agent can read it there",
-            "Change the secret, or add .git to `workspace.hide`.",
-        )
-
     def _item(self, path: str) -> transfer.Item:
         kind, mode, digest, size = self._wanted[path]
         content = self._contents.chunks(digest) if digest else ()
         return transfer.Item(path, kind, mode, size, content)
 
-    def _tell_of(self, paths: list[str] | set[str], what: str, remedy: str = "") -> None:
+    def _tell_of(self, paths: list[str] | set[str], what: str) -> None:
         if paths:
-            message = f"{what}: {listing(paths, _NAMED_TO_USER)}. {remedy}".rstrip()
-            self._reporter.tell(message)
+            self._reporter.tell(f"{what}: {listing(paths, _NAMED_TO_USER)}.")
 
     # From the container into the review.
 
     async def _collect(self, channel: Channel) -> None:
         if self._mode == "readonly":
             return
-        # A background process can rename a file between the listing and the fetch.
-        for _ in range(_ATTEMPTS):
-            collector = await self._look_at_copy(channel)
-            if all(refusal.reason != VANISHED for refusal in collector.refused.values()):
-                break
+        try:
+            await self._git.collect(channel)
+            # A background process can rename a file between the listing and the fetch.
+            for _ in range(_ATTEMPTS):
+                collector = await self._look_at_copy(channel)
+                if all(refusal.reason != VANISHED for refusal in collector.refused.values()):
+                    break
+        except AgentError:
+            self._in_sync = False
+            raise
+        self._excuse_gits_deletions(collector)
         if collector.edits or collector.refused != self._refused or self._review.has_checkpoint:
             await asyncio.to_thread(self._record, collector)
         self._copy = CopyState(self._copy.tree, collector.stamps, collector.clock)
         await self._rescue(channel, collector.refused_files)
+        await self._keep_ignored(channel)
         if made := collector.new_repositories:
             self._reporter.tell(
                 "The agent's new git repositories are not copied back, only their files: "
@@ -303,14 +317,26 @@ class CopiedWorkspace:
             self._copy,
             self._checkpoint,
             keep_protected=self._mode == "direct",
+            ignored=self._ignored,
         )
         review = await asyncio.to_thread(self._review.load)
-        try:
-            await collector.collect(channel, review.edits)
-        except AgentError:
-            self._in_sync = False
-            raise
+        await collector.collect(channel, review.edits)
         return collector
+
+    def _excuse_gits_deletions(self, collector: ChangeCollector) -> None:
+        """Git deletes even a protected file when it switches to a branch that lacks it.
+
+        That is no attempt to refuse. The user's file goes only if `bring_along` permits it, and
+        otherwise the copy gets it back before the next turn.
+        """
+        removed = self._git.untracked_lately()
+        for path in collector.refused.keys() & removed.union(*map(parents, removed)):
+            refusal = collector.refused[path]
+            if refusal.reason == PROTECTED and not refusal.stamp:
+                del collector.refused[path], self._copy.tree[path]
+
+    async def _tracked(self) -> Container[str]:
+        return await asyncio.to_thread(self._git.tracked)
 
     def _checkpoint(self, edits: Mapping[str, Edit]) -> None:
         unstored = {p: e for p, e in edits.items() if self._copy.tree.get(p) != e.after}
@@ -343,7 +369,7 @@ class CopiedWorkspace:
     def _accept(self, edits: Mapping[str, Edit]) -> None:
         earlier, read = self._unreported, self._contents.read
         self._unreported = merge_edits(
-            earlier, edits, lambda joined: self._rules.classify(joined, read, self._review.paths)
+            earlier, edits, lambda joined: self._rules.classify(joined, read, self._review.edits)
         )
         self._from_failed_turn -= edits.keys()
         for path, edit in edits.items():
@@ -369,10 +395,40 @@ class CopiedWorkspace:
                 f"The refused files could not be kept. {error}", topic="refused files"
             )
 
+    async def _keep_ignored(self, channel: Channel) -> None:
+        """The same holds for this."""
+        try:
+            if self._ignored and (found := await self._ignored.fetch(channel)):
+                await asyncio.to_thread(self._review.keep_ignored, *found)
+        except (AgentError, OSError) as error:
+            said = f"The new git-ignored files could not be kept. {error}"
+            self._reporter.tell(said, topic="ignored files")
+
+    # From the review into the user's folder, in direct mode.
+
+    def _conclude(self, *, collected: bool) -> Outcome:
+        outcome = self._review.conclude(collected=collected)
+        self._arrived_refs += outcome.refs
+        if outcome.has_moved_refs and (changes := self._git.bring_along()):
+            self._brought_along += changes
+            self._record_for_undo([change.path for change in changes])
+        outcome.notice = f"{outcome.notice}\n{self._private.notice()}".strip()
+        return outcome
+
+    def _record_for_undo(self, paths: list[str]) -> None:
+        """For files that were written past the review. A hidden one is in neither snapshot."""
+        before = self._snapshot.entries
+        self._snapshot.refresh(_ATTEMPTS)
+        sides = {path: (before.get(path), self._snapshot.entries.get(path)) for path in paths}
+        edits = {path: Edit(old, new) for path, (old, new) in sides.items() if old != new}
+        if self.undo and edits:
+            self.undo.before_writing(edits, self._contents.chunks)
+            self.undo.after_writing(edits)
+
     # What the user is told.
 
     async def _conclude_without_container(self) -> None:
-        outcome = await asyncio.to_thread(self._review.conclude, collected=False)
+        outcome = await asyncio.to_thread(self._conclude, collected=False)
         self._from_failed_turn = set(self._unreported)
         if self._review.has_checkpoint:
             lost = "Only a part of this turn's changes came back."
@@ -395,6 +451,7 @@ class CopiedWorkspace:
 
         self._notice, run = outcome.notice, self._reporter.run_id
         see_the_review = f"`acp-sandbox diff {run}` lists what is missing and what waits."
+        git_failure = self._git.take_failure()
         if outcome.obstacle:
             rule = "not applied: kept as a pending review"
             self._reporter.deny(Denial("fs", str(self.root), rule))
@@ -408,10 +465,14 @@ class CopiedWorkspace:
             )
             self._failure = SandboxError("changes_refused", message, see_the_review)
         elif newly_held - self._from_failed_turn:
-            message = "Some of this turn's changes are held back, as earlier work is still missing."
+            message = "Some of this turn's changes are held back, as other work is missing."
             self._failure = SandboxError("changes_refused", message, see_the_review)
-        return [
+        else:
+            self._failure = git_failure
+        changes = [
             Change(path, edit.change or "created", bool(edit.host_executable), edit.host_executable)
             for path, edit in sorted(edits.items())
             if edit.change or (edit.after and edit.host_executable)
         ]
+        brought_along, self._brought_along = self._brought_along, []
+        return merge_changes(self._git.take_flagged(), [*changes, *brought_along])
