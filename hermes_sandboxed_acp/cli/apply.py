@@ -12,7 +12,6 @@ from ..config.schema import Settings
 from ..errors import SandboxError, UsageError
 from ..files.changes import review_lookup, review_store
 from ..files.changes.apply import Applied, apply_review
-from ..files.changes.commit_log import describe_refs
 from ..files.changes.edits import Chunks, digest_of, reader
 from ..files.changes.patch_reader import MAX_PATCH_BYTES, read_patch
 from ..files.changes.refusal import Incomplete, Refusal, held_back_advice, ignored_advice, listed
@@ -23,6 +22,7 @@ from ..files.location import check_location
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..report import escaping
 from ..report.reporter import new_run_id
+from ..report.work_done import counted, describe_ref
 from .apply_remedies import Invocation
 from .options import ConfigSource, config_options
 from .output import say
@@ -108,7 +108,7 @@ def _apply_stored(found: Review, settings: Settings, redactor: Redactor, options
     if review.waits and not applied.held:
         files = sum(1 for edit in review.edits.values() if edit.change)
         say(
-            f"Still pending: {files:,} files and {review.commit_count:,} commits. "
+            f"Still pending: {counted(files, 'file')}{' and git work' * bool(review.git)}. "
             f"See `acp-sandbox diff {review.name}`."
         )
     if advice := ignored_advice(review):
@@ -146,7 +146,7 @@ def _say_what_was_written(folder: Path, applied: Applied) -> None:
         for path, edit in sorted(applied.written.items())
         if edit.change
     ]
-    lines += describe_refs(applied.refs)
+    lines += [f"  {describe_ref(ref)}" for ref in applied.refs]
     if lines:
         say("\n".join([f"Applied to {escaping.line(str(folder))}:", *lines]))
     elif not (applied.held or applied.notices):

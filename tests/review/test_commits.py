@@ -56,6 +56,15 @@ def test_every_check_comes_before_the_first_write(rig, host, reviewed):
     assert host.git("rev-parse", "main") == mine and "First step" in host.subjects("--all")
 
 
+def test_a_hidden_file_follows_the_branch_that_the_agent_switched_to(rig, host, talk):
+    host.commit({".env": "A=1\n"})
+    host.sh("git switch -qc other; echo A=2 > .env; git commit -qam Other; git switch -q main")
+    talk().turn("git switch -q other; git commit -q --allow-empty -m Agent")
+    assert "A=" not in rig.cli("diff").stderr
+    assert rig.cli("apply").returncode == 0
+    assert (host.status(), host.subjects()[:2]) == ([], ["Agent", "Other"])
+
+
 def test_paths_leave_the_commits_pending(rig, host, checkout, reviewed):
     run, refs = reviewed(WORK), host.refs()
     done = rig.cli("apply", "--", "app.py", cwd=rig.workspace / "src")

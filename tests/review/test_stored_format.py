@@ -1,4 +1,4 @@
-"""A review that format 1 stored is still shown and applied."""
+"""A review that an earlier release stored is still shown and applied."""
 
 import json
 import shutil
@@ -7,20 +7,39 @@ from pathlib import Path
 import pytest
 from support.trees import tree_of
 
+from hermes_sandboxed_acp.files.changes.review_store import pending
 from hermes_sandboxed_acp.state import folder_key
 
-FIXTURE = Path(__file__).parent / "format-1"
+
+def place(rig, fixture):
+    folder = rig.state / "reviews" / folder_key(rig.workspace) / "0123456789abcdef"
+    index = shutil.copytree(Path(__file__).parent / fixture, folder) / "review.json"
+    index.write_text(index.read_text().replace("/home/user/project", str(rig.workspace)))
+    return index
 
 
 @pytest.fixture
 def stored(rig):
     rig.write({"edited.txt": "one\n", "removed.txt": "gone\n"})
-    folder = shutil.copytree(
-        FIXTURE, rig.state / "reviews" / folder_key(rig.workspace) / "0123456789abcdef"
-    )
-    index = folder / "review.json"
-    index.write_text(index.read_text().replace("/home/user/project", str(rig.workspace)))
-    return index
+    return place(rig, "format-1")
+
+
+def test_format_2(rig, checkout):
+    host = checkout(rig.workspace)
+    host.env = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "@0 +0000")
+    host.git("init", "-q")
+    host.commit({"edited.txt": "one\n", ".gitignore": "dist/\n"}, "First")
+    place(rig, "format-2")
+    assert rig.cli("apply", "--allow-executable", "--ignored").returncode == 0
+    assert (host.subjects("fix"), host.status()) == (["Third", "Second", "First"], [])
+    assert host.git("stash", "list") and (rig.workspace / "dist/app").exists()
+
+
+def test_only_a_review_that_needs_it_gets_format_2(host, reviewed):
+    reviewed("touch file")
+    reviewed("git tag v1")
+    indexes = [json.loads((review.folder / "review.json").read_text()) for review in pending()]
+    assert [index["format"] for index in indexes] == [1, 2]
 
 
 def test_format_1(rig, stored):

@@ -83,7 +83,7 @@ def apply_review(
     if with_git:
         from .apply_git import GitApplier
 
-        git = GitApplier(review, strict=not (three_way or review.direct))
+        git = GitApplier(rules.scanner, review, strict=not (three_way or review.direct))
         git.check(redactor)
     if not allow_executable:
         refuse_host_executables(rules, plan.edits, chunks, review if with_git else None)

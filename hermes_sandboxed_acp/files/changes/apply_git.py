@@ -8,7 +8,12 @@ from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import RefChange
 from ..git.host_update import Outcome, update_host
+from ..git.private_guarded import move_files, permitted
+from ..git.reading import read_host
+from ..git.repositories import locate
 from ..git.update import HEAD, STASH, GitUpdate
+from ..listing import listing
+from ..scan.scanner import WorkspaceScanner
 from .checkouts import dotgit_of, repository_of
 from .commits import pending_commits
 from .edits import HOLDS_CREDENTIAL
@@ -19,14 +24,16 @@ from .review_store import Review
 if TYPE_CHECKING:
     from .apply import Recorder
 
+_MOST_NAMED = 10
+
 
 class GitApplier:
     """If `strict`, a ref that the user has moved refuses all. If not, theirs stands, and the
     agent's arrives under another name.
     """
 
-    def __init__(self, review: Review, *, strict: bool) -> None:
-        self._review, self._strict = review, strict
+    def __init__(self, scanner: WorkspaceScanner, review: Review, *, strict: bool) -> None:
+        self._scanner, self._review, self._strict = scanner, review, strict
         # A submodule goes first, so that the commit which its parent names is there.
         self._checkouts = sorted(review.git, reverse=True)
 
@@ -55,6 +62,7 @@ class GitApplier:
                 raise self._overtaken(_conflicts(checkout, outcome))
             if recorder:
                 recorder.after_ref_update(dotgit_of(checkout), outcome.made)
+            notices += follow_with_hidden_files(self._scanner, checkout, outcome.made)
             work = self._review.git.pop(checkout)
             refs += outcome.as_made(work.summaries)
             notices += outcome.notices
@@ -88,6 +96,29 @@ class GitApplier:
         )
         remedy = f"Run `acp-sandbox apply {self._review.name}` again."
         return SandboxError("apply_failed", message, remedy)
+
+
+def follow_with_hidden_files(
+    scanner: WorkspaceScanner, checkout: str, made: GitUpdate
+) -> list[str]:
+    """Does what a direct turn does when the agent has switched to a branch where they differ.
+
+    It is called for every update, because `permitted` also notes which versions are an agent's.
+    """
+    dotgit, prefix = dotgit_of(checkout), f"{checkout}/".lstrip("/")
+    if not (repository := locate(scanner.root, dotgit)):
+        return []  # The workspace is a folder inside it.
+    moves = {path: pair for path, pair in made.index.items() if scanner.hidden_rule(prefix + path)}
+    before = read_host(scanner.root, repository, with_index=False).after(made.reversed())
+    allowed = permitted(scanner, repository, prefix, before, made, moves)
+    moved = {change.path for change in move_files(scanner, dotgit, allowed)}
+    sentences = {
+        "These hidden files now are as your own history has them on that branch": moved,
+        "Git now has another version of these hidden files, and yours were left as they are": {
+            prefix + path for path in moves
+        }.difference(moved),
+    }
+    return [f"{what}: {listing(paths, _MOST_NAMED)}." for what, paths in sentences.items() if paths]
 
 
 def _still_waiting(work: GitWork, outcome: Outcome) -> GitWork:

@@ -1,10 +1,9 @@
 """Describes the git work of a review, for `diff`. A patch can hold only the files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from ...records import RefChange
-from ...report import escaping
+from ...report.work_done import describe_ref
 from ..git.launcher import GitSaidTooMuch, IsolatedGit
 from ..git.update import Staged
 from ..listing import listing
@@ -18,20 +17,11 @@ _MOST_NAMED = 10
 _HEADING = "--format=commit %h by %an <%ae>%n%w(0,4,4)%B"
 
 
-def describe_refs(refs: Sequence[RefChange]) -> Iterator[str]:
-    for ref in refs:
-        name = ref.ref.removeprefix("refs/heads/").removeprefix("refs/")
-        place = f" in {ref.repository}" if ref.repository else ""
-        to = f" to {ref.after.rpartition('refs/heads/')[2]}" if ref.change == "switched" else ""
-        count = f", new commits: {ref.new_commits:,}" if ref.new_commits else ""
-        yield f"  {ref.change:8} {escaping.line(name + to + place)}{count}"
-
-
 def describe_commits(review: Review) -> Iterator[str]:
     """Every new commit with its message. What the patch does not show of it is shown here."""
     for checkout, work in sorted(review.git.items()):
         yield "Git work that `apply` brings, and that the patch does not hold:"
-        yield from describe_refs(work.summaries)
+        yield from (f"  {describe_ref(ref)}" for ref in work.summaries)
         prefix = f"{checkout}/".lstrip("/")
         with pending_commits(review, checkout) as commits:
             git, new = commits.git, commits.new()

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from ...records import Commit, RefChange
-from ..git.update import GitUpdate
+from ..git.update import STASH, GitUpdate
 from .merge import join_reasons
 
 _MOST_COMMITS_NAMED = 50
@@ -41,8 +41,9 @@ class GitWork:
     @property
     def commit_count(self) -> int:
         """A commit that several refs reach counts once, as far as the summaries name it."""
-        named = {commit.id for summary in self.summaries for commit in summary.commits}
-        unnamed = (summary.new_commits - len(summary.commits) for summary in self.summaries)
+        summaries = [summary for summary in self.summaries if summary.ref != STASH]
+        named = {commit.id for summary in summaries for commit in summary.commits}
+        unnamed = (summary.new_commits - len(summary.commits) for summary in summaries)
         return len(named) + max(unnamed, default=0)
 
     def as_json(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...errors import UsageError
 from . import review_store
+from .refusal import ignored_advice
 from .review_store import Review
 
 # Once nothing else of a review waits, its ignored files are kept this long, and for this many
@@ -61,13 +62,14 @@ def _counts(review: Review, ignored: bool) -> bool:
 
 
 def _latest(folder: Path, ignored: bool) -> Review:
+    remedy = "Make one with `acp-sandbox run --mode review`, or see `acp-sandbox reviews --all`."
     for root in (folder, *folder.parents):
         reviews, damaged = review_store.survey(root)
         if damaged:  # It may be the latest, and another must not be taken in its place.
             raise damaged[0]
         if found := [review for review in reviews if _counts(review, ignored)]:
             return found[-1]
-    remedy = "Make one with `acp-sandbox run --mode review`, or see `acp-sandbox reviews --all`."
+        remedy = ignored_advice(reviews[-1]) if reviews else remedy
     raise NoReview(f"No review is pending for {folder}.", remedy)
 
 
@@ -80,8 +82,8 @@ def _of_run(run: str, ignored: bool) -> Review:
     if found:
         message = f"More than one review begins with {run!r}."
         raise UsageError("no_review", message, f"Name one of: {_names(found)}.")
-    if named and named[-1].ignored:
-        remedy = f"`acp-sandbox apply {named[-1].name} --ignored` brings its git-ignored files."
+    if named:
+        remedy = ignored_advice(named[-1])
     elif damaged:
         remedy = f"It may be one that cannot be read. {damaged[0].message}"
     elif waiting := [review for review in reviews if review.waits]:
