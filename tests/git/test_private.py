@@ -201,3 +201,22 @@ def test_a_review_is_laid_over_the_host_until_it_is_discarded(rig, host, start):
     run.repositories.follow_host({})
     assert list(host.refs()) == ["refs/heads/main"]
     assert_agree(host, run.agent)
+
+
+def test_a_file_that_is_no_longer_hidden_has_its_content(host, start):
+    host.commit({".env": "A=1"})
+    run = start()
+    assert run.agent.git("show", "HEAD:.env") == ""
+    host.sh("git mv .env settings.txt; git commit -qm Public")
+    run.scanner.scan()
+    run.follow()
+    assert run.agent.git("show", "HEAD:settings.txt") == "A=1"
+
+
+def test_a_real_git_directory_under_another_name_is_hidden(host, start):
+    host.sh("mv .git .bare; echo 'gitdir: .bare' > .git")
+    run = start()
+    assert list(run.scanner.tree.hidden) == [".bare"]
+    run.agent.sh("git add -A; git commit -qm Work --allow-empty")
+    run.end_turn()
+    assert host.subjects() == ["Work", "First"] and ".bare" not in host.git("ls-files")

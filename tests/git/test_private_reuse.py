@@ -32,7 +32,7 @@ run.end_turn()
     [
         "intake.take_in",
         "host_update.update_host",
-        "private_guarded.permitted",
+        "private_versions.users_own",
         "private_directory.PrivateDirectory.accept",
         "private_guarded.move_files",
     ],
@@ -109,12 +109,13 @@ def test_format_1_is_read_and_a_later_one_is_left_alone(host, start):
         "path": ".git",
         "common": str(host.folder / ".git"),
         "run_id": "20260101-120000-3fa9c1",
-        "is_direct": True,
+        "mode": "direct",
         "goes_home": True,
         "seeded": "",
         "settled": "",
         "unfinished": "",
         "refused": False,
+        "wrecked": False,
         "written": record["written"],
         "guarded": {},
     }

@@ -9,6 +9,7 @@ import pytest
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
 from hermes_sandboxed_acp.files import nofollow
+from hermes_sandboxed_acp.files.git.private import PrivateRepositories
 from hermes_sandboxed_acp.files.location import check_location
 from hermes_sandboxed_acp.files.mount import plan
 from hermes_sandboxed_acp.files.mount.briefing import briefing
@@ -17,6 +18,8 @@ from hermes_sandboxed_acp.files.scan.tree import UNSCANNED
 from hermes_sandboxed_acp.files.walk import walk
 from hermes_sandboxed_acp.policy.files import git_config, host_executable
 from hermes_sandboxed_acp.policy.files.paths import PathRules, holds_secret
+from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
+from hermes_sandboxed_acp.report.reporter import Reporter
 
 
 def scanned(root, **lists):
@@ -216,12 +219,16 @@ def test_a_folder_swapped_for_a_symlink_is_not_followed(rig):
 
 
 def test_what_cannot_be_mounted_is_refused_with_a_remedy(rig):
+    def planned(scanner):
+        repositories = PrivateRepositories(scanner, Reporter(Redactor()), mode="direct")
+        return plan.Plan(scanner, repositories, (0, 0), read_only=False)
+
     rig.write({os.fsdecode(b"caf\xe9/.env"): ""})
     with pytest.raises(SandboxError, match="UTF-8"):
-        plan.Plan(scanned(rig.workspace), (0, 0), read_only=False)
+        planned(scanned(rig.workspace))
     rig.write({f".env.{n}": "" for n in range(plan.MAX_MOUNTS)})
     with pytest.raises(UsageError, match="more than 1000 mounts"):
-        plan.Plan(scanned(rig.workspace, hide=[], reveal=["*/.env"]), (0, 0), read_only=False)
+        planned(scanned(rig.workspace, hide=[], reveal=["*/.env"]))
     assert not os.listdir(rig.state / "staging")
 
 
@@ -235,12 +242,12 @@ def test_a_plain_scan_needs_neither_pathspec_nor_git(rig, git):
         from hermes_sandboxed_acp.files.scan import scanner
         found = scanner.WorkspaceScanner(load().workspace, pathlib.Path.cwd())
         found.scan()
-        print(len(plan.Plan(found, (0, 0), read_only=False).views), *sys.modules)
+        print(len(found.tree.repositories), *sys.modules)
     """
-    views, *modules = subprocess.check_output(
+    count, *modules = subprocess.check_output(
         [sys.executable, "-c", script], cwd=rig.workspace, text=True
     ).split()
-    assert views == "1" and not [
+    assert count == "1" and not [
         name for name in modules if name.endswith(("pathspec", "git.launcher"))
     ]
 

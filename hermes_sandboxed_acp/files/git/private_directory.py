@@ -24,7 +24,6 @@ from . import private_refs, reading
 from .history import History
 from .private_checkout import PATTERNS, LeftAlone, agents_index, in_checkout
 from .private_home import ALTERNATES, Home
-from .private_view import GitView as GitView
 from .repositories import Repository
 from .settings import agent_files
 from .update import HEAD, SYMBOLIC, GitState, GitUpdate
@@ -73,20 +72,13 @@ class PrivateDirectory:
     """For the `.git` at `path` in the workspace. Its methods raise SandboxError or OSError."""
 
     def __init__(
-        self,
-        scanner: WorkspaceScanner,
-        reporter: Reporter,
-        repository: Repository,
-        home: Home,
-        *,
-        freezes_protected: bool,
+        self, scanner: WorkspaceScanner, reporter: Reporter, repository: Repository, home: Home
     ) -> None:
         self.path, self.repository, self.home = home.record.path, repository, home
         self.prefix, self.folder = self.path.removesuffix(".git"), home.files.folder
         self.history = History(scanner, repository, self.prefix, home.history, reporter.tell)
         self.host_signature = ""  # as `follow` last saw it
         self._scanner, self._reporter = scanner, reporter
-        self._freezes_protected = freezes_protected
         self.places = Places("", "")
         self._is_empty = True
         self._followed = ""  # a digest of all that `follow` last went by
@@ -95,6 +87,11 @@ class PrivateDirectory:
     @property
     def is_filled(self) -> bool:
         return not self._is_empty
+
+    @property
+    def _freezes_protected(self) -> bool:
+        """In review mode the agent may edit a protected file, and so may its git."""
+        return self.home.record.mode != "review"
 
     def open(self, places: Places, *, keep_work: bool) -> None:
         """Makes it fit for a new container. `follow` must come before an agent does."""
@@ -112,6 +109,8 @@ class PrivateDirectory:
     def follow(self, pending: Pending) -> bool:
         """Catches up with the host, with `pending` laid over it. False if nothing had changed."""
         signature = self.host_signature = reading.signature(self.repository)
+        if self._is_empty and nofollow.names_in(self.folder):
+            return False  # We could not fill it in time, and the agent has made its own use of it.
         if self.history.is_current():
             settings = self._settings()
             stamp = self._stamp(signature, settings, pending)
@@ -169,14 +168,18 @@ class PrivateDirectory:
 
     def accept(self, work: Work) -> None:
         """Call this once the work is safe elsewhere. What was refused or held stays the agent's."""
-        taken = work.taken
+        taken, was_busy = work.taken, self.home.record.unfinished
         if taken.update:
             self.home.base = work.state
-        refused = bool(taken.refused or taken.wrecked)
-        self.home.note(settled=work.signature, unfinished=taken.unfinished, refused=refused)
+        self.home.note(
+            settled=work.signature,
+            unfinished=taken.unfinished,
+            refused=bool(taken.refused or taken.wrecked),
+            wrecked=taken.wrecked,
+        )
         self.home.pack.unlink(missing_ok=True)
-        if taken.update:
-            self._followed = ""  # The host may have kept something of its own instead.
+        if taken.update or was_busy:
+            self._followed = ""  # The host may have what `follow` had to leave out.
 
     def _settings(self) -> dict[str, bytes]:
         inside, hidden, tell = self.places.directory, self.history.hidden_paths, self._reporter.tell
@@ -235,8 +238,7 @@ class PrivateDirectory:
                 if private.identity("index") != index_before:
                     raise FileExistsError("the agent's git has just written its index")
                 lock.commit(content, time)
-        placeholders = {name: ("", blob) for name, blob in self.history.replace_refs().items()}
-        wished = placeholders | dict(moves.refs)
+        wished = self._placeholder_moves(inside.refs, host.refs) | dict(moves.refs)
         moved = private_refs.move_refs(private, wished, inside.refs)
         refs = {name: pair for name, pair in moves.refs.items() if name in moved}
         stash = moves.stash if private_refs.move_stash(private, *moves.stash) else ((), ())
@@ -246,13 +248,25 @@ class PrivateDirectory:
         if new_base != base:
             self.home.base = new_base
 
-        for name in {*files, *self._written}:
-            is_agents = name in _OPERATION_FILES and (
-                is_busy or wanted.unfinished == base.unfinished
-            )
-            if files.get(name) != self._written.get(name) and not is_agents:
+        # In a directory that is carried over, the agent may have concluded the user's merge.
+        is_agents = is_busy or (not self._written and wanted.unfinished == base.unfinished)
+        for name in {*files, *self._written}.difference(_OPERATION_FILES if is_agents else ()):
+            if files.get(name) != self._written.get(name):
                 private.write(name, files.get(name))
         self._note_written(files)
+
+    def _placeholder_moves(
+        self, inside: Mapping[str, str], host: Mapping[str, str]
+    ) -> dict[str, tuple[str, str]]:
+        """A blob can cease to be hidden. Its replace ref would then make a file read as empty."""
+        wanted = self.history.replace_refs()
+        empty = hashlib.new(reading.hash_name(self.repository), b"blob 0\0").hexdigest()
+        stale = {
+            name: (empty, "")
+            for name, value in inside.items()
+            if value == empty and name.startswith("refs/replace/") and name not in host
+        }
+        return stale | {name: ("", blob) for name, blob in wanted.items()}
 
     def _note_written(self, files: dict[str, bytes]) -> None:
         self._written = files

@@ -24,7 +24,7 @@ from ..walk import MODE, MTIME, walk
 from . import reading
 from .private_files import PrivateFiles
 from .repositories import Repository
-from .update import GitState, IndexEntry, StashEntry
+from .update import GitState, GitUpdate, IndexEntry, Staged, StashEntry
 
 FORMAT = 1
 ALTERNATES = "objects/info/alternates"
@@ -44,13 +44,14 @@ class Record:
     path: str  # of the `.git`, relative to the workspace
     common: str  # the real git directory
     run_id: str = ""
-    is_direct: bool = False  # whether that run's files are in the user's folder
+    mode: str = ""  # of that run
     # Whether an agent may have put work here that must go to the host. A copy's goes by its review.
     goes_home: bool = False
     seeded: str = ""  # a digest of all that `seed/` was made from
     settled: str = ""  # the signature that `git/` had when its work was last taken
     unfinished: str = ""  # the agent's merge, rebase or the like
     refused: bool = False  # whether it holds commits that the host did not take
+    wrecked: bool = False  # whether the agent has made it useless as a repository
     written: Mapping[str, str] = field(default_factory=dict)  # our config, to tell the agent's
     # The hidden and protected files that have yet to be updated, as the JSON of a `GitUpdate`.
     guarded: Mapping[str, Any] = field(default_factory=dict)
@@ -105,6 +106,10 @@ class Home:
         write_atomically(self.folder / "base.json", json.dumps(vars(state)).encode())
         self._base = state
 
+    @property
+    def guarded_moves(self) -> Mapping[str, tuple[Staged, Staged]]:
+        return GitUpdate.from_json(self.record.guarded).index if self.record.guarded else {}
+
     def signature(self) -> str:
         return reading.signature(Repository(self.files.folder, self.files.folder))
 
@@ -115,7 +120,9 @@ class Home:
 
     def empty(self) -> None:
         """The folder is a new one, so a container that is still dying cannot reach it."""
-        self.note(goes_home=False, settled="", unfinished="", refused=False, guarded={})
+        self.note(
+            goes_home=False, settled="", unfinished="", refused=False, wrecked=False, guarded={}
+        )
         self.files.start_afresh()
 
     def tidy(self) -> None:

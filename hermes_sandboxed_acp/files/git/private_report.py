@@ -1,7 +1,7 @@
 """What the user and the agent are told about the private git directories."""
 
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import SandboxError
@@ -28,14 +28,11 @@ class GitReport:
     def __init__(self, reporter: Reporter, mode: str, *, of_earlier_run: bool = False) -> None:
         self.failure: SandboxError | None = None
         self.is_silenced = False  # Once the run is ending, it matters no more what the agent has.
-        self._reporter, self._mode, self._of_earlier_run = reporter, mode, of_earlier_run
+        self._reporter, self._mode, self.of_earlier_run = reporter, mode, of_earlier_run
         self._refs: list[RefChange] = []
         self._ignored: set[tuple[str, Denial]] = set()
         # For each directory, what was last refused in it, which fails no further turn.
         self._refused: dict[str, set[Denial]] = {}
-
-    def begin_collection(self) -> None:
-        self.failure = None
 
     def add(self, work: Work, refs: list[RefChange]) -> None:
         path, taken = work.directory.path, work.taken
@@ -45,7 +42,7 @@ class GitReport:
         refused = [denial for denial in taken.refused if denial not in self._refused.get(path, ())]
         self._refused[path] = set(taken.refused)
         for denial in (*refused, *ignored):
-            if self._of_earlier_run:
+            if self.of_earlier_run:
                 said = f"Not taken from an earlier run: {denial.target} ({denial.rule})."
                 self._reporter.tell(said, topic="refused git work")
             else:
@@ -60,7 +57,7 @@ class GitReport:
         cause = error.message if isinstance(error, SandboxError) else f"{error}."
         message = f"The agent's git work did not reach {directory.path}. {cause}"
         self.failure = SandboxError("git_failed", message, "It is kept, and will be tried again.")
-        if self._of_earlier_run:
+        if self.of_earlier_run:
             self._reporter.tell(message)
 
     def take_ref_changes(self) -> list[RefChange]:
@@ -73,8 +70,8 @@ class GitReport:
             record = directory.home.record
             if kind := record.unfinished:
                 line = (
-                    f"The agent's {kind}{_where(record)} is unfinished, so its HEAD and index have "
-                    "not come back, though the files have. Ask it to finish"
+                    f"The agent's {kind}{_where(record)} is unfinished, and only its files and "
+                    "finished commits have come out of the sandbox. Ask it to finish"
                 )
                 if self._mode == "direct":
                     at = f"-C {shlex.quote(directory.prefix)} " if directory.prefix else ""
@@ -85,12 +82,10 @@ class GitReport:
                 lines.append(f"The agent still has commits{_where(record)} that were refused.")
         return "\n".join(lines)
 
-    def briefing(
-        self, directories: Sequence[PrivateDirectory], returns: Callable[[PrivateDirectory], bool]
-    ) -> str:
+    def briefing(self, directories: Sequence[PrivateDirectory], *, is_kept: bool) -> str:
         if not directories:
             return ""
-        if not any(map(returns, directories)):
+        if not is_kept:
             return "Git shows the user's history, and nothing that you do with it is kept."
         lines = [
             f"Git works as usual, in a private repository. {_FATES[self._mode]} A commit that "

@@ -6,7 +6,6 @@ stop its thread, so the threads take `_busy` in turn. The event loop never waits
 
 import asyncio
 import threading
-import time
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -21,6 +20,7 @@ from ...errors import AgentError, SandboxError, UsageError
 from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
+from .. import start_clock
 from ..changes.merge import merge_changes
 from ..git.environment import git_environment
 from ..git.private import PrivateRepositories
@@ -34,6 +34,7 @@ from .briefing import briefing
 from .checkpoint import CheckpointWriter
 from .lost_mounts import watch_mounts
 from .plan import Plan
+from .polling import Poller
 from .private_folders import PrivateFolder
 from .recovery import HEARTBEAT_SECONDS, report_killed_runs
 from .tracker import ChangeTracker, matters_between_turns
@@ -41,7 +42,6 @@ from .verification import verify
 
 _MOST_NAMED = 5
 _MAX_SEEDS = 20  # new dependency folders whose content is carried over to the next container
-_FOLLOW_SECONDS = 0.25  # During a turn, the host's git is looked at this often.
 
 
 class _Current(NamedTuple):
@@ -88,7 +88,7 @@ class MountedWorkspace:
         )
         self._host_git_changed = False  # since the scanner last read git's config
         self._stopped_the_agent = False
-        self._following: asyncio.Task[None] | None = None
+        self._following = Poller(self._follow_host)
 
         self._busy = threading.Lock()
         self._current: _Current | None = None
@@ -109,7 +109,7 @@ class MountedWorkspace:
 
     async def lay_out(self) -> Layout:
         owner = owner_of(self.root)
-        self._stop_following()
+        self._following.stop()
         plan = await asyncio.to_thread(self._make_plan, owner)
         self._stopped_the_agent = False
         self._warn_about(plan)
@@ -120,7 +120,9 @@ class MountedWorkspace:
     async def enter(self, channel: Channel) -> None:
         assert self._current and self._preparing
         plan = self._current.plan
-        await self._preparing  # A folder that is still being filled could fail the verification.
+        # This comes first, as a folder that is still being filled could fail the verification.
+        with start_clock.stopped():
+            await self._preparing
         await verify(plan, channel)
         await watch_mounts(
             channel,
@@ -138,12 +140,12 @@ class MountedWorkspace:
 
     async def begin_turn(self, channel: Channel) -> bool:
         is_current = await asyncio.to_thread(self._begin)
-        if is_current and self._repositories.directories and not self._following:
-            self._following = asyncio.create_task(self._keep_following())
+        if is_current and self._repositories.directories:
+            self._following.start()
         return is_current
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
-        self._stop_following()
+        self._following.stop()
         try:
             if await asyncio.to_thread(self._deliver_git_work):
                 await self._stop_the_agent(channel)
@@ -184,7 +186,7 @@ class MountedWorkspace:
     def close(self) -> None:
         self._closed = True
         self._repositories.stop()
-        self._stop_following()
+        self._following.stop()
         if self._heartbeat:
             self._heartbeat.cancel()
         if self._busy.acquire(blocking=False):
@@ -284,8 +286,8 @@ class MountedWorkspace:
             # A new secret would have no mask over it, and a deleted file takes its mount with it.
             mounts, scanner = self._current.plan.mounts, self._scanner
             return any(
-                comes_or_goes and (str(self.root / path) in mounts or scanner.hidden_rule(path))
-                for path, comes_or_goes in self._repositories.guarded_moves().items()
+                str(self.root / path) in mounts or scanner.hidden_rule(path)
+                for path in self._repositories.coming_or_going()
             )
 
     def _end(self) -> None:
@@ -380,20 +382,6 @@ class MountedWorkspace:
             plan.close()
 
     # The remaining methods need no lock.
-
-    async def _keep_following(self) -> None:
-        pause = _FOLLOW_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            started = time.monotonic()
-            await asyncio.to_thread(self._follow_host)
-            # With very many repositories or refs, this keeps the looking to a share of one core.
-            pause = max(_FOLLOW_SECONDS, min(5, 10 * (time.monotonic() - started)))
-
-    def _stop_following(self) -> None:
-        if self._following:
-            self._following.cancel()
-            self._following = None
 
     async def _stop_the_agent(self, channel: Channel | None) -> None:
         self._stale = self._stopped_the_agent = True

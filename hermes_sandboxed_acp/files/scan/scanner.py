@@ -22,11 +22,12 @@ from ...policy.files.names import folded_name
 from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, ancestors, is_environment, within
 from ...records import Denial
 from .. import refusals
+from ..git import repositories
 from ..walk import MODE, walk
 from .protection import ProtectionFinder
 from .secrets import SecretFinder
 from .symlinks import SymlinkResolver
-from .tree import CONFIG_FILE, PathIndex, Tree, differing
+from .tree import CONFIG_FILE, PathIndex, Tree, differing, outermost
 
 PATTERN_LISTS = ("hide", "reveal", "protect", "unprotect", "private")
 
@@ -47,6 +48,7 @@ class WorkspaceScanner:
         symlinks = SymlinkResolver(root, settings.path)
         self._secrets = SecretFinder(root, self.rules, symlinks)
         self._protection = ProtectionFinder(root, self.rules, symlinks, config_file)
+        self._git_directories: set[str] = set()
         self._adopt(Tree())
 
     @property
@@ -96,6 +98,7 @@ class WorkspaceScanner:
     def read_git_config(self, tree: Tree) -> None:
         """Bring `tree` up to date with the hooks and includes that git's config names now."""
         self._protection.read_settings(tree)
+        self._git_directories = _git_directories_elsewhere(self.root, tree)
         self._conclude(tree)
 
     def hidden_rule(self, path: str, is_dir: bool = False) -> str | None:
@@ -132,7 +135,8 @@ class WorkspaceScanner:
         if inner is None:
             return refusals.outside(path)
         if rule := self.hidden_rule(inner):
-            return Denial("fs", path, f"hidden: {rule}", "Add it to `workspace.reveal`.")
+            remedy = _REMEDIES.get(rule, "Add it to `workspace.reveal`.")
+            return Denial("fs", path, f"hidden: {rule}", remedy)
         if write and self.settings.mode == "readonly":
             remedy = "Use --mode direct or --mode review."
             return Denial("fs", path, "the workspace is read-only", remedy)
@@ -180,6 +184,8 @@ class WorkspaceScanner:
 
     def _conclude(self, tree: Tree) -> None:
         tree.hidden = self._secrets.hidden_paths(tree)
+        if present := [path for path in self._git_directories if path in tree.entries]:
+            tree.hidden = outermost(tree.hidden | dict.fromkeys(present, _GIT_DIRECTORY))
         tree.protected = self._protection.protected_paths(tree)
         self._adopt(tree)
 
@@ -193,6 +199,17 @@ class WorkspaceScanner:
         """The container has its own folder there. Only the exact spelling leads to that one."""
         folder = within(path, self.tree.dependencies)
         return folder is not None and self.tree.dependencies[folder] == "private"
+
+
+def _git_directories_elsewhere(root: Path, tree: Tree) -> set[str]:
+    """The real git directories that a `.git` file names under another name, such as `.bare`.
+
+    They would be ordinary folders to the agent, with all of the history and a writable config.
+    """
+    located = filter(None, (repositories.locate(root, path) for path in tree.repositories))
+    folders = (folder for found in located for folder in (found.own, found.common))
+    inside = [folder.relative_to(root) for folder in folders if root in folder.parents]
+    return {str(path) for path in inside if ".git" not in path.parts}
 
 
 def _path_rules(settings: WorkspaceSettings, root: Path) -> PathRules:
