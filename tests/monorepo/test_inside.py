@@ -122,8 +122,8 @@ report([request("terminal/output", terminalId=terminal)["result"]["output"].stri
     answer, notice = editor.prompt(first, look)
     assert json.loads(answer) == [str(web), "allow_once", shown]
     assert "elsewhere was not passed on" in notice and "workspace.read" in notice
-    passed = "report([m['params'].get('additionalDirectories') for m in received[1:2]])"
-    assert json.loads(editor.prompt(first, passed)[0]) == [additional[:2]]
+    passed = "report(received[1]['params']['additionalDirectories'])"
+    assert json.loads(editor.prompt(second, passed)[0]) == additional[:2]
 
     (allowed / ".env").write_text(SECRET)
     assert json.loads(editor.prompt(second, look)[0]) == [str(ui), "reject_once", shown]
