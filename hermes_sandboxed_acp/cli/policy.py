@@ -162,7 +162,8 @@ def _paths(settings: Settings, folder: Shown) -> Json:
     }
     for path in (*tree.repositories, *tree.dependencies):
         if rule := scanner.protected_rule(path, True):
-            protected[path] = rule
+            own = "; the agent's git works in a private one" if path in tree.repositories else ""
+            protected[path] = rule + own
     private = {}
     for path, kind in tree.dependencies.items():
         if kind == "private":

@@ -214,3 +214,14 @@ def test_a_deny_rule_leaves_other_commands_alone(line):
 def test_a_rule_that_could_never_match_is_an_error(rule):
     with pytest.raises(ValueError, match=r"one command|quotation"):
         rule_words(rule)
+
+
+def test_stashing_is_neither_taken_for_a_push_nor_asked_about():
+    line = parse("git stash push -m wip && git stash pop stash@{0} && git log @{u}..")
+    assert line.plain[1:] == (("git", "stash", "pop", "stash@{0}"), ("git", "log", "@{u}.."))
+    assert denying_rule(["git push"], line) is None
+    assert denying_rule(["git stash push"], line) == "git stash push"
+    for pushing in ("git -C stash push", "git stash push; git push"):
+        assert denying_rule(["git push"], parse(pushing)) == "git push"
+    for expanding in ("git log a@{b,c}", "git log @{1..3}", "git log $@{0}"):
+        assert parse(expanding).plain is None

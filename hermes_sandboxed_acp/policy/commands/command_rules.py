@@ -22,6 +22,7 @@ _WRAPPERS = frozenset(
     {"sudo", "doas", "env", "command", "builtin", "exec", "time", "nice", "nohup", "setsid"}
     | {"stdbuf", "timeout", "xargs", "find", "watch", "busybox"}
 )
+_STASH = ("git", "stash", "push")
 
 
 @cache
@@ -103,6 +104,8 @@ def _denies(patterns: Words, words: Words) -> bool:
     is_wrapped = bool(words) and words[0].rpartition("/")[2] in _WRAPPERS
     for position, word in enumerate(words if is_wrapped else words[:1]):
         if fnmatchcase(word, program) or fnmatchcase(word.rpartition("/")[2], program):
+            if program == "git" and wanted[:1] == ["push"] and words[:3] == _STASH:
+                return False  # This is the everyday way to stash, and it sends nothing.
             # Each search goes on where the last one stopped, which enforces the order.
             arguments = iter(words[position + 1 :])
             return all(

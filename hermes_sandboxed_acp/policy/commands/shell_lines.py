@@ -31,9 +31,12 @@ SHELLS = frozenset({"sh", "bash", "zsh", "dash", "ksh", "ash"})
 _MAX_NESTING = 3
 _JOINERS = frozenset({"program", "list", "pipeline", "&&", "||", "|", ";"})
 # This matches a word that every shell reads alike, with no expansion, glob, escape or comment.
-# `HEAD~1` is one, and `~/x` is not.
+# `HEAD~1` and `stash@{0}` are such words, and `~/x` and `a@{b,c}` are not.
 # The groups are atomic and not possessive, because Python before 3.11.5 gets `(?:...)++` wrong.
-_WORD = r"""(?>(?:[A-Za-z0-9_@%+=:,./-]|(?<=[A-Za-z0-9])[~^]|'[^'\0]*+'|"[^"$`\\!\0]*+")+)"""
+_WORD = (
+    r"(?>(?:[A-Za-z0-9_@%+=:,./-]|(?<=[A-Za-z0-9])[~^]|(?<=@)\{[a-z0-9]++\}"
+    r"""|'[^'\0]*+'|"[^"$`\\!\0]*+")+)"""
+)
 # The lookahead refuses a leading assignment, such as `PATH=. ls`.
 _LITERAL_COMMAND = rf"(?![^ \t]*=){_WORD}(?>(?:[ \t]++{_WORD})*)"
 _KEYWORDS = frozenset(
