@@ -14,7 +14,6 @@ only ever shows the agent less.
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -87,13 +86,6 @@ def choose_folders(
         left_out=left_out,
         notes=(*notes, *read.notes),
     )
-
-
-def workspaces_of(folder: Path) -> list[Path]:
-    """The workspaces that a run started in the real path `folder` can have had, nearest first."""
-    with suppress(UsageError):
-        return list(dict.fromkeys([folder, repository_of(folder)]))
-    return [folder]
 
 
 def _repository(settings: Settings, start: Path, sockets: Sequence[Path]) -> Path:

@@ -103,7 +103,9 @@ def open_workspace(
     if is_copied(own.mode, shares_files=shares_files):
         from .copy.workspace import CopiedWorkspace
 
-        return CopiedWorkspace(own, root, reporter, config_file=config_file, users_env=env)
+        return CopiedWorkspace(
+            own, root, reporter, config_file=config_file, users_env=env, read_folder=read_folder
+        )
     from .mount.workspace import MountedWorkspace
 
     return MountedWorkspace(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import acp
 import pytest
+from support.commits import assert_two_commits, start_repository, two_commits
 from support.hermes import KEYS, REPORT, Hermes, audit_events, call, play, report_in, venv
 from support.jev import FakeJev, answers
 from support.model import ScriptedModel, script, shell, write
@@ -215,16 +216,19 @@ def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_appro
 
 
 def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
+    start_repository(rig)
     with ScriptedModel(rig.folder) as model:
         hermes.configure(
             "gemini-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"}
         )
-        steps = write(rig.workspace / "a.txt", "hi\n"), shell("cp a.txt b.txt; env > env.txt")
+        command = f"cp a.txt b.txt; env > env.txt; {two_commits('a.txt')}"
+        steps = write(rig.workspace / "a.txt", "hi\n"), shell(command)
         done = hermes.oneshot(script(*steps, say="All done."), env=model.env)
 
     assert done.returncode == 0 and "All done." in done.stdout, done.output
     assert (rig.workspace / "b.txt").read_text() == "hi\n"
     assert model.key not in (rig.workspace / "env.txt").read_text()
+    assert_two_commits(rig)
 
 
 def test_a_plugin_that_the_first_release_placed_still_runs_a_turn(rig):
