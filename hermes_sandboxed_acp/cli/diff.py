@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from ..config.schema import Settings
 from ..errors import SandboxError, UsageError
 from ..files.changes import review_lookup
 from ..files.changes.commit_log import describe_commits
@@ -13,6 +14,7 @@ from ..files.changes.edits import Edit
 from ..files.changes.patch_writer import make_patch
 from ..files.changes.refusal import HalfOfAMove, Refusal, held_back_advice, ignored_advice, listed
 from ..files.changes.review_store import Review
+from ..files.changes.rules import ChangeRules
 from ..files.changes.selection import Wanted, select
 from ..report import escaping
 from .options import ConfigSource, config_options
@@ -78,7 +80,7 @@ def command(
             message = f"A patch of these paths would take your last copy:\n{listed(error.reasons)}"
             raise UsageError("bad_usage", message, "Name more, or add --allow-loss.") from None
         patch = make_patch(review.root, edits, review.read)
-        commits = [] if paths else _commits_of(review)
+        commits = [] if paths or not review.git else _commits_of(review, settings)
     # The lock is free by now, so a pager that waits for the user holds up no turn.
     if sys.stdout.isatty():
         patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
@@ -88,10 +90,13 @@ def command(
         say(text)
 
 
-def _commits_of(review: Review) -> list[str]:
+def _commits_of(review: Review, settings: Settings) -> list[str]:
     """The patch is worth having even if the repository is gone."""
     try:
-        return list(describe_commits(review))
+        config_file = settings.sources.config_file
+        rules = ChangeRules(settings.workspace, review.root, config_file, review.patterns)
+        rules.scan()
+        return list(describe_commits(review, rules.scanner.hidden_rule))
     except SandboxError as error:
         cause = listed(error.reasons) if isinstance(error, Refusal) else error.message
         return [f"The review's commits cannot be shown:\n{cause}"]

@@ -105,6 +105,16 @@ def test_an_unbrokered_key_is_warned_of_and_no_change_is_no_patch(rig, origin):
     assert os.path.getsize(context["steps.agent.outputs.patch"]) == 0
 
 
+def test_committed_work_is_in_the_patch_and_the_commits_are_warned_of(rig, origin):
+    prompt = "echo fixed > app.py; git commit -qam '::error::Fix it'"
+    runner, context = shell_agent_job(rig, origin, prompt)
+    with open(context["steps.agent.outputs.patch"]) as patch:
+        assert "+fixed" in patch.read()
+    commands = [line for line in runner.log.splitlines() if line.lstrip().startswith("::")]
+    assert [line[:26] for line in commands] == ["::warning::The patch holds"]
+    assert "Fix it" in runner.log
+
+
 def test_the_second_job_refuses_a_workflow_file(rig, origin):
     runner, context = shell_agent_job(
         rig, origin, "mkdir -p .github/workflows; echo x > .github/workflows/x.yml"

@@ -60,9 +60,18 @@ def test_a_hidden_file_follows_the_branch_that_the_agent_switched_to(rig, host, 
     host.commit({".env": "A=1\n"})
     host.sh("git switch -qc other; echo A=2 > .env; git commit -qam Other; git switch -q main")
     talk().turn("git switch -q other; git commit -q --allow-empty -m Agent")
-    assert "A=" not in rig.cli("diff").stderr
     assert rig.cli("apply").returncode == 0
     assert (host.status(), host.subjects()[:2]) == ([], ["Agent", "Other"])
+
+
+def test_diff_only_names_a_hidden_file_of_a_commit(rig, host, reviewed):
+    host.commit({".env": "A=1\n"})
+    host.commit({".env": "A=2\n"}, "Rotate")
+    reviewed("git switch -qc side; git revert --no-edit HEAD; git switch -q main")
+    shown = rig.cli("diff").stderr
+    assert 'Revert "Rotate"' in shown and "hidden files: .env" in shown and "A=" not in shown
+    rig.configure(workspace={"reveal": [".env"]})
+    assert "+A=1" in rig.cli("diff").stderr
 
 
 def test_paths_leave_the_commits_pending(rig, host, checkout, reviewed):

@@ -1,7 +1,7 @@
 """Describes the git work of a review, for `diff`. A patch can hold only the files."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from ...report.work_done import describe_ref
 from ..git.launcher import GitSaidTooMuch, IsolatedGit
@@ -17,8 +17,12 @@ _MOST_NAMED = 10
 _HEADING = "--format=commit %h by %an <%ae>%n%w(0,4,4)%B"
 
 
-def describe_commits(review: Review) -> Iterator[str]:
-    """Every new commit with its message. What the patch does not show of it is shown here."""
+def describe_commits(review: Review, is_hidden: Callable[[str], object]) -> Iterator[str]:
+    """Every new commit with its message. What the patch does not show of it is shown here.
+
+    A hidden file is only named. Git reads the user's real objects here, and the text may go to a
+    log or to a model.
+    """
     for checkout, work in sorted(review.git.items()):
         yield "Git work that `apply` brings, and that the patch does not hold:"
         yield from (f"  {describe_ref(ref)}" for ref in work.summaries)
@@ -30,7 +34,10 @@ def describe_commits(review: Review) -> Iterator[str]:
             for commit in new[-_MOST_COMMITS:]:
                 files = _files_of(git, commit)
                 is_shown = all(_in_patch(review, prefix + p, blob) for p, blob in files.items())
-                yield _shown(git, commit, with_patch=not is_shown)
+                hidden = [path for path in files if is_hidden(prefix + path)]
+                yield _shown(git, commit, hidden, with_patch=not is_shown)
+                if hidden:
+                    yield f"It also changes these hidden files: {listing(hidden, _MOST_NAMED)}."
             committed = _files_between(git, *(side.commit for side in work.update.position))
         staged = [
             prefix + path
@@ -74,10 +81,12 @@ def _in_patch(review: Review, path: str, blob: str) -> bool:
     return blob_id(review, edit.after, len(blob)) == blob
 
 
-def _shown(git: IsolatedGit, commit: str, *, with_patch: bool) -> str:
+def _shown(git: IsolatedGit, commit: str, hidden: Sequence[str], *, with_patch: bool) -> str:
     # A deleted file's lines are the user's, and say nothing of what would arrive.
     body = ("--irreversible-delete",) if with_patch else ("--name-status",)
-    command = ("-c", "core.quotePath=false", "show", _HEADING, *PATCH_FORM, *body, commit)
+    show = ("--no-literal-pathspecs", "-c", "core.quotePath=false", "show", "--sparse", _HEADING)
+    without = [f":(exclude,literal){path}" for path in hidden]
+    command = (*show, *PATCH_FORM, *body, commit, "--", *without)
     try:
         printed = git.run(*command, limit=_MOST_BYTES)
     except GitSaidTooMuch:
