@@ -298,7 +298,7 @@ def test_malformed_and_huge_objects_cost_only_their_own_branch(host, monkeypatch
     for name, word in {
         "dotgit": "hasDotgit",
         "url": "gitmodulesUrl",
-        "huge": "larger than 64 MiB",
+        "huge": "zeros is larger than 64 MiB",
         "bomb": "at most",
         "nameless": "missingAuthor",
         "a\x1b[2J": "its name",

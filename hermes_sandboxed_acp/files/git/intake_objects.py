@@ -6,12 +6,13 @@ else but the history that the agent was given. So an object that it has is eithe
 one that the agent could already read. It never sees the rest of the user's objects.
 """
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ..changes.edits import CHUNK, MAX_FILE_BYTES, MAX_PATHS, MAX_REVIEW_BYTES
+from ..changes.edits import CHUNK, MAX_FILE_BYTES, MAX_PATH_BYTES, MAX_PATHS, MAX_REVIEW_BYTES
 from .launcher import GitFailed, GitSaidTooMuch, IsolatedGit, lines
 
 MAX_OBJECTS = MAX_PATHS
@@ -95,14 +96,14 @@ class Quarantine:
         needed = self._walk(self._agents, tips, self._given, 2 * MAX_OBJECTS, "--objects")
         present = describe(self.git, needed)
         wanted = [object_id for object_id in needed if object_id not in present]
-        self._measure(self._agents, wanted)
+        self._measure(self._agents, tips, wanted)
 
         packs = self.git.folder / "objects/pack"
         before = set(packs.iterdir())
         try:
             if wanted:
                 self._transfer(wanted)
-            admitted = self._measure(self.git, wanted)
+            admitted = self._measure(self.git, tips, wanted)
             self._walk(self.git, tips, self._given, 2 * MAX_OBJECTS, "--objects")
         except (Unfit, GitFailed):
             for file in set(packs.iterdir()) - before:
@@ -146,20 +147,28 @@ class Quarantine:
         self._agents.run("pack-objects", *options, given=lines(wanted), output=file, limit=limit)
         self.git.run("index-pack", "--stdin", "--fsck-objects", "--threads=1", given=file)
 
-    def _measure(self, git: IsolatedGit, wanted: Collection[str]) -> dict[str, About]:
+    def _measure(
+        self, git: IsolatedGit, tips: Sequence[str], wanted: Collection[str]
+    ) -> dict[str, About]:
         found = describe(git, wanted)
         if len(found) < len(wanted):
             raise Unfit(NOT_THERE)
-        for kind, size in found.values():
+        for object_id, (kind, size) in found.items():
             if size > (most := _MAX_SIZE.get(kind, 0)):
-                what = "file" if kind == "blob" else kind
-                raise Unfit(f"it holds a {what} that is larger than {most >> 20} MiB")
+                what = self._path_of(git, tips, object_id) or f"the {kind} {object_id[:12]}"
+                raise Unfit(f"{what} is larger than {most >> 20} MiB")
         everything = [*found.values(), *self.new.values()]
         commits = sum(kind == "commit" for kind, _ in everything)
         total = sum(size for _, size in everything)
         if len(everything) > MAX_OBJECTS or commits > MAX_COMMITS or total > MAX_BYTES:
             raise Unfit(TOO_MUCH)
         return found
+
+    def _path_of(self, git: IsolatedGit, tips: Iterable[str], object_id: str) -> str:
+        given = lines([*tips, *(f"^{end}" for end in self._given)])
+        listed = git.run("rev-list", "--objects", "--stdin", given=given, limit=MAX_FILE_BYTES)
+        rest = listed.partition(f"\n{object_id} ".encode())[2]
+        return os.fsdecode(rest[:MAX_PATH_BYTES].partition(b"\n")[0])
 
     @staticmethod
     def _walk(

@@ -2,8 +2,8 @@
 
 Git runs programs that a repository's config names, so it is started in only two ways:
 
-- `IsolatedGit` works in a git directory that we have just written. It gets none of the user's
-  environment or config, and may use no network protocol.
+- `IsolatedGit` works under a config that we have just written. It gets none of the user's
+  environment, config or hooks, and may use no network protocol.
 - `users_config` runs `git config` in the user's checkout. That command only reads.
 """
 
@@ -25,7 +25,7 @@ from ...errors import SandboxError
 from ...policy.files import git_config
 from ...state import state_folder
 from .. import nofollow
-from .repositories import STORES, Repository, read_text
+from .repositories import Repository, read_text
 
 _SECONDS = 30
 _CONFIG_SECONDS = 10
@@ -160,28 +160,6 @@ def plain_config(repository: Repository, *keys: str) -> str:
 def lines(items: Iterable[str]) -> bytes:
     """Input for git, such as object ids, one on each line."""
     return os.fsencode("".join(f"{item}\n" for item in items))
-
-
-@contextmanager
-def git_on_a_copy(root: Path, view: Path, common: Path) -> Iterator[IsolatedGit]:
-    """Git on a throwaway copy of the private directory `view`, with the objects of `common`.
-
-    Its config has only the keys that say how the repository is stored. Its work tree is empty.
-    """
-    with tempfile.TemporaryDirectory(dir=view.parent) as name:
-        folder = Path(name)
-        git = IsolatedGit(root, folder, work_tree=folder / "tree")
-        (folder / "tree").mkdir()
-        for file in view.iterdir():
-            if file.is_file() and file.name != "config":
-                shutil.copy2(file, folder)
-        config = os.fsdecode((view / "config").read_bytes())
-        format_only = git_config.sanitised(config, git_config.FORMAT_KEYS)
-        (folder / "config").write_bytes(os.fsencode(format_only))
-        for store in STORES:
-            if nofollow.is_folder(common / store):
-                (folder / store).symlink_to(common / store)
-        yield git
 
 
 def users_config(root: Path, checkout: Path, pattern: str = ".") -> list[tuple[str, str]]:
