@@ -90,7 +90,7 @@ class Delivery:
             # The host's index has not followed if the user has switched branches meanwhile.
             now = read_host(root, directory.repository).index
             moves = {path: index[path] for path in guarded if now.get(path, ()) == index[path][1]}
-            allowed = users_own(root, work, moves)
+            allowed = users_own(root, directory.repository, work.base, work.taken.update, moves)
             left = [directory.prefix + path for path in moves if path not in allowed]
             self._report.tell_of_left_files(left)
             if allowed:

@@ -16,7 +16,7 @@ from ..scan.scanner import WorkspaceScanner
 from .launcher import GitFailed, IsolatedGit, git_over, lines
 from .private_directory import Work
 from .repositories import Repository
-from .update import SYMBOLIC, Staged
+from .update import SYMBOLIC, GitState, GitUpdate, Staged
 
 _HEADER = "format 1"  # Each further line is the digest of one version.
 _MAX_NOTED = 20_000  # With more than this, no version in that repository counts as the user's.
@@ -43,17 +43,21 @@ def note_agents(scanner: WorkspaceScanner, work: Work) -> None:
 
 
 def users_own(
-    root: Path, work: Work, moves: Mapping[str, tuple[Staged, Staged]]
+    root: Path,
+    repository: Repository,
+    base: GitState,
+    update: GitUpdate,
+    moves: Mapping[str, tuple[Staged, Staged]],
 ) -> dict[str, tuple[Staged, Staged]]:
-    """Those of `moves` that lead to a version of the user's. The host must have the work by now."""
-    repository, (start, end) = work.directory.repository, work.taken.update.position
+    """Those of `moves` that lead to a version of the user's. The host must have `update` by now."""
+    start, end = update.position
     wanted = {(path, after[0].object_id if after else "") for path, (_, after) in moves.items()}
     try:
         if (agents := _note(repository, set())) is None:
             return {}
         wanted = {version for version in wanted if _digest(version) not in agents}
         with git_over(root, repository) as git:
-            users = {path for path, _ in _in_history(git, _tips(work.base.refs.values()), wanted)}
+            users = {path for path, _ in _in_history(git, _tips(base.refs.values()), wanted)}
             # A deletion has to come with a commit that lacks the file, not from the index alone.
             gone = sorted(path for path, blob in wanted if not blob)[:_MAX_LOOKUPS]
             if gone and end.commit not in ("", start.commit):

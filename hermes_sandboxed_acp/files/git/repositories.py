@@ -11,8 +11,6 @@ from pathlib import Path
 from ...policy.files import git_config
 from .. import nofollow
 
-STORES = ("objects", "refs", "reftable")  # The agent sees only these of a real git directory.
-
 _MAX_CONFIG = 1 << 20
 _MAX_CONFIG_FILES = 50
 _MAX_HOOKS = 200
