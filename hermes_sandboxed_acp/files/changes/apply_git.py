@@ -8,9 +8,9 @@ from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import RefChange
 from ..git.host_update import Outcome, update_host
-from ..git.private_guarded import move_files, permitted
+from ..git.private_guarded import move_files
+from ..git.private_versions import users_own
 from ..git.reading import read_host
-from ..git.repositories import locate
 from ..git.update import HEAD, STASH, GitUpdate
 from ..listing import listing
 from ..scan.scanner import WorkspaceScanner
@@ -62,7 +62,7 @@ class GitApplier:
                 raise self._overtaken(_conflicts(checkout, outcome))
             if recorder:
                 recorder.after_ref_update(dotgit_of(checkout), outcome.made)
-            notices += follow_with_hidden_files(self._scanner, checkout, outcome.made)
+            notices += _follow_with_hidden_files(self._scanner, checkout, outcome.made)
             work = self._review.git.pop(checkout)
             refs += outcome.as_made(work.summaries)
             notices += outcome.notices
@@ -98,19 +98,17 @@ class GitApplier:
         return SandboxError("apply_failed", message, remedy)
 
 
-def follow_with_hidden_files(
+def _follow_with_hidden_files(
     scanner: WorkspaceScanner, checkout: str, made: GitUpdate
 ) -> list[str]:
-    """Does what a direct turn does when the agent has switched to a branch where they differ.
-
-    It is called for every update, because `permitted` also notes which versions are an agent's.
-    """
+    """Does what a direct turn does when the agent has switched to a branch where they differ."""
     dotgit, prefix = dotgit_of(checkout), f"{checkout}/".lstrip("/")
-    if not (repository := locate(scanner.root, dotgit)):
-        return []  # The workspace is a folder inside it.
     moves = {path: pair for path, pair in made.index.items() if scanner.hidden_rule(prefix + path)}
+    if not moves:
+        return []
+    repository = repository_of(scanner.root, checkout)
     before = read_host(scanner.root, repository, with_index=False).after(made.reversed())
-    allowed = permitted(scanner, repository, prefix, before, made, moves)
+    allowed = users_own(scanner.root, repository, before, made, moves)
     moved = {change.path for change in move_files(scanner, dotgit, allowed)}
     sentences = {
         "These hidden files now are as your own history has them on that branch": moved,

@@ -21,7 +21,6 @@ from ..git.repositories import Repository
 from ..git.update import HEAD, STASH, SYMBOLIC, GitUpdate
 from ..listing import listing
 from .apply import Applied, keep_the_rest, refuse_credentials, refuse_host_executables
-from .apply_git import follow_with_hidden_files
 from .branch_tree import TreeBuilder
 from .checkouts import adopt_settings, checkout_around
 from .commits import PendingCommits, pending_commits
@@ -78,7 +77,6 @@ def apply_to_branch(
         if not (tip and (positions or tree.changed)):
             raise Refusal({name: "there is nothing to commit to it"})
         made = _make_branch(commits, review, repository, name, tip)
-        follow_with_hidden_files(rules.scanner, "", GitUpdate({made.ref: ("", tip)}))
         if work and (rest := _beside_the_branch(commits, work, name, tip)).update:
             review.git = {"": rest}
         else:
