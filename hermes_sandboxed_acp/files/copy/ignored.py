@@ -160,7 +160,7 @@ class IgnoredOutput:
         files: Mapping[str, Status],
     ) -> set[str]:
         """Those of `files` that hold a content which has left its path, in this turn or earlier."""
-        touched = [path for path in (*changed, *deleted) if path in tree]
+        touched = {path for path in (*changed, *deleted) if path in tree}
         leaving = [(path, tree[path]) for path in touched]
         leaving += [(path, edit.before) for path, edit in pending.items() if edit.before]
         leaving = [(path, entry) for path, entry in leaving if entry.kind != "folder"]
