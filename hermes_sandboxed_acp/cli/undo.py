@@ -17,7 +17,7 @@ from ..files.changes.refusal import listed
 from ..files.changes.rules import ChangeRules
 from ..files.changes.selection import Wanted
 from ..files.copy.content_store import ContentStore
-from ..files.git.private import PrivateRepositories
+from ..files.git import private_leftovers
 from ..files.undo import contents, finding, hiding, killed
 from ..files.undo.record import Record, Step
 from ..files.undo.recorder import UndoRecorder
@@ -71,12 +71,14 @@ def command(
                 click.echo(escaping.line(_list_line(record)))
         return
     finding.refuse_during_a_turn(rules.root)
-    _bring_in_commits_of_killed_runs(rules, settings, redactor)
-    with _opened(rules, redactor) as store:
-        finding.refuse_during_a_turn(rules.root)  # No turn can begin while we hold the lock.
-        record = finding.choose(store, run, redo=choices.redo)
-        hiding.forget_hidden(record, rules.scanner)
-        restored = Restoration(store, record, rules, redactor, choices).carry_out()
+    with contextlib.closing(Reporter(redactor, say)) as reporter:
+        _bring_in_commits_of_killed_runs(rules, settings, reporter)
+        with _opened(rules, redactor) as store:
+            finding.refuse_during_a_turn(rules.root)  # No turn can begin while we hold the lock.
+            record = finding.choose(store, run, redo=choices.redo)
+            hiding.forget_hidden(record, rules.scanner)
+            restored = Restoration(store, record, rules, redactor, choices).carry_out()
+        private_leftovers.set_aside_unfinished(rules.root, reporter)
     say(redactor.redact("\n".join(_what_was_done(record, restored))))
 
 
@@ -138,19 +140,15 @@ def _opened(rules: ChangeRules, redactor: Redactor) -> Iterator[Store]:
 
 
 def _bring_in_commits_of_killed_runs(
-    rules: ChangeRules, settings: Settings, redactor: Redactor
+    rules: ChangeRules, settings: Settings, reporter: Reporter
 ) -> None:
     """Otherwise the next run would deliver them, after their files have been taken back."""
-    reporter = Reporter(redactor, say)
     recorder = UndoRecorder(rules.scanner, reporter, replace(settings.workspace, undo=True))
-    repositories = PrivateRepositories(rules.scanner, reporter, mode="direct", undo=recorder)
-    try:
-        flagged = repositories.finish_earlier_runs()
-        if notice := turn_notice(flagged, reporter.take_denials()):
-            say(notice)
-    finally:
-        repositories.close()
-        reporter.close()
+    found = private_leftovers.finish_earlier_runs(rules.scanner, reporter, recorder)
+    if notice := turn_notice(found, reporter.take_denials()):
+        reporter.tell(notice)
+    if found:
+        rules.scan()
 
 
 def _fetch_edits(record: Record, store: Store, fetched: ContentStore) -> dict[str, Edit]:

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..channel.host import Channel
 from ..engines.base import Mount, Scratch, Volume
 from ..errors import SandboxError
 from ..records import Change, Denial, RefChange
+
+if TYPE_CHECKING:
+    from .undo.recorder import UndoRecorder
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Workspace(Protocol):
     """
 
     root: Path  # the same path inside as outside
+
+    @property
+    def undo(self) -> "UndoRecorder | None":
+        """What records the turns. Only direct mode has one."""
 
     async def lay_out(self) -> Layout:
         """Scan, and say what a new container mounts."""

@@ -15,7 +15,6 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import asdict, replace
-from typing import Any
 
 from ..channel.host import Channel
 from ..errors import AgentError, SandboxError
@@ -126,7 +125,9 @@ class TurnRunner:
             if not sandbox.running or self._past_handshake is sandbox.channel:
                 return
             self._past_handshake = sandbox.channel
-            if getattr(sandbox.workspace, "undo", None):
+            if sandbox.copied:
+                await self._conclude([], known=True)  # The user's edits never get into a record.
+            elif sandbox.workspace.undo:
                 with contextlib.suppress(SandboxError):
                     await run_to_completion(self._report_outside_a_turn())
 
@@ -224,12 +225,12 @@ class TurnRunner:
 
     async def _conclude(self, changes: list[Change], known: bool) -> Undoable | None:
         """Ends the record for `undo`, unless another turn is still adding to it."""
-        recorder: Any = getattr(self._sandbox.workspace, "undo", None)
+        recorder = self._sandbox.workspace.undo
         if recorder is None:
             return None
         # In a mounted folder, changes that are not known now may still be found later.
         is_complete = known or self._sandbox.copied
-        return await asyncio.to_thread(  # type: ignore[no-any-return]
+        return await asyncio.to_thread(
             recorder.conclude, changes, others_go_on=bool(self._turns), is_complete=is_complete
         )
 

@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_no_commands_summary_is_cut_short(rig):
     listed = rig.cli("--help").stdout.partition("Commands:")[2].strip().splitlines()
-    assert len(listed) == 15 and not [line for line in listed if line.endswith("...")]
+    assert len(listed) == 17 and not [line for line in listed if line.endswith("...")]
 
 
 def test_a_mistyped_command_gets_a_suggestion(rig):

@@ -53,9 +53,23 @@ def hold(owner, name, which, folder):
     setattr(owner, name, awaited if inspect.iscoroutinefunction(original) else blocking)
 
 
+def hold_after_a_prompt(place, folder):
+    """`serve` also collects after the handshake, which is not the report of a turn."""
+    begin = MountedWorkspace._begin
+
+    def first_begin(workspace):
+        MountedWorkspace._begin = begin
+        hold(*place, folder)
+        return begin(workspace)
+
+    MountedWorkspace._begin = first_begin
+
+
 if __name__ == "__main__":
     phase, folder = sys.argv.pop(1), Path(sys.argv.pop(1))
     fast_clock.install(Path.home())
-    if phase in PLACES:
+    if phase == "report":
+        hold_after_a_prompt(PLACES[phase], folder)
+    elif phase in PLACES:
         hold(*PLACES[phase], folder)
     cli.main()

@@ -1,0 +1,80 @@
+"""Undo, and the closing lines, with real containers under each front."""
+
+import re
+
+import pytest
+from support import puppet
+from support.puppet import Editor
+from support.rig import IMAGE, eventually
+
+WORK = (
+    "rm -rf src; echo new > 'a\033[2Jb'; git branch -qD side; git switch -qc fix; git add -A;"
+    "git commit -qm 'Drop \033[31msrc'"
+)
+
+
+@pytest.fixture
+def project(project):
+    project.write({"src/app.py": "print(1)\n", "README.md": "Read me\n"})
+    project.commit_all()
+    project.sh("git switch -qc side; git commit -q --allow-empty -m Side; git switch -q main")
+    project.write({"src/draft.py": "uncommitted\n"})
+    return project
+
+
+def test_run_says_what_it_did_and_the_printed_command_takes_it_back(project, rig):
+    before = project.tree(), project.git_state()
+    summary = rig.folder / "summary.md"
+    result = rig.turn(WORK, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    after, said = (project.tree(), project.git_state()), result["stderr"]
+    assert "deleted  src/app.py" in said and "branch fix created, 1 new commit" in said
+    assert "branch side was deleted" in said
+    assert "Drop \\x1b[31msrc" in said and "\x1b" not in said
+    assert {ref["ref"] for ref in result["refs"]} == {"HEAD", "refs/heads/fix", "refs/heads/side"}
+    assert "branch side deleted" in summary.read_text()
+    assert "refs/heads/side" in project.cli("log").out
+
+    turn = re.search(r"To undo it: acp-sandbox undo (\S+)", said)[1]
+    assert turn == result["undo"]["turn"]
+    assert "-uncommitted" in project.cli("diff", turn).out
+    assert rig.cli("undo", turn).returncode == 0
+    assert (project.tree(), project.git_state()) == before
+    project.sh("git reflog expire --expire=now --all; git gc -q --prune=now")
+    project.undo(turn, "--redo")
+    assert (project.tree(), project.git_state()) == after
+
+
+def test_a_killed_exec_is_undone_with_no_later_run(project, rig):
+    before = project.tree(), project.git_state()
+    script = f"{WORK}; echo done; sleep 600"
+    process = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", script)
+    assert process.stdout.readline() == b"done\n"
+    assert "middle of a turn" in project.refused()
+    process.kill()
+    process.wait()
+    eventually(lambda: not any(c["State"] == "running" for c in rig.containers()))
+    project.undo()
+    assert (project.tree(), project.git_state()) == before
+
+    later = rig.exec("git log --format=%s")  # It must not deliver the dead run's commit.
+    assert later.stdout == "First\n"
+    assert (project.tree(), project.git_state()) == before
+
+
+def test_overlapping_turns_of_an_editor_are_undone_together_without_the_users_edits(project, rig):
+    puppet.install(rig)
+    editor = Editor(rig, "--workspace", rig.workspace)
+    first, second = editor.open(), editor.open()
+    eventually(lambda: not list(rig.state.glob("running/*.turn")))
+    project.write({"README.md": "Typed before the first prompt\n"})
+    before = project.tree(), project.git_state()
+
+    waiting = "import time\nos.remove('src/app.py')\nwhile os.path.exists('src'): time.sleep(0.02)"
+    slow = editor.begin_prompt(first, waiting)
+    eventually(lambda: not (rig.workspace / "src/app.py").exists())
+    editor.prompt(second, "os.system('git branch -qD side; rm -r src')")
+    if not any(message.get("id") == slow for message in editor.seen):
+        editor.response(slow)
+    assert re.search(r"side was deleted.*\n *`acp-sandbox undo \S+\.\d`", "".join(editor.chunks()))
+    project.undo()
+    assert (project.tree(), project.git_state()) == before
