@@ -40,7 +40,7 @@ _REPLACEABLE = ("private", "logins", "sessions", "models", "etc")
 )
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
 def command(config: ConfigSource, agent: str | None, everything: bool, reviews: bool) -> None:
-    """Remove orphaned sandboxes, old audit logs, and what has expired of git and undo."""
+    """Remove orphaned sandboxes, and state that has expired."""
     settings = config.load(agent=agent)
     unreachable = None
     try:

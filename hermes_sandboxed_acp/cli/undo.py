@@ -105,7 +105,7 @@ def print_turn(
         wanted = Wanted(paths_in(record.root, paths))
         record.turn.edits = {p: e for p, e in record.turn.edits.items() if wanted.covers(p)}
         edits = _fetch_edits(record, store, fetched)
-    patch = make_patch(record.root, edits, fetched.read)
+        patch = make_patch(record.root, edits, fetched.read)
     if sys.stdout.isatty():
         patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
     sys.stdout.buffer.write(patch)
