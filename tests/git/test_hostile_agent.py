@@ -26,7 +26,7 @@ git rev-parse main >$G/refs/heads/--upload-pack=x
 git update-ref refs/remotes/origin/main side
 git notes add -m Note main
 
-git switch -qc good; echo 1 >a; git add a; git commit -qm Good
+git switch -qc good; mkdir .idea; echo 1 >.idea/a; git add .idea; git commit -qm Good
 git replace main side
 git rev-parse main >$G/info/grafts
 echo /elsewhere >>$G/objects/info/alternates
@@ -85,14 +85,9 @@ def test_a_hostile_agent_changes_nothing_and_all_of_it_is_reported(rig, host):
     }
     assert {c["path"]: c["reason"] for c in result["changes"] if c["host_executable"]} == {
         ".gitmodules": "names repositories that git fetches, in a commit on branch submodule",
+        ".idea/a": "editor settings, in a commit on branch good; editor settings",
         ".vscode/tasks.json": "editor settings, in a commit on branch side",
     }
-
-
-def test_a_flagged_file_that_is_also_on_disk_still_names_its_branch(rig, host):
-    script = "git switch -qc side; mkdir .vscode; echo {} >.vscode/tasks.json; git add ."
-    [change] = rig.turn(f"{script}; git commit -qm Tasks")["changes"]
-    assert "on branch side" in change["reason"]
 
 
 def test_ordinary_work_passes_strict(rig, host):

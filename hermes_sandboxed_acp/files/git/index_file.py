@@ -5,6 +5,7 @@ data, so it is parsed here and never shown to the host's git. Only entries are t
 stat data and its flags, which could make `git status` overlook a change, go nowhere.
 """
 
+import functools
 import hashlib
 import os
 import struct
@@ -19,6 +20,7 @@ MAX_INDEX_BYTES = 256 << 20
 SPARSE_FOLDER = 0o40000  # In a sparse index, an entry with this mode stands for a whole tree.
 
 _MAX_PATH_BYTES = 4096
+_MAX_CACHED_BYTES = 16 << 20
 _EXTENDED = 0x4000
 _SKIP_WORKTREE, _INTENT_TO_ADD, _ASSUME_UNCHANGED = 0x4000, 0x2000, 0x8000
 
@@ -35,21 +37,28 @@ def read_rows(folder: Path, hash_name: str) -> list[Row] | None:
     if nofollow.status(folder / "index") is None:
         return None
     try:
-        rows, link = _parse(folder / "index", hash_name)
+        rows, link = _read(folder / "index", hash_name)
         size = hashlib.new(hash_name).digest_size
         if not any(link[:size]):
             return rows
-        shared, _ = _parse(folder / f"sharedindex.{link[:size].hex()}", hash_name)
+        shared, _ = _read(folder / f"sharedindex.{link[:size].hex()}", hash_name)
         return _joined(shared, rows, link[size:])
     except (struct.error, ValueError, IndexError) as error:
         raise BadIndex(str(error) if isinstance(error, BadIndex) else "it is damaged") from None
 
 
-def _parse(file: Path, hash_name: str) -> tuple[list[Row], bytes]:
+def _read(file: Path, hash_name: str) -> tuple[list[Row], bytes]:
     """The entries, and the extension that links a split index to its shared part."""
     data = nofollow.read_file(file, MAX_INDEX_BYTES)
     if data is None:
         raise BadIndex(f"it is not a readable file of at most {MAX_INDEX_BYTES >> 20} MiB")
+    parse = _parse if len(data) <= _MAX_CACHED_BYTES else _parse.__wrapped__
+    rows, link = parse(data, hash_name)
+    return list(rows), link
+
+
+@functools.lru_cache(maxsize=2)  # One turn reads the user's index and the agent's several times.
+def _parse(data: bytes, hash_name: str) -> tuple[list[Row], bytes]:
     size = hashlib.new(hash_name).digest_size
     end = len(data) - size
     magic, version, count = struct.unpack_from(">4sII", data)
