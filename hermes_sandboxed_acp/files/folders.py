@@ -44,6 +44,14 @@ class Folders:
     left_out: Path | None = None  # the repository above the workspace, which `--repo` brings in
     notes: tuple[str, ...] = ()  # for the user
 
+    def check_start(self) -> None:
+        """For a later container: a switch of branches can have taken the package away."""
+        if self.start != self.workspace.root and not self.start.is_dir():
+            message = f"The agent cannot start in {self.start}, which no longer exists."
+            raise UsageError(
+                "workspace_refused", message, "Restore it, or start in another folder."
+            )
+
     def hide_linked_secrets(self) -> None:
         """Call it before the folders are scanned. It blocks on the disk."""
         if self.read or self.left_out or self.start != self.workspace.root:

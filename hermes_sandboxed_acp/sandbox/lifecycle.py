@@ -236,6 +236,8 @@ class Sandbox:
             image = image_name(self.settings.profile)
             if not self._workspace:
                 await self._choose_workspace(image)
+            elif self._folders:
+                self._folders.check_start()
             layout = await self.workspace.lay_out()
             layout = replace(layout, mounts=[*layout.mounts, *await self._read_folders.lay_out()])
             container, gateway = await self._create(image, layout)

@@ -1,5 +1,6 @@
 """`--repo` and `--read` as the agent finds them in a real container."""
 
+import asyncio
 import json
 
 import pytest
@@ -7,6 +8,11 @@ from support import puppet
 from support.monorepo import SECRET, git, repository
 from support.puppet import Editor, play, reported
 from support.rig import IMAGE, eventually
+
+from hermes_sandboxed_acp.config.loader import load
+from hermes_sandboxed_acp.files.mount import workspace as mounted
+from hermes_sandboxed_acp.files.opening import MountsCannotHold
+from hermes_sandboxed_acp.sandbox.lifecycle import Sandbox, new_reporter
 
 HELPERS = """
 import subprocess
@@ -127,7 +133,10 @@ report([request("terminal/output", terminalId=terminal)["result"]["output"].stri
 
     (allowed / ".env").write_text(SECRET)
     assert json.loads(editor.prompt(second, look)[0]) == [str(ui), "reject_once", shown]
-    assert editor.leave() == 0
+
+    web.rename(root / "gone")
+    failed = editor.response(editor.begin_prompt(second, "pass"))
+    assert f"cannot start in {web}" in failed["error"]["message"]
 
 
 def test_a_session_from_before_the_repository_was_brought_in_still_loads(rig, shop):
@@ -143,3 +152,21 @@ def test_a_session_from_before_the_repository_was_brought_in_still_loads(rig, sh
         "session/load", sessionId=session, cwd=str(shop.web), mcpServers=[]
     )
     assert "remember me" in after.chunks()[0] and after.leave() == 0
+
+
+def test_a_read_folder_whose_mounts_do_not_hold_is_copied_alone(rig, shop, monkeypatch):
+    async def verify(plan, channel):
+        if plan.root == shop.ui:
+            raise MountsCannotHold("a share")
+
+    async def look():
+        flags = {"image": IMAGE, "workspace.read": [str(shop.ui)]}
+        settings = load(flags=flags)
+        async with Sandbox(settings, shop.web, new_reporter(settings, {}, told.append)) as sandbox:
+            process = await sandbox.spawn(["ls", "-A", "../ui"])
+            return await process.stdio.read(), sandbox.copied
+
+    told = []
+    monkeypatch.setattr(mounted, "verify", verify)
+    assert asyncio.run(look()) == (b"index.js\n", False)
+    assert f"The agent reads a copy of {shop.ui}: a share." in told

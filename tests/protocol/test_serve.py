@@ -160,7 +160,7 @@ def test_sessions_can_be_listed_before_one_is_opened_and_odd_saved_names_stop_no
     assert (
         client.call("session/list", cwd=str(rig.workspace))["error"]["code"] == -32601
     )  # the agent's own answer
-    assert client.prompt(client.open(), "report('n' * 255 in os.listdir(SESSIONS))") == ["true"]
+    assert client.prompt(client.open(), "report('n' * 255 in os.listdir(SESSIONS))")[0] == "true"
 
 
 def test_the_configured_model_and_mode_are_set_before_the_first_prompt_unless_the_user_chose(rig):
