@@ -201,3 +201,19 @@ def test_a_forged_git_directory_mounts_nothing(rig, git, other, hand_over):
     assert str(rig.workspace) in done.stdout
     assert not any(text in done.stdout for text in (str(other), "first", "CANARY"))
     assert "Git will not work inside for a/.git, b/.git, d/.git" in done.stderr
+
+
+def test_a_hidden_file_of_another_branch_arrives_only_once_the_agent_is_stopped(rig, git, warm):
+    rig.write({".env": "CANARY"})
+    git.commit_all()
+    git("switch", "-qc", "other")
+    git("mv", ".env", "other.env")
+    git("commit", "-qm", "second")
+    git("switch", "-q", "main")
+    box = warm()
+    spy = "while :; do cat other.env >> seen; sleep 0.01; done"
+    box.turn(f"git switch -q other; ({spy}) > /dev/null 2>&1 &")
+    assert box.changes[".env"][0] == "deleted" and box.changes["other.env"][0] == "created"
+    assert (rig.workspace / "other.env").read_text() == "CANARY"
+    assert box.turn("cat other.env seen; git status -s -uno") == ""
+    assert box.replacements == 1 and not box.said
