@@ -110,37 +110,46 @@ def open_up(path: Path) -> bool:
 
 def remove_tree(path: Path) -> None:
     """Like `rm -rf`, whatever the modes and however deep the tree is. Raises OSError."""
-    folders = [path] if _is_left_as_folder(path) else []
-    while folders:
-        folder = folders.pop()
-        for name in names_in(folder):
-            if _is_left_as_folder(folder / name):
-                # Each folder moves to the top, so that no path ever gets long.
-                folders.append(path / os.urandom(8).hex())
-                with open_folder(folder) as old, open_folder(path) as new:
-                    os.rename(name, folders[-1].name, src_dir_fd=old, dst_dir_fd=new)
-        if folder != path:
-            _remove_empty(folder)
-    if is_folder(path):
-        _remove_empty(path)
-
-
-def _is_left_as_folder(path: Path) -> bool:
-    """Removes anything else. A folder is opened up, so that it can be emptied."""
-    found = status(path)
-    if found and stat.S_ISDIR(found.st_mode):
-        if found.st_mode & 0o700 != 0o700:
-            open_up(path)
-        return True
-    if found:
-        with open_folder(path.parent) as parent:
+    if not (found := status(path)):
+        return
+    with open_folder(path.parent) as parent:
+        if not stat.S_ISDIR(found.st_mode):
             os.unlink(path.name, dir_fd=parent)
-    return False
+            return
+        open_up(path)
+        with _listable(parent, path.name) as top:
+            # Each inner folder moves to the top, so that neither paths nor descriptors pile up.
+            folders = _hoist_folders(path, top, top)
+            while folders:
+                name = folders.pop()
+                with _listable(top, name) as folder:
+                    folders += _hoist_folders(path / name, folder, top)
+                os.rmdir(name, dir_fd=top)
+        os.rmdir(path.name, dir_fd=parent)
 
 
-def _remove_empty(folder: Path) -> None:
-    with open_folder(folder.parent) as parent:
-        os.rmdir(folder.name, dir_fd=parent)
+def _hoist_folders(path: Path, folder: int, top: int) -> list[str]:
+    """Deletes the files of a folder, moves its folders into `top`, and returns their new names."""
+    moved = []
+    for name in os.listdir(folder):
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        if not stat.S_ISDIR(mode):
+            os.unlink(name, dir_fd=folder)
+            continue
+        if mode & 0o700 != 0o700:
+            open_up(path / name)
+        moved.append(os.urandom(8).hex())
+        os.rename(name, moved[-1], src_dir_fd=folder, dst_dir_fd=top)
+    return moved
+
+
+@contextmanager
+def _listable(parent: int, name: str) -> Iterator[int]:
+    descriptor = os.open(name, _SAFELY | os.O_DIRECTORY, dir_fd=parent)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _change_mode(path: Path, new_mode: Callable[[int], int]) -> bool:

@@ -1,8 +1,11 @@
 """After a switch of branches, the host updates the files that the agent could not."""
 
+import hashlib
+
 import pytest
 
 from hermes_sandboxed_acp.files.git.private_guarded import match_index
+from hermes_sandboxed_acp.state import folder_key, state_folder
 
 TASKS = ".vscode/tasks.json"
 # Plumbing commits a file without writing it, so no mount could stop this.
@@ -80,3 +83,16 @@ def test_what_the_user_has_left_out_stays_out(host, start, own):
     assert run.agent.status() == [] and not (host.folder / "src").exists()
     run.end_turn()
     assert host.status() == [] and host.git("show", "--format=", "--name-only") == "README.md"
+
+
+@pytest.mark.parametrize(("version", "secret"), [(1, "A=other"), (2, "A=main")])
+def test_format_1_of_the_agents_versions_is_read_and_a_later_one_allows_nothing(
+    host, start, version, secret
+):
+    digest = hashlib.sha256(f"{TASKS}\0{host.git('rev-parse', f'other:{TASKS}')}".encode())
+    stored = state_folder("git-versions") / folder_key(host.folder / ".git")
+    stored.write_text(f"format {version}\n{digest.hexdigest()[:32]}\n")
+    run = start()
+    run.agent.sh("git switch -q other")
+    run.end_turn()
+    assert [(host.folder / name).read_text() for name in (TASKS, ".env")] == ["main", secret]

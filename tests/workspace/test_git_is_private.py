@@ -39,10 +39,12 @@ def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
     assert [change["path"] for change in turn["changes"]] == ["main.py"]
 
 
-def test_a_hidden_git_directory_is_empty(rig, git):
+def test_a_protected_git_directory_is_read_only_and_a_hidden_one_empty(rig, git):
     rig.write({"main.py": ""})
     git.commit_all()
-    assert rig.exec("git log --format=%s").stdout == "first\n"
+    rig.configure(workspace={"protect": [".git"]})
+    done = rig.exec("git log --format=%s; git branch work")
+    assert done.stdout == "first\n" and "Read-only" in done.stderr
     rig.configure(workspace={"hide": [".git"]})
     done = rig.exec("ls -A .git; git log")
     assert done.stdout == "" and "not a git repository" in done.stderr

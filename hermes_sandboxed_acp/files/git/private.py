@@ -22,6 +22,7 @@ from ...state import state_home
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
 from . import private_leftovers, private_pool, reading, repositories
+from .index_file import BadIndex
 from .private_delivery import Delivery
 from .private_directory import Pending, Places, PrivateDirectory, Work
 from .private_home import Home, Record, load_record
@@ -111,7 +112,7 @@ class PrivateRepositories:
                 changed |= directory.follow((pending or {}).get(directory.path, Pending()))
             except FileExistsError:
                 directory.host_signature = ""  # The agent's git holds a lock, so we come again.
-            except (SandboxError, OSError) as error:
+            except (SandboxError, OSError, BadIndex) as error:
                 self._report.tell_not_followed(directory, error)
             if directory.is_filled and self._returns(directory) and not self._copied:
                 with suppress(OSError):

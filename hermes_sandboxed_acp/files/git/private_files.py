@@ -90,14 +90,19 @@ class PrivateFiles:
     def opened(self, folder: str) -> Iterator[int]:
         """The descriptor of a folder, which is made if need be."""
         path = self.folder / folder
-        if not nofollow.is_folder(path):
+        try:
+            descriptor = nofollow.hold_folder(path)
+        except FileNotFoundError:
             above = folder.rpartition("/")[0]
             with self.opened(above) if folder else nofollow.open_folder(path.parent) as parent:
                 os.mkdir(path.name, 0o755, dir_fd=parent)
                 if os.geteuid() == 0:
                     os.chown(path.name, *self._owner, dir_fd=parent, follow_symlinks=False)
-        with nofollow.open_folder(path) as descriptor:
+            descriptor = nofollow.hold_folder(path)
+        try:
             yield descriptor
+        finally:
+            os.close(descriptor)
 
     def start_afresh(self) -> None:
         nofollow.remove_tree(self.folder)

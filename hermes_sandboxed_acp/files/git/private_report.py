@@ -78,7 +78,7 @@ class GitReport:
                     ending = "reset" if kind == "bisect" else "--abort"
                     line += f", or run `acp-sandbox exec -- git {at}{kind} {ending}`"
                 lines.append(f"{line}.")
-            elif record.refused:
+            elif record.refused and not record.wrecked:
                 lines.append(f"The agent still has commits{_where(record)} that were refused.")
         return "\n".join(lines)
 
@@ -110,7 +110,7 @@ class GitReport:
                 "can commit anyway, in a private repository."
             )
 
-    def tell_not_followed(self, directory: PrivateDirectory, error: SandboxError | OSError) -> None:
+    def tell_not_followed(self, directory: PrivateDirectory, error: Exception) -> None:
         effect = "may lag behind yours" if directory.is_filled else "will not work"
         if not self.is_silenced:
             said = f"Git inside {effect} for {directory.path}. {error}"
