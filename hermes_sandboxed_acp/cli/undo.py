@@ -1,6 +1,7 @@
 """`acp-sandbox undo`: take a direct turn back, or make it again. `diff` shows one through here."""
 
 import contextlib
+import os
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from ..files.undo.record import Record, Step
 from ..files.undo.recorder import UndoRecorder
 from ..files.undo.restore import Choices, Restoration, Restored
 from ..files.undo.store import Store, store_of
+from ..policy.files.paths import within
 from ..policy.secrets.redaction import Redactor
 from ..report import escaping
 from ..report.notices import turn_notice
@@ -62,6 +64,7 @@ def command(
     turn. So a second `undo` goes further back, and --redo goes forward again. One fault stops all
     of it. If it is interrupted, run it again.
     """
+    _leave_deleted_folder()
     settings, choices = config.load(), Choices(**flags)
     redactor = known_credentials(settings, config)
     rules = _scanned(finding.workspace_of(run, chosen_folder(settings, workspace)), settings)
@@ -78,7 +81,8 @@ def command(
             record = finding.choose(store, run, redo=choices.redo)
             hiding.forget_hidden(record, rules.scanner)
             restored = Restoration(store, record, rules, redactor, choices).carry_out()
-        private_leftovers.set_aside_unfinished(rules.root, reporter)
+        if record.undone:
+            private_leftovers.set_aside_unfinished(rules.root, reporter)
     say(redactor.redact("\n".join(_what_was_done(record, restored))))
 
 
@@ -115,11 +119,22 @@ def print_turn(
     lines = [f"This is the direct turn {record.name}, which {state}.", *_ref_lines(record.turn)]
     if record.flagged:
         lines.append(f"Your machine may run these without asking:\n{listed(record.flagged)}")
-    lacking = dict.fromkeys(record.turn.edits.keys() - edits.keys(), "it is too much to show")
+    lacking = dict.fromkeys(
+        record.turn.edits.keys() - edits.keys(), "it is too much to show, or not known"
+    )
     if lacking := lacking | record.uncovered:
         lines.append(f"These changed too, and the patch lacks them:\n{listed(lacking)}")
     say(redactor.redact("\n".join(lines)))
     return True
+
+
+def _leave_deleted_folder() -> None:
+    """The turn may have deleted the very folder that the user's shell is in."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        was = Path("/", os.environ.get("PWD", ""))
+        os.chdir(next(folder for folder in (was, *was.parents) if folder.is_dir()))
 
 
 def _scanned(root: Path, settings: Settings) -> ChangeRules:
@@ -156,7 +171,7 @@ def _fetch_edits(record: Record, store: Store, fetched: ContentStore) -> dict[st
     edits, room = {}, MAX_REVIEW_BYTES
     for path, edit in sorted(record.turn.edits.items()):
         size = sum(side.size for side in (edit.before, edit.after) if side)
-        if path not in record.uncovered and size <= room:
+        if within(path, record.uncovered) is None and size <= room:
             edits[path], room = edit, room - size
     sides = {path: [s for s in (e.before, e.after) if s and s.digest] for path, e in edits.items()}
     contents.fetch(record, store, (side for both in sides.values() for side in both), fetched)
@@ -184,10 +199,11 @@ def _what_was_done(record: Record, restored: Restored) -> Iterator[str]:
     verb, place = "Took back" if record.undone else "Made again", escaping.line(str(record.root))
     yield f"{verb} the turn {record.name} of {_when(record)} in {place}:"
     edits = sorted(restored.step.edits.items())
-    lines = file_lines([(path, edit.change) for path, edit in edits if edit.change], _MOST_NAMED)
+    words = {"created": "restored", "modified": "restored"} if record.undone else {}
+    changes = [(path, words.get(edit.change, edit.change)) for path, edit in edits if edit.change]
+    lines = file_lines(changes, _MOST_NAMED)
     yield from [*lines, *_ref_lines(restored.step)] or ["  No file needed changing."]
-    left = {p: why for p, why in record.uncovered.items() if p not in record.turn.edits}
-    if left := left | restored.skipped:
+    if left := record.not_covered | restored.skipped:
         yield f"These were left as they are:\n{listed(left, _MOST_NAMED)}"
     if restored.flagged:
         yield f"Your machine may run these without asking:\n{listed(restored.flagged, _MOST_NAMED)}"

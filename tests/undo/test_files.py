@@ -183,6 +183,21 @@ def test_what_cannot_be_kept_is_named_and_never_replaced(project):
     assert project.sh("cat a .env") == "mineK=1\n"
 
 
+def test_a_file_that_stops_being_hidden_is_not_taken_for_a_new_one(project):
+    project.write({".npmrc": "//registry.example/:_authToken=abcdef123456\n"})
+    assert project.turn("echo fund=false > .npmrc; touch a").not_covered == (".npmrc",)
+    project.undo()
+    assert sorted(project.tree()) == [".npmrc"]
+
+
+def test_undo_works_from_a_folder_that_the_turn_deleted(project, monkeypatch):
+    project.write(FILES)
+    monkeypatch.chdir(project.root / "src/deep")
+    monkeypatch.setenv("PWD", str(project.root / "src/deep"))
+    project.turn("rm -r src")
+    assert "restored src/app.py" in project.undo()
+
+
 def test_a_killed_turn_is_undone_but_not_what_the_user_did_afterwards(project):
     project.write(FILES | {"both": "1"})
     run = project.start()

@@ -106,7 +106,9 @@ def add_to_record(
                 record.uncovered.setdefault(path, before.why_not_kept)
             if path not in record.turn.edits:
                 continue
-        elif path in record.uncovered and path not in record.turn.edits:
+        elif path not in record.turn.edits and (
+            path in record.uncovered or (not before and within(path, baseline.left_out) is not None)
+        ):
             continue  # What it held when the turn began is not known.
         if after and after.why_not_kept:
             record.uncovered[path] = after.why_not_kept
@@ -119,7 +121,8 @@ def add_to_record(
     record.turn = record.turn.then(step)
     record.packs = sorted({*record.packs, *baseline.packs})
     for path, reason in difference.left_out.items() ^ baseline.left_out.items():
-        record.uncovered[path] = difference.left_out.get(path, reason)
+        if within(path.rpartition("/")[0], difference.left_out) is None:
+            record.uncovered[path] = difference.left_out.get(path, reason)
 
 
 def _whole_reason(path: str, tree: Tree, baseline: Baseline) -> str:

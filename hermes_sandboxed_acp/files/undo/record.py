@@ -106,6 +106,12 @@ class Record:
     def is_empty(self) -> bool:
         return not (self.turn or self.uncovered)
 
+    @property
+    def not_covered(self) -> dict[str, str]:
+        """The changed paths of which not even the first side is known."""
+        known = self.turn.edits.keys() | self.turn.folder_modes.keys()
+        return {path: why for path, why in self.uncovered.items() if path not in known}
+
     def steps(self) -> list[Step]:
         return [self.turn, self.last_step] if self.last_step else [self.turn]
 

@@ -129,8 +129,8 @@ class UndoRecorder:
                 else:
                     self._end(record)
                 if record.turn:
-                    lost = record.uncovered.keys() - record.turn.edits.keys()
-                    undoable = Undoable(record.name, tuple(sorted(lost)), tuple(others))
+                    lost = tuple(sorted(record.not_covered))
+                    undoable = Undoable(record.name, lost, tuple(others))
                 tidying.tidy_if_due(self._store)
         if not others_go_on:
             self._watch.end()
