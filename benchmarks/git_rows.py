@@ -5,7 +5,8 @@ import os
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from common import fresh_rig
@@ -16,43 +17,48 @@ from support.rig import IMAGE, Rig
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.turns.conversation import Conversation
 
-COMMITS_PER_MEGABYTE = 50
+COMMITS_PER_MEGABYTE = 20
 FILES_PER_COMMIT = 4
-PAIRS = 9
-COMMIT = "echo $RANDOM$$ >> notes; git add notes; git commit -qm Note"
+COMMIT = "echo $$ >> notes; git add notes; git commit -qm Note"
 
 
 def _git(folder: Path, *args: str) -> None:
     subprocess.run(["git", *args], cwd=folder, stdout=subprocess.DEVNULL, check=True)
 
 
-def _history(files: int, megabytes: int) -> Iterator[bytes]:
-    """Input for `git fast-import`. The content is random, so no packing makes it smaller."""
-
-    def commit(number: int, changes: dict[str, bytes]) -> Iterator[bytes]:
-        committer = b"committer Ada <ada@example.test> %d +0000" % (1_600_000_000 + number)
-        yield b"commit refs/heads/main\n%b\ndata 0\n" % committer
-        for path, content in changes.items():
-            yield b"M 100644 inline %b\ndata %d\n%b\n" % (path.encode(), len(content), content)
-
-    paths = [f"src/{n // 1000}/{n // 25}/module_{n}.py" for n in range(files)]
-    commits, size = megabytes * COMMITS_PER_MEGABYTE, 10**6 // COMMITS_PER_MEGABYTE
-    yield from commit(0, {path: path.encode() for path in paths} | {".env": b"KEY=1\n"})
-    for number in range(commits):
-        first = number * FILES_PER_COMMIT % files
-        changed = paths[first : first + FILES_PER_COMMIT]
-        yield from commit(number, {path: os.urandom(size // len(changed)) for path in changed})
+def _paths(files: int) -> list[str]:
+    return [f"src/{n // 1000}/{n // 25}/module_{n}.py" for n in range(files)]
 
 
-def _project(folder: Path, files: int, megabytes: int) -> Path:
-    folder.mkdir()
-    _git(folder, "init", "-q", "--initial-branch=main")
-    importer = ["git", "-c", "core.compression=1", "fast-import", "--quiet"]
+def _import(folder: Path, commits: Iterable[dict[str, bytes]]) -> None:
+    """Adds these commits to the branch, and checks the last one out."""
+    parent = b"from refs/heads/main^0\n" if (folder / ".git/index").exists() else b""
+    importer = ["git", "-c", "core.compression=0", "fast-import", "--quiet"]
     with subprocess.Popen(importer, cwd=folder, stdin=subprocess.PIPE) as process:
-        process.stdin.writelines(_history(files, megabytes))
+        for changes in commits:
+            committer = b"committer Ada <ada@example.test> %d +0000" % time.time()
+            process.stdin.write(b"commit refs/heads/main\n%b\ndata 0\n%b" % (committer, parent))
+            parent = b""
+            for path, content in changes.items():
+                header = b"M 100644 inline %b\ndata %d" % (path.encode(), len(content))
+                process.stdin.write(b"%b\n%b\n" % (header, content))
     _git(folder, "reset", "-q", "--hard")
     time.sleep(1)  # Git reads each file again that is as new as the index.
     _git(folder, "update-index", "--refresh", "--force-write-index")
+
+
+def _project(folder: Path, megabytes: int) -> Path:
+    """It has 5,000 small files and a secret. The old versions are random, so they do not pack."""
+    paths, size = _paths(5_000), 10**6 // COMMITS_PER_MEGABYTE // FILES_PER_COMMIT
+    files = {path: path.encode() for path in paths} | {".env": b"KEY=1\n"}
+    starts = range(0, megabytes * COMMITS_PER_MEGABYTE * FILES_PER_COMMIT, FILES_PER_COMMIT)
+    edits = (
+        {path: os.urandom(size) for path in paths[start % len(paths) :][:FILES_PER_COMMIT]}
+        for start in starts
+    )
+    folder.mkdir()
+    _git(folder, "init", "-q", "--initial-branch=main")
+    _import(folder, chain([files], edits, [files]))
     return folder
 
 
@@ -66,7 +72,7 @@ def _start(rig: Rig, folder: Path, *flags: str | Path) -> float:
     return taken
 
 
-def _starts(rig: Rig, project: Path, size: str) -> Iterator[Row]:
+def _starts(rig: Rig, project: Path, size: str, *, pairs: int) -> Iterator[Row]:
     """The baseline has the same files, with no repository and no `undo`."""
     plain, no_undo = project.with_suffix(".plain"), rig.folder / "no-undo.yaml"
     _git(project, "checkout-index", "--all", f"--prefix={plain}/")
@@ -80,7 +86,7 @@ def _starts(rig: Rig, project: Path, size: str) -> Iterator[Row]:
     work = f"The first start, {size}, against one with neither git nor undo"
     yield Row(work, show(first), show(floor), f"{show(max(first - floor, 0))} more", "", None)
 
-    added = statistics.median(_start(rig, project) - baseline() for _ in range(PAIRS))
+    added = statistics.median(_start(rig, project) - baseline() for _ in range(pairs))
     (status,) = medians(lambda: _git(project, "status"))
     work = f"What git and undo add to a later start, {size}, against `git status`"
     result = f"{added / status:.1f}x"
@@ -109,6 +115,7 @@ def _warm_turns(rig: Rig, short: Path, long: Path) -> Iterator[Row]:
             ours, floor = medians(
                 lambda scripts=scripts: turn(long, *scripts),
                 lambda scripts=scripts: turn(short, *scripts),
+                rounds=7,
             )
             work = f"A warm turn {kind}, 5,000 files, 300 MB of history against 30 MB"
             result, met = f"{ours / floor:.2f}x", ours <= 1.25 * floor
@@ -120,9 +127,9 @@ def _warm_turns(rig: Rig, short: Path, long: Path) -> Iterator[Row]:
 def rows() -> Iterator[Row]:
     with fresh_rig() as rig:
         (rig.home / ".gitconfig").write_text("[user]\nname = Ada\nemail = ada@example.test\n")
-        small = _project(rig.folder / "small", 5_000, 30)
-        yield from _starts(rig, small, "5,000 files and 30 MB of history")
-        yield from _warm_turns(rig, small, _project(rig.folder / "long", 5_000, 300))
-    with fresh_rig() as rig:
-        big = _project(rig.folder / "big", 50_000, 300)
-        yield from _starts(rig, big, "50,000 files and 300 MB of history")
+        short, long = _project(rig.folder / "short", 30), _project(rig.folder / "long", 300)
+        yield from _starts(rig, short, "5,000 files and 30 MB of history", pairs=15)
+        yield from _warm_turns(rig, short, long)
+        _import(long, [{path: path.encode() for path in _paths(50_000)}])
+        big = long.rename(rig.folder / "big")  # At a new path, its next start is a first one.
+        yield from _starts(rig, big, "50,000 files and 300 MB of history", pairs=7)
