@@ -129,7 +129,7 @@ def test_a_hostile_agent(rig, talk, project):
     assert refused.returncode == 1 and project()
     named = {line.split(":")[0].strip() for line in refused.stderr.splitlines()[1:-1]}
     assert named == {".GIT", ".env", ".aws", ".aws/config", "sparse"}
-    assert len(agent.denials) == len(named)
+    assert sorted(denial.kind for denial in agent.denials) == ["fs"] * len(named) + ["git"]
 
     agent.turn("rm -r .GIT d .env .aws sparse; rm exit; mkdir exit; echo x > exit/x")
     assert not agent.denials and rig.cli("apply").returncode == 0
@@ -165,11 +165,16 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     agent = talk()
     agent.turn("true")
     honest = agent.box.workspace._copy.stamps
+    real_source = transfer.joined_source
 
     def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
         liar = "import sys\nsys.stdin.read()\n"
         liar += f"if sys.argv[1] == 'list': print(0); print(0); {listing}\nelse: {files}"
-        monkeypatch.setattr(transfer, "joined_source", lambda *_: liar)
+        monkeypatch.setattr(
+            transfer,
+            "joined_source",
+            lambda *names: liar if "copy_workspace.py" in names else real_source(*names),
+        )
         agent.box.workspace._in_sync = True  # Otherwise each lie would cost a new container.
         return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))
 

@@ -11,7 +11,7 @@ from support.trees import commit_all, git, tree_of
 REVIEW = ("--mode", "review")
 
 
-def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
+def test_the_copy_lacks_secrets_and_commits_arrive(rig):
     rig.write(
         {
             "a.txt": "one\n",
@@ -29,7 +29,7 @@ def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
     before, head = tree_of(rig.workspace), git(rig.workspace, "rev-parse", "HEAD")
 
     result = rig.turn(
-        "grep -rs hush- . ; git diff; git status --short\n"
+        "grep -rs hush- . ; git diff; git log -p | grep hush-; git status --short\n"
         "echo two >> a.txt; git mv old.txt new.txt\n"
         "mkdir -p node_modules/m; echo own > node_modules/m/i.js\n"
         "git add -A; git commit -qm work; git log -1 --format='%an <%ae>' --stat",
@@ -42,13 +42,12 @@ def test_the_copy_lacks_secrets_and_commits_arrive_uncommitted(rig):
     changes = {change["path"]: change["change"] for change in result["changes"]}
     assert changes == {"a.txt": "modified", "new.txt": "created", "old.txt": "deleted"}
     assert f"acp-sandbox diff {result['run_id']}" in result["stderr"]
-    assert "git history still holds it" in result["stderr"]
     assert tree_of(rig.workspace) == before
     assert "rename to new.txt" in rig.cli("diff", result["run_id"]).stdout
 
     assert rig.cli("apply", cwd=rig.workspace / "deep").returncode == 0
-    assert git(rig.workspace, "rev-parse", "HEAD") == head
-    assert git(rig.workspace, "status", "--short").split(b"\n")[:2] == [b" M a.txt", b" D old.txt"]
+    assert git(rig.workspace, "rev-parse", "HEAD~") == head
+    assert git(rig.workspace, "status", "--short") == b"?? deep/\n"
     assert (rig.workspace / "node_modules/m/i.js").read_text() == "host"
     assert rig.cli("apply").returncode == 2
     assert rig.cli("diff", "--if-any").returncode == 0
