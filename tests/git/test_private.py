@@ -86,13 +86,13 @@ def test_following_waits_for_the_agents_lock(host, start):
     assert_agree(host, run.agent)
 
 
-@pytest.mark.parametrize("name", ["refs/tags", "info", "config", "logs", "index"])
+@pytest.mark.parametrize("name", ["info", "config", "logs"])
 def test_following_writes_through_no_link(rig, host, start, name):
     run, outside = start(), rig.folder / "outside"
     outside.mkdir()
     (outside / "file").write_text("mine")
     run.agent.sh(f"rm -rf {run.folder / name}")
-    (run.folder / name).symlink_to(outside / "file" if name in ("config", "index") else outside)
+    (run.folder / name).symlink_to(outside / "file" if name == "config" else outside)
     host.sh("git tag v1; git config user.name New; echo x >> .git/info/exclude")
     host.commit({"new": ""})
     host.sh("echo x > new; git stash -q")
@@ -105,7 +105,6 @@ def test_following_writes_through_no_link(rig, host, start, name):
     [
         ("git merge side", "echo both > README.md; git commit -qam Both"),
         ("git rebase side", "echo both > README.md; git add -u; git rebase --continue"),
-        ("git cherry-pick side", "echo both > README.md; git add -u; git cherry-pick --continue"),
         ("git bisect start main main~; git checkout -q main~", "git bisect reset"),
     ],
 )

@@ -1,7 +1,8 @@
 """The user's own folder in the container, for modes `direct` and `readonly`.
 
 The folder is bind-mounted at its own path. An empty file or folder, called a mask, is mounted over
-each hidden path, and each protected path is mounted again read-only.
+each hidden path, and each protected path is mounted again read-only. Each `.git` is covered
+by a private directory from `files/git/`.
 
 The invariant: no turn starts unless the mounts cover all that the latest scan asks for, and every
 change that the agent makes appears in a report: this run's, or the next run's if this is killed.
@@ -17,6 +18,7 @@ Start with workspace.py, which calls the others in this order:
     private_folders.py  the container's own dependency folders
     verification.py     checks that the engine mounted what was scanned
     lost_mounts.py      stops the agent when the host takes a mount away
+    polling.py          lets the private git directories follow the host during a turn
     briefing.py         tells the agent what it cannot do
     tracker.py          turns two scans into the change report
     checkpoint.py       keeps the tracker's baseline on disk, for recovery.py

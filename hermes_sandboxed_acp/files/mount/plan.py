@@ -145,7 +145,7 @@ class Plan:
             if kind == "shared":
                 self._bind(path, read_only=True)
             elif self._is_read_folder:
-                self._cover(path, self._mask(path))
+                self._cover(path, self._empty_folder())
             else:
                 self._add_private(path)
         repositories.open(self._owner, self._places_of)
@@ -204,6 +204,9 @@ class Plan:
             mode = _mask_mode(entries[path])
             mask = self._staging.folder / f"empty-{mode:o}"
             return mask if mask.exists() else self._staging.file(mask.name, mode=mode)
+        return self._empty_folder()
+
+    def _empty_folder(self) -> Path:
         return make_readable_folder(self._staging.folder / f"folders/{len(self.mounts)}")
 
     def _add_private(self, path: str) -> None:
