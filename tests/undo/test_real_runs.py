@@ -7,6 +7,8 @@ from support import puppet
 from support.puppet import Editor
 from support.rig import IMAGE, eventually
 
+from hermes_sandboxed_acp.files import opening
+
 WORK = (
     "rm -rf src; echo new > 'a\033[2Jb'; git branch -qD side; git switch -qc fix; git add -A;"
     "git commit -qm 'Drop \033[31msrc'"
@@ -78,3 +80,19 @@ def test_overlapping_turns_of_an_editor_are_undone_together_without_the_users_ed
     assert re.search(r"side was deleted.*\n *`acp-sandbox undo \S+\.\d`", "".join(editor.chunks()))
     project.undo()
     assert (project.tree(), project.git_state()) == before
+
+
+def test_a_direct_turn_on_a_copy_is_undone_too(project, monkeypatch):
+    monkeypatch.setattr(opening, "copy_reason", lambda *_: "the test says so")
+    project.sh("chmod 700 src")
+    before = project.tree(), project.git_state()
+    ran = project.cli("run", "--agent", "shell", "--image", IMAGE, f"{WORK}; echo K=1 > .env")
+    assert "works on a copy" in ran.err and "To undo it" in ran.err, ran.err
+    (project.root / ".env").unlink()
+    after = project.tree(), project.git_state()
+    copies = [content for content in project.stored() if not content.startswith(b"PACK")]
+    assert sorted(copies) == [b"new\n", b"uncommitted\n"]
+    project.undo()
+    assert (project.tree(), project.git_state()) == before
+    project.undo("--redo")
+    assert (project.tree(), project.git_state()) == after

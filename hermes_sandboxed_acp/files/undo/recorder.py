@@ -33,6 +33,7 @@ from .store import store_of
 from .turn_watch import TurnWatch
 
 _MOST_NAMED = 3
+_MANY_FILES = 20_000  # So many take seconds to read.
 
 
 class UndoRecorder:
@@ -158,20 +159,24 @@ class UndoRecorder:
         if not self._settings.undo or (is_in_turn and not is_fresh_scan):
             return
         self._has_failed, store = False, self._store
+        starts_afresh = is_fresh_scan or not self._follower
         with self._surviving_errors(), self._store.locked():
             packs = link_packs(store, histories.values())
-            if self._follower and not is_fresh_scan:
-                self._follower.use_packs(packs)
-            else:
+            if starts_afresh:
                 self._start_afresh(packs)
+            elif self._follower:
+                self._follower.use_packs(packs)
             if not is_in_turn:
                 self._open_record()
             record = self._present_record()
             record.packs = sorted({*record.packs, *packs})
             record.others = self._watch.other_runs()
             record.save(store)
+            if starts_afresh:  # This tidies, so the record must have claimed its packs.
+                baseline = self._follower.baseline if self._follower else None
+                hiding.forget_newly_hidden(self._scanner, self._settings, store, baseline, packs)
             self._tell_what_is_not_covered()
-        if is_fresh_scan:
+        if starts_afresh:
             tidying.remove_unused_stores()
 
     def _start_afresh(self, packs: list[str]) -> None:
@@ -180,13 +185,17 @@ class UndoRecorder:
         if self._is_mounted:
             if not self._follower:
                 self._follower = Follower(scanner, store, redactor, Baseline.take(store, reserved))
+            if len(scanner.tree.entries) - len(self._follower.baseline.stamps) > _MANY_FILES:
+                self._reporter.tell("Reading the folder for undo. Later starts read what changed.")
             self._follower.start_afresh(packs)
-        baseline = self._follower.baseline if self._follower else None
-        hiding.forget_newly_hidden(scanner, self._settings, store, baseline, packs)
 
     def _open_record(self) -> None:
         """Git work is always the agent's, and the next report has it. So the next turn takes it."""
-        between, self._record, self._announced = self._record, self._new_record(), None
+        between, self._announced = self._record, None
+        if between and not between.turn:
+            between.remove(self._store)
+            self._records_made -= 1
+        self._record = self._new_record()
         if between and between.turn.updates:
             self._record.turn.updates, between.turn.updates = between.turn.updates, {}
             self._record.agent_packs, self._record.packs = between.agent_packs, between.packs
