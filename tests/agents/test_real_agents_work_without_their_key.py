@@ -5,6 +5,7 @@ import json
 
 import acp
 from acp.schema import AllowedOutcome, RequestPermissionResponse
+from support.commits import assert_two_commits, start_repository, two_commits
 from support.model import HOSTS, KEY_VARIABLES, key_in, script, shell, write
 from support.rig import COMMAND, engine
 
@@ -19,12 +20,13 @@ COLLECT = (
 def work(rig):
     return script(
         write(rig.workspace / "hello.txt", "hello\n"),
-        shell("tr a-z A-Z < hello.txt > loud.txt"),
+        shell(f"tr a-z A-Z < hello.txt > loud.txt && {two_commits('hello.txt')}"),
         say="Done.",
     )
 
 
 def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agent):
+    start_repository(rig)
     inspected, respond = [], model.respond
 
     def inspect_and_respond(exchange):
@@ -36,6 +38,7 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
         write(rig.workspace / "hello.txt", "hello\n"),
         shell("tr a-z A-Z < hello.txt > loud.txt"),
         shell(COLLECT),
+        shell(two_commits("hello.txt")),
     )
     result = rig.run("--agent", agent, prompt, env=model.env)
 
@@ -46,6 +49,11 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
     assert {change["path"] for change in result["changes"]} == {"hello.txt", "loud.txt", "seen.bin"}
     assert {"edit", "execute"} <= {call["kind"] for call in result["tool_calls"]}
     assert result["denials"] == [], "the profile leaves something calling home"
+    assert_two_commits(rig)
+    assert {ref["ref"]: ref["change"] for ref in result["refs"]} == {
+        "HEAD": "switched",
+        "refs/heads/work": "created",
+    }
 
     posts = [request for request in model.requests if request.method == "POST"]
     assert {(request.headers["Host"], key_in(request.headers)) for request in posts} == {
@@ -128,10 +136,12 @@ def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart
                 session_id=session, prompt=[acp.schema.TextContentBlock(type="text", text="And?")]
             )
 
+    start_repository(rig)
     session, stop_reason = asyncio.run(first_day(editor := Editor()))
     assert (stop_reason, editor.said.partition("\n\nacp-sandbox:")[0]) == ("end_turn", "Done.")
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n"
     assert editor.asked == 2
+    assert_two_commits(rig)
     assert {key_in(request.headers) for request in model.requests if request.method == "POST"} == {
         model.key
     }

@@ -3,9 +3,10 @@
 import json
 import os
 import shutil
-import subprocess
 
+from support.commits import assert_two_commits, start_repository, two_commits
 from support.rig import IMAGE, eventually
+from support.trees import git, tree_of
 
 
 def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
@@ -37,27 +38,39 @@ def test_the_next_run_sees_an_edit_on_the_host(target, rig):
     assert os.listdir(rig.workspace) == ["file"]
 
 
-def test_exec_carries_input_output_and_status_and_git_works(target, rig):
-    rig.write({"tracked": "1"})
-    for command in (
-        "init -q",
-        "add tracked",
-        "-c user.name=A -c user.email=a@example.test commit -qm first",
-    ):
-        subprocess.run(["git", *command.split()], cwd=rig.workspace, env=rig.env, check=True)
+def test_exec_carries_input_output_and_status_and_commits_arrive_and_are_undone(target, rig):
+    rig.write({"tracked": "1", "removed": "1", ".env": "SECRET=1"})
+    start_repository(rig)
+    rig.write({"untracked": "1"})
+    before = tree_of(rig.workspace)
 
-    done = rig.exec("cat; git log --format=%s; echo problem >&2; exit 7", input="typed\n")
+    done = rig.exec(
+        f"""cat; git log --format=%s; git show HEAD:.env
+        echo 2 > tracked; rm removed untracked; {two_commits("tracked")}
+        echo problem >&2; exit 7""",
+        input="typed\n",
+    )
 
-    assert (done.returncode, done.stdout) == (7, "typed\nfirst\n"), done.stderr
+    assert (done.returncode, done.stdout) == (7, "typed\nCommit\n"), done.stderr
     assert "problem" in done.stderr
+    assert_two_commits(rig)
+    assert {path.lstat().st_uid for path in rig.workspace.rglob("*")} == {os.getuid()}
+
+    assert (undone := rig.cli("undo")).returncode == 0, undone.stderr
+    assert tree_of(rig.workspace) == before
+    assert git(rig.workspace, "branch") == b"* main\n"
+    assert git(rig.workspace, "status", "--porcelain") == b"?? untracked\n"
 
 
 def test_review_mode_leaves_the_folder_alone_until_apply(target, rig):
-    assert rig.turn("echo new > file", "--mode", "review")["status"] == 0
-    assert not os.listdir(rig.workspace)
+    start_repository(rig)
+    script = f"echo new | tee file > other; {two_commits('file')}"
+    assert rig.turn(script, "--mode", "review")["status"] == 0
+    assert os.listdir(rig.workspace) == [".git"] and git(rig.workspace, "branch") == b"* main\n"
 
     assert rig.cli("apply").returncode == 0
     assert (rig.workspace / "file").read_text() == "new\n"
+    assert_two_commits(rig)
 
 
 def test_readonly_mode_changes_nothing(target, rig):
