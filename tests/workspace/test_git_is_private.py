@@ -206,16 +206,16 @@ def test_a_forged_git_directory_mounts_nothing(rig, git, other, hand_over):
 
 
 def test_a_hidden_file_of_another_branch_arrives_only_once_the_agent_is_stopped(rig, git, warm):
-    rig.write({".env": "CANARY"})
+    rig.write({"a": ""})
     git.commit_all()
     git("switch", "-qc", "other")
-    git("mv", ".env", "other.env")
-    git("commit", "-qm", "second")
+    rig.write({".env": "CANARY"})
+    git.commit_all()
     git("switch", "-q", "main")
     box = warm()
-    spy = "while :; do cat other.env >> seen; sleep 0.01; done"
-    box.turn(f"git switch -q other; ({spy}) > /dev/null 2>&1 &")
-    assert box.changes[".env"][0] == "deleted" and box.changes["other.env"][0] == "created"
-    assert (rig.workspace / "other.env").read_text() == "CANARY"
-    assert box.turn("cat other.env seen; git status -s -uno") == ""
-    assert box.replacements == 1 and not box.said
+    box.turn("git switch -q other; sleep 600 > /dev/null 2>&1 & echo $! > pid")
+    assert box.changes[".env"][0] == "created" and (rig.workspace / ".env").read_text() == "CANARY"
+    assert box.sh("test -e /proc/$(cat pid)/cwd || echo stopped") == "stopped\n"
+    assert box.turn("cat .env; git switch -q main 2> /dev/null") == "" and box.replacements == 1
+    assert box.changes[".env"][0] == "deleted"
+    assert box.turn("git status -s") == "?? pid\n" and not box.said
