@@ -10,6 +10,7 @@ from support.rig import IMAGE
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.files import opening
 from hermes_sandboxed_acp.files.changes import review_store
 from hermes_sandboxed_acp.files.changes.edits import Edit, digest_of
 from hermes_sandboxed_acp.files.changes.git_work import GitWork
@@ -97,10 +98,7 @@ async def _attend(process):
 @pytest.fixture
 def talk(rig, monkeypatch):
     """Opens conversations on a copy, as for an engine that cannot see our files."""
-    opening = lifecycle.open_workspace
-    monkeypatch.setattr(
-        lifecycle, "open_workspace", lambda *a, **k: opening(*a, **k | {"shares_files": False})
-    )
+    monkeypatch.setattr(opening, "is_copied", lambda mode, **_: True)
     opened = []
     with asyncio.Runner() as loop:
 
