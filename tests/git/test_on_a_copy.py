@@ -8,9 +8,8 @@ from review.conftest import talk as talk
 
 from hermes_sandboxed_acp.files.changes import apply, review_store
 from hermes_sandboxed_acp.files.changes.apply_git import GitApplier
-from hermes_sandboxed_acp.files.copy import transfer
+from hermes_sandboxed_acp.files.copy import mirror, transfer
 from hermes_sandboxed_acp.files.copy.pending import PendingReview
-from hermes_sandboxed_acp.files.git import mirror
 
 # All that the two sides must agree on.
 STATE = "git branch --show-current; git for-each-ref; git stash list; git status --porcelain"
@@ -231,3 +230,40 @@ def test_a_wrecked_git_directory_costs_the_user_nothing_and_is_mended(rig, host,
     agent.turn("rm -rf .git")
     assert host.sh(STATE) == before
     assert agent.turn(f"git fsck --no-dangling; {STATE}") == before + "\n"
+
+
+@pytest.fixture
+def branches(host):
+    """`side` has other versions of a hidden and a protected file, and lacks two protected ones."""
+    host.git("switch", "-qc", "side")
+    host.commit({".env": "S=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
+    host.git("switch", "-q", "main")
+    guarded = dict.fromkeys([".vscode/tasks.json", ".vscode/a.json", ".vscode/b.json"], "{}")
+    host.commit({".env": "S=main", **guarded}, "Main")
+
+
+def test_a_protected_file_goes_only_if_it_is_clean_and_the_users_branch_lacks_it(
+    rig, host, talk, branches
+):
+    host.write({".vscode/b.json": "uncommitted"})
+    agent = talk("direct")
+    agent.turn("git switch -qc gone; git rm -q --sparse .vscode/a.json; git commit -qm Gone")
+    agent.turn("git switch -q main")
+    agent.turn("git switch -q gone")
+    assert (rig.workspace / ".vscode/a.json").exists()
+
+    agent.turn("git switch -q main")
+    agent.turn("git switch -q side")
+    assert (rig.workspace / ".vscode/b.json").read_text() == "uncommitted"
+    assert ".vscode/b.json" in agent.notice + "".join(agent.told)
+
+
+def test_guarded_files_follow_a_switch_that_had_to_wait(rig, host, talk, branches):
+    talk("direct").turn(
+        "git switch -q side",
+        meanwhile=lambda: host.write({"src/app.py": "user\n"}),
+        fails="changes_not_applied",
+    )
+    host.git("restore", "src/app.py")
+    assert (done := rig.cli("apply", "--allow-executable")).returncode == 0, done.stderr
+    assert (host.git("branch", "--show-current"), host.status()) == ("side", [])

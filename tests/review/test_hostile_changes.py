@@ -164,7 +164,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     """The image is the agent's too, so our own script inside may be anything."""
     agent = talk()
     agent.turn("true")
-    honest = agent.box.workspace._copy.stamps
+    honest = agent.box.workspace._copy.state.stamps
     real_source = transfer.joined_source
 
     def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
@@ -175,7 +175,7 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
             "joined_source",
             lambda *names: liar if "copy_workspace.py" in names else real_source(*names),
         )
-        agent.box.workspace._in_sync = True  # Otherwise each lie would cost a new container.
+        agent.box.workspace._copy.in_sync = True  # Or each lie would cost a new container.
         return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))
 
     def listing(extra):

@@ -15,7 +15,7 @@ from typing import NamedTuple, Protocol
 
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
-from ...records import RefChange
+from ...records import Change, RefChange
 from ..git.update import GitUpdate
 from .atomic_write import write_edits
 from .credentials import adds_credential
@@ -31,6 +31,7 @@ class Applied(NamedTuple):
     written: Mapping[str, Edit] = {}
     held: Mapping[str, Edit] = {}  # These would have taken a last copy, and are still pending.
     refs: Sequence[RefChange] = ()
+    brought_along: Sequence[Change] = ()  # These hidden or protected files followed a switch.
     notices: Sequence[str] = ()  # These say what arrived in another way than the agent left it.
     conflicts: Sequence[str] = ()  # These files were written with conflict markers.
 
@@ -83,7 +84,7 @@ def apply_review(
     if with_git:
         from .apply_git import GitApplier
 
-        git = GitApplier(rules.scanner, review, strict=not (three_way or review.direct))
+        git = GitApplier(rules, review, strict=not (three_way or review.direct))
         git.check(redactor)
     if not allow_executable:
         refuse_host_executables(rules, plan.edits, chunks, review if with_git else None)
@@ -116,8 +117,8 @@ def apply_review(
 
     applied = Applied(plan.edits, held, conflicts=sorted(review.conflicts & edits.keys()))
     if with_git:
-        refs, notices = git.apply(recorder)
-        applied = applied._replace(refs=refs, notices=notices)
+        refs, files, notices = git.apply(recorder)
+        applied = applied._replace(refs=refs, brought_along=files, notices=notices)
     # If this fails, the whole review stays pending, and applying it again changes nothing.
     with contextlib.suppress(OSError):
         keep_the_rest(review, edits, chunks, keep_refusals=keep_refusals)

@@ -6,25 +6,20 @@ from typing import TYPE_CHECKING
 
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
-from ...records import RefChange
+from ...records import Change, RefChange
 from ..git.host_update import Outcome, update_host
-from ..git.private_guarded import move_files
-from ..git.private_versions import users_own
-from ..git.reading import read_host
 from ..git.update import HEAD, STASH, GitUpdate
-from ..listing import listing
-from ..scan.scanner import WorkspaceScanner
 from .checkouts import dotgit_of, repository_of
 from .commits import pending_commits
 from .edits import HOLDS_CREDENTIAL
 from .git_work import GitWork
+from .index_only import follow_index
 from .refusal import Refusal, RepositoryMoved, listed
 from .review_store import Review
+from .rules import ChangeRules
 
 if TYPE_CHECKING:
     from .apply import Recorder
-
-_MOST_NAMED = 10
 
 
 class GitApplier:
@@ -32,8 +27,8 @@ class GitApplier:
     agent's arrives under another name.
     """
 
-    def __init__(self, scanner: WorkspaceScanner, review: Review, *, strict: bool) -> None:
-        self._scanner, self._review, self._strict = scanner, review, strict
+    def __init__(self, rules: ChangeRules, review: Review, *, strict: bool) -> None:
+        self._rules, self._review, self._strict = rules, review, strict
         # A submodule goes first, so that the commit which its parent names is there.
         self._checkouts = sorted(review.git, reverse=True)
 
@@ -50,24 +45,27 @@ class GitApplier:
                 conflicts |= _conflicts(checkout, self._update(checkout, dry=True))
         RepositoryMoved.check(conflicts)
 
-    def apply(self, recorder: "Recorder | None") -> tuple[list[RefChange], list[str]]:
-        """The refs as they arrived, and a sentence for each that did not arrive as it was.
+    def apply(self, recorder: "Recorder | None") -> tuple[list[RefChange], list[Change], list[str]]:
+        """The refs as they arrived, the files that followed them, and what to tell the user.
 
         The review is left with only the work that could not arrive under any name.
         """
-        refs, notices = [], []
+        refs: list[RefChange] = []
+        files: list[Change] = []
+        notices: list[str] = []
         for checkout in self._checkouts:
             outcome = self._update(checkout, recorder=recorder)
             if self._strict and outcome.conflicts:
                 raise self._overtaken(_conflicts(checkout, outcome))
             if recorder:
                 recorder.after_ref_update(dotgit_of(checkout), outcome.made)
-            notices += _follow_with_hidden_files(self._scanner, checkout, outcome.made)
+            followed = follow_index(self._rules, self._review, checkout, outcome.made, recorder)
             work = self._review.git.pop(checkout)
             refs += outcome.as_made(work.summaries)
-            notices += outcome.notices
+            files += followed.changes
+            notices += [*followed.notices, *outcome.notices]
             self._review.add_git(checkout, _still_waiting(work, outcome))
-        return refs, notices
+        return refs, files, notices
 
     def _update(
         self, checkout: str, *, dry: bool = False, recorder: "Recorder | None" = None
@@ -96,27 +94,6 @@ class GitApplier:
         )
         remedy = f"Run `acp-sandbox apply {self._review.name}` again."
         return SandboxError("apply_failed", message, remedy)
-
-
-def _follow_with_hidden_files(
-    scanner: WorkspaceScanner, checkout: str, made: GitUpdate
-) -> list[str]:
-    """Does what a direct turn does when the agent has switched to a branch where they differ."""
-    dotgit, prefix = dotgit_of(checkout), f"{checkout}/".lstrip("/")
-    moves = {path: pair for path, pair in made.index.items() if scanner.hidden_rule(prefix + path)}
-    if not moves:
-        return []
-    repository = repository_of(scanner.root, checkout)
-    before = read_host(scanner.root, repository, with_index=False).after(made.reversed())
-    allowed = users_own(scanner.root, repository, before, made, moves)
-    moved = {change.path for change in move_files(scanner, dotgit, allowed)}
-    sentences = {
-        "These hidden files now are as your own history has them on that branch": moved,
-        "Git now has another version of these hidden files, and yours were left as they are": {
-            prefix + path for path in moves
-        }.difference(moved),
-    }
-    return [f"{what}: {listing(paths, _MOST_NAMED)}." for what, paths in sentences.items() if paths]
 
 
 def _still_waiting(work: GitWork, outcome: Outcome) -> GitWork:

@@ -19,6 +19,10 @@ from .edits import Edit, Entry, Read, path_fault
 STAYING_FOLDERS = (*DEPENDENCY_NAMES, "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 
 
+def is_in_staying_folder(path: str) -> bool:
+    return any(name in STAYING_FOLDERS for name in path.split("/")[:-1])
+
+
 class ChangeRules:
     def __init__(
         self,

@@ -13,9 +13,10 @@ The package keeps three invariants:
 They stop a container that lies about its files or floods the host with them. They also stop a
 limit, a signal or a full disk from turning the agent's rename into the user's loss.
 
-    the user's folder --snapshot.py, git_copy.py--> the container's copy
-          ^                                                 |
-    ../changes/apply.py <--pending.py-- the review <--collector.py, limits.py, rescue.py
+    the user's folder --sending.py, snapshot.py--> the container's copy
+          ^                                                |
+    ../changes/apply.py <--pending.py-- the review <--receiving.py, collector.py
 
-Start at `workspace.py`, which does these steps in order. `transfer.py` is the wire format.
+Start at `workspace.py`, which does these steps in order. `git_copy.py` and `mirror.py` carry git
+both ways, and `transfer.py` is the wire format.
 """

@@ -17,16 +17,17 @@ from ...channel.host import Channel
 from ...errors import SandboxError
 from ...records import Change, Denial
 from ...report.reporter import Reporter
+from ..changes.checkouts import dotgit_of
 from ..changes.edits import CHUNK
 from ..changes.git_work import GitWork
 from ..changes.review_store import Review
-from ..git import mirror, reading
-from ..git.mirror import Mirror
+from ..git import reading
 from ..git.private import PrivateRepositories
 from ..git.private_directory import Pending, Places, PrivateDirectory, Work
 from ..location import owner_of
-from . import transfer
+from . import mirror, transfer
 from .content_store import ContentStore
+from .mirror import Mirror
 from .pending import GIT_WORK, PendingReview
 
 _ATTEMPTS = 4
@@ -57,7 +58,6 @@ class CopiedRepositories:
         self._refused: set[str] = set()  # These hold work that the checks turned down.
         self._missing = ""  # The review says that git work is missing, for this reason.
         self._denied: set[Denial] = set()
-        self._unapplied: list[Work] = []
         self._flagged: list[Change] = []
         self._failure: SandboxError | None = None
 
@@ -69,6 +69,10 @@ class CopiedRepositories:
             owner_of(self._root), lambda path: Places(str(self._root / path), mirror.ALTERNATES)
         )
         self._mirrors, self._obsolete = {}, set()
+
+    def finish_earlier_runs(self) -> bool:
+        """Delivers the work of killed runs on a mount. True if the folder must be read again."""
+        return bool(self._private.finish_earlier_runs())
 
     def follow(self, review: Review, *, discarded: bool) -> None:
         """Works out what git inside should show: the user's state, with the review laid over it."""
@@ -85,11 +89,9 @@ class CopiedRepositories:
                 self._mirrors.pop(directory.path, None)
         if given_up:
             self._missing, self._refused = "", set()
-        if not review.git:
-            self._unapplied = []
         self._private.follow_host(
             {
-                f"{checkout}/.git".lstrip("/"): Pending(work.update, review.pack_files(checkout))
+                dotgit_of(checkout): Pending(work.update, review.pack_files(checkout))
                 for checkout, work in review.git.items()
             }
         )
@@ -168,7 +170,6 @@ class CopiedRepositories:
             # In direct mode a ref is reported when it has arrived, under the name that it got.
             self._private.accept(work, [] if self._direct else None)
             self._flagged += work.taken.changes
-        self._unapplied += [work for work in works if self._direct and work.taken.update]
         self._failure = self._failure or self._private.failure()
 
     def _stored(self, work: Work) -> GitWork:
@@ -185,15 +186,6 @@ class CopiedRepositories:
             self._denied.add(denial)
             self._reporter.deny(denial)
 
-    def untracked_lately(self) -> set[str]:
-        """In direct mode, the paths that have left an index in work that is yet to be applied."""
-        return {
-            work.directory.prefix + path
-            for work in self._unapplied
-            for path, (_, after) in work.taken.update.index.items()
-            if not after
-        }
-
     def tracked(self) -> set[str]:
         """The paths in the agent's indexes, relative to the workspace."""
         paths: set[str] = set()
@@ -208,18 +200,7 @@ class CopiedRepositories:
                 paths.update(one.prefix + path for path in state.index)
         return paths
 
-    # After the review was applied, and what is reported.
-
-    def bring_along(self) -> list[Change]:
-        """Updates the hidden and protected files that a switch of branches has left behind."""
-        works, self._unapplied = self._unapplied, []
-        present = {directory.path: directory for directory in self._private.directories}
-        changes = []
-        for work in works:
-            if directory := present.get(work.directory.path):
-                changes += self._private.bring_along(work._replace(directory=directory))
-        self._failure = self._failure or self._private.failure()
-        return changes
+    # What is reported.
 
     def take_flagged(self) -> list[Change]:
         """The files in new commits that the host may run."""

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ...errors import SandboxError
-from ...records import RefChange
+from ...records import Change, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
 from ..changes import review_lookup, review_store
@@ -37,8 +37,8 @@ class Outcome:
     held: Collection[str] = ()  # These edits would take a last copy, and wait.
     written: Mapping[str, Edit] = field(default_factory=dict)
     obstacle: SandboxError | None = None  # This is why direct mode could apply nothing.
-    has_moved_refs: bool = False  # Direct mode has applied git work, perhaps only to the index.
     refs: Sequence[RefChange] = ()
+    brought_along: Sequence[Change] = ()  # These hidden or protected files followed a switch.
 
 
 class PendingReview:
@@ -167,7 +167,6 @@ class PendingReview:
     def _apply(self, review: Review) -> Outcome:
         # The denials have told of these, and they are no reason to keep a review.
         review.forget_refusals(review.refused_without_content)
-        had_git = bool(review.git)
         try:
             applied = apply_review(
                 self._rules,
@@ -185,8 +184,8 @@ class PendingReview:
             "\n".join(applied.notices),
             applied.held,
             applied.written,
-            has_moved_refs=had_git and not review.git,
             refs=applied.refs,
+            brought_along=applied.brought_along,
         )
 
     def _mark_incomplete(self, review: Review) -> None:

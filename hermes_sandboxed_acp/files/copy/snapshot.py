@@ -26,7 +26,7 @@ from ..changes.edits import (
     parents,
 )
 from ..changes.host_files import link_target, open_file
-from ..changes.rules import STAYING_FOLDERS, ChangeRules
+from ..changes.rules import ChangeRules, is_in_staying_folder
 from ..walk import CTIME, INODE, MODE, SIZE
 from ..walk import Entry as Status
 from .content_store import ContentStore
@@ -164,6 +164,5 @@ class Snapshot:
 def _is_copied(path: str, mode: int) -> bool:
     if stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR) or DRAFT_PREFIX in path:
         return False
-    names = path.split("/")
-    folders = names if stat.S_ISDIR(mode) else names[:-1]
-    return ".git" not in names and set(STAYING_FOLDERS).isdisjoint(folders)
+    stays = is_in_staying_folder(f"{path}/" if stat.S_ISDIR(mode) else path)
+    return not stays and ".git" not in path.split("/")

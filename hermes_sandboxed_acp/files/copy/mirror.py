@@ -19,10 +19,10 @@ from pathlib import Path
 from ...channel.host import Channel
 from ..changes.edits import CHUNK, path_fault
 from ..changes.host_files import located, open_file, status_of
-from ..copy import transfer
-from ..copy.transfer import Item, Status
+from ..git.history import History
 from ..walk import MODE, Entry, entry_of, walk
-from .history import History
+from . import transfer
+from .transfer import Item, Status
 
 HISTORY = "history"  # The history is this folder of the git directory.
 ALTERNATES = f"../{HISTORY}"  # Git leaves what it borrows alone, so `git gc` does not repack it.

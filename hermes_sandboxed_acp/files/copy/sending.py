@@ -1,0 +1,122 @@
+"""Before a turn: makes the copy equal to the user's folder with the pending review laid over it."""
+
+import itertools
+from collections.abc import Collection
+
+from ...channel.host import Channel
+from ...policy.files.paths import within
+from ...report.reporter import Reporter
+from ..changes import review_store
+from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Entry, path_fault
+from ..changes.rules import ChangeRules
+from ..listing import listing
+from ..mount.recovery import report_killed_runs
+from . import transfer
+from .collector import CopyState
+from .container_copy import ContainerCopy
+from .content_store import ContentStore
+from .git_copy import CopiedRepositories
+from .pending import PendingReview
+from .snapshot import Snapshot
+
+_MOST_NAMED = 5
+
+# Files change while we read them. The folder is read this often before we say so.
+_ATTEMPTS = 4
+
+
+class Sender:
+    """`read_users_folder` works out what the copy should hold, and `send` makes it so."""
+
+    def __init__(
+        self,
+        rules: ChangeRules,
+        contents: ContentStore,
+        reporter: Reporter,
+        review: PendingReview,
+        git: CopiedRepositories,
+        copy: ContainerCopy,
+        *,
+        tell_of_earlier_runs: bool,
+    ) -> None:
+        self._rules, self._contents, self._reporter = rules, contents, reporter
+        self._review, self._git, self._copy = review, git, copy
+        self._snapshot = Snapshot(rules, contents)
+        self._must_tell_of_earlier_runs = tell_of_earlier_runs
+        self._wanted: dict[str, Entry] = {}
+        self._given_up: set[str] = set()  # The user has let these refused paths go.
+
+    def read_users_folder(self, *, for_new_container: bool = False) -> None:
+        """It blocks. The user may have edited, applied or discarded since the last call."""
+        snapshot = self._snapshot
+        with self._review.opened() as review:
+            snapshot.refresh(_ATTEMPTS)
+            discarded = self._review.was_discarded(review, snapshot.entries)
+            self._review.catch_up(review, snapshot.entries)
+        if self._must_tell_of_earlier_runs:
+            self._tell_of_earlier_runs()
+        self._wanted = snapshot.overlaid(review.edits)
+        self._given_up = {
+            path for path in self._copy.refused if self._review.name_for(path) not in review.refused
+        }
+        if for_new_container:
+            self._git.open()
+        self._git.follow(review, discarded=discarded)
+        self._tell_of(snapshot.unreadable, "You may not read these, so the copy lacks them")
+        self._tell_of(
+            snapshot.unsettled,
+            "These kept changing while the project was copied, so the copy may lack them or have "
+            "only a part",
+        )
+
+    async def send(self, channel: Channel) -> None:
+        copy, stale = self._copy, self._forget_given_up_paths()
+        tree, stamps, clock = copy.state
+        gone = sorted({*stale, *(tree.keys() - self._wanted.keys())}, reverse=True)
+        fresh = sorted(path for path, entry in self._wanted.items() if tree.get(path) != entry)
+        copy.in_sync = not (gone or fresh or self._git.is_due())
+        if copy.in_sync:
+            return
+        items = itertools.chain(map(transfer.Item, gone), map(self._item, fresh), self._git.items())
+        stamps = stamps | await transfer.put(channel, self._rules.root, items)
+        self._git.delivered(stamps)
+        stamps = {path: stamps.get(path, "") for path in self._wanted}
+        copy.state, copy.in_sync = CopyState(dict(self._wanted), stamps, clock), True
+
+    def _tell_of_earlier_runs(self) -> None:
+        """A run that was killed could not say what it left in the folder, or in a review."""
+        self._must_tell_of_earlier_runs = False
+        report_killed_runs(self._rules.scanner, self._reporter)
+        if self._git.finish_earlier_runs():
+            self._snapshot.refresh(_ATTEMPTS)
+        for sentence in review_store.left_behind(self._rules.root):
+            self._reporter.tell(sentence)
+
+    def _forget_given_up_paths(self) -> set[str]:
+        """Returns the refused paths that are to be put back as the user has them.
+
+        Once the review no longer records a refusal, nothing holds deletions back for it. So the
+        agent must not go on seeing a file that will never arrive.
+        """
+        # A new container has none of the earlier one's refused files.
+        given_up, self._given_up = self._given_up & self._copy.refused.keys(), set()
+        for path in given_up:
+            del self._copy.refused[path]
+        # Only a container that lies can list a path that cannot be removed.
+        stale = {
+            path for path in given_up if path_fault(path) not in (NOT_A_NAME, NOT_A_PLAIN_PATH)
+        }
+        if stale:
+            tree = self._copy.state.tree
+            for path in [path for path in tree if within(path, stale)]:
+                del tree[path]
+        return stale
+
+    def _item(self, path: str) -> transfer.Item:
+        kind, mode, digest, size = self._wanted[path]
+        content = self._contents.chunks(digest) if digest else ()
+        return transfer.Item(path, kind, mode, size, content)
+
+    def _tell_of(self, paths: Collection[str], what: str) -> None:
+        if paths:
+            self._reporter.tell(f"{what}: {listing(paths, _MOST_NAMED)}.")
