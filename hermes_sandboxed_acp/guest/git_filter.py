@@ -13,6 +13,8 @@ from __future__ import annotations
 import hashlib
 import io
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -20,8 +22,18 @@ from collections.abc import Iterator
 from typing import IO
 
 MAX_PACKET = 65516
-# These only compare a file with its blob, so they may be told about a change.
-COMPARING = {"status", "diff", "diff-files", "diff-index", "ls-files", "blame", "describe"}
+MOST_NAMED = 20
+# These may show the user's file as text, and store nothing.
+SHOWING = {"status", "diff", "diff-files", "diff-index", "ls-files", "blame", "describe"}
+# These only ask whether a file has changed. What `stash` stores, it has `update-index` store.
+ASKING = {"stash", "reset", "restore", "merge", "cherry-pick", "revert", "rm", "mv", "clean"}
+# So do these, if each of their arguments has this form: no `commit -a`, and no `switch --merge`.
+ASKING_WITH = {
+    "commit": r"-[qsnv]*[mF]\0[^\0]*|-[qsnv]+|--(message|author|date|fixup)[=\0][^\0]*"
+    r"|--(amend|no-edit|quiet|signoff|no-verify|allow-empty)",
+    "switch": r"-[qcCd]+|--(quiet|create|detach)|-|[^-\0][^\0]*",
+    "checkout": r"-[qbB]+|--(quiet|detach)?|-|[^-\0][^\0]*",
+}
 
 
 def packets() -> Iterator[bytes]:
@@ -38,20 +50,38 @@ def send(*parts: bytes, content: IO[bytes] | None = None) -> None:
     sys.stdout.buffer.flush()
 
 
-def git(*args: str) -> str:
-    return os.fsdecode(subprocess.check_output(["git", *args])).rstrip("\n")
+def git(*args: str, given: str = "") -> str:
+    printed = subprocess.check_output(["git", *args], input=os.fsencode(given))
+    return os.fsdecode(printed).rstrip("\n")
 
 
-def only_compares() -> bool:
-    """Whether the git that started us is one of COMPARING. The protocol does not say."""
+def command_of_git() -> list[str]:
+    """The command, with its arguments, of the git that started us. The protocol does not say."""
     with open(f"/proc/{os.getppid()}/cmdline", "rb") as file:
-        words = iter(os.fsdecode(file.read()).split("\0")[1:])
+        words = iter(os.fsdecode(file.read()).split("\0")[1:-1])
     for word in words:
         if word in ("-c", "-C", "--git-dir", "--work-tree"):
             next(words)
         elif not word.startswith("-"):
-            return word in COMPARING
-    return False
+            return [word, *words]
+    return [""]
+
+
+def only_asks(command: str, arguments: list[str]) -> bool:
+    if command not in ASKING_WITH:
+        return command in ASKING
+    joined = "".join(f"{argument}\0" for argument in arguments)
+    return bool(re.fullmatch(f"(?:(?:{ASKING_WITH[command]})\0)*", joined))
+
+
+def without_changed_files(path: str) -> str:
+    """The pathspecs for all but `path` and the other changed files that have a filter."""
+    changed = git("ls-files", "-z", "--modified", "--others", "--exclude-standard")
+    fields = git("check-attr", "-z", "--stdin", "filter", given=changed).split("\0")
+    keys = git("config", "--name-only", "--get-regexp", r"^filter\..*\.process$").split("\n")
+    others = [name for name, kind in zip(fields[::3], fields[2::3]) if f"filter.{kind}.process" in keys]
+    paths = list(dict.fromkeys([path, *others]))[:MOST_NAMED]
+    return shlex.join([":/", *(":/!:" + re.sub(r"[\\*?\[]", r"\\\g<0>", name) for name in paths)])
 
 
 class Filter:
@@ -86,11 +116,16 @@ class Filter:
         for blob in filter(None, candidates):
             if (stored := self.read_blob(blob)) is not None:
                 return io.BytesIO(stored)
-        if only_compares():
-            return io.BytesIO(pointer) if self.name == "lfs" else content
+        command, *arguments = command_of_git()
+        if command in SHOWING and self.name != "lfs":
+            return content
+        if command in SHOWING or only_asks(command, arguments):
+            return io.BytesIO(pointer)  # Anything that differs from the blob would do.
+        rest = without_changed_files(path)
         say(
-            f"{path} has changed, and only the host has its filter `{self.name}`, so it cannot be "
-            f"staged here. Leave it out, as in `git add -A -- ':!{path}'`, for the user to commit."
+            f"{path} has changed, and only the host has its filter `{self.name}`, so it stays in "
+            f"the folder for the user to commit. For the rest, run `git add -A -- {rest}` and then "
+            f"`git commit` without -a or paths, or else `git stash -- {rest}`."
         )
         return None
 

@@ -25,8 +25,8 @@ SCRAMBLE = "tr a-z n-za-m"
 def inside(rig, host):
     """Makes a private directory, and gives git on it with nothing of the user's home."""
 
-    def make():
-        scanner = WorkspaceScanner(WorkspaceSettings(), host.folder)
+    def make(**rules):
+        scanner = WorkspaceScanner(WorkspaceSettings(**rules), host.folder)
         scanner.scan()
         own, repository = rig.folder / "git", host.repository
         shutil.rmtree(own, ignore_errors=True)
@@ -75,6 +75,28 @@ def test_ignores_attributes_and_line_endings_agree(rig, host, inside):
     ask = ("check-attr", "-a", "x.a", "x.b", "x.c")
     assert agent.git(*ask) == host.git(*ask) == "x.a: mine: set\nx.b: mine: unset\nx.c: info: set"
     assert agent.told == []
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        "git config core.excludesFile ~/ignores",
+        "git config -f ~/more core.excludesFile ~/ignores; git config include.path ~/more",
+        "ln -sf ~/ignores .git/info/exclude",
+        "cp ~/ignores .gitignore; git add .gitignore; git commit -qm Hidden",
+    ],
+)
+def test_clean_spares_what_an_ignore_file_that_is_withheld_covers(rig, host, inside, naming):
+    write(rig.home, {"ignores": "LEAK\n*.scratch\n!litter.scratch\nnotes/\n"})
+    host.sh(naming)
+    mine = {"a b.scratch": "", "only/:[x].scratch": "", "src/notes/deep/a": ""}
+    host.write({**mine, "litter.scratch": ""})
+    agent = inside(hide=(".gitignore",))
+    agent.sh("test ! -e .gitignore || : > .gitignore; touch only/new")  # It stands for the mask.
+
+    assert agent.git("clean", "-fd") == "Removing litter.scratch\nRemoving only/new"
+    assert all((host.folder / path).exists() for path in mine)
+    assert "LEAK" not in agent.text and "*.scratch" not in agent.text
 
 
 @pytest.mark.parametrize(
@@ -210,10 +232,26 @@ def test_a_changed_filtered_file_shows_but_cannot_be_staged(filtered, inside, na
     agent.sh(f"git update-index --skip-worktree .env.bin; sed -i s/ai/AI/ {name}")
     assert agent.status() == [f" M {name}"]
     assert name in agent.git("diff")
-    for command in ("add -A", "stash", "commit -am Plain"):
+    for command in ("add -A", "stash", "commit -am Plain", f"commit -m Plain {name}", "switch -m side"):
         assert f"{name} has changed, and only the host" in agent.sh(f"! git {command} 2>&1")
     assert "AI" in (filtered.folder / name).read_text()
     assert agent.git("diff", "--cached") == ""
+
+
+def test_the_commands_in_the_refusal_get_past_all_changed_filtered_files(filtered, inside):
+    agent = inside()
+    agent.sh("git update-index --skip-worktree .env.bin; sed -i s/ai/AI/ a.bin b.txt")
+    agent.write({"src/[it's] new.bin": "new", "README.md": "Committed", "c": ""})
+    said = agent.sh("cd src; ! git commit -am Plain 2>&1").split("`")
+    add, stash = said[3], said[7]
+
+    agent.sh(f"cd src; {add}; git commit -qm Rest; git switch -qc next; git commit -q --amend -m It")
+    assert agent.git("show", "--format=", "--name-only").split() == ["README.md", "c"]
+    left = agent.status()
+    assert left == [" M a.bin", " M b.txt", '?? "src/[it\'s] new.bin"']
+    agent.sh(f"echo Stashed > c; cd src; {stash}")
+    assert agent.status() == left
+    assert agent.sh("git stash pop -q; cat c b.txt; uniq a.bin") == "Stashed\nplAIn\nmAIn"
 
 
 def test_a_filtered_file_that_the_user_touched_is_known_once_their_git_has_looked(filtered, inside):

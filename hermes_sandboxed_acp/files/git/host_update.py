@@ -24,14 +24,13 @@ from .host_update_plan import INDEX, LOCKED, Circumstances, Names, Plan
 from .host_update_writer import Writer
 from .index_edit import edited_index
 from .launcher import GitFailed, IsolatedGit, git_over, lines
-from .reading import git_on_refs, read_host, setting
+from .reading import git_on_refs, is_on, read_host, setting
 from .repositories import Repository, read_text
 from .update import HEAD, STASH, SYMBOLIC, GitState, GitUpdate, blobs_of
 
 _SECONDS = 300
 _ATTEMPTS = 3  # A ref can move between our look at it and git's.
 _MOST_NOTICES = 10
-_TRUE = ("true", "yes", "on", "1")
 
 
 @dataclass(frozen=True)
@@ -112,7 +111,7 @@ class _Job:
         self._root, self._repository, self._update = root, repository, update
         self._objects, self._writer = objects, writer
         self._has_the_index = False
-        ignores_case = setting(repository, "core.ignorecase") in _TRUE
+        ignores_case = is_on(repository, "core.ignorecase")
         self._spelling: Callable[[str], str] = fold_letters if ignores_case else str
 
     def lock(self, stack: ExitStack, *, dry: bool) -> None:
@@ -199,7 +198,7 @@ class _Job:
 
     def _left_out(self, paths: Iterable[str]) -> list[str]:
         """New paths that a sparse checkout has no file for. They would show as deleted."""
-        if setting(self._repository, "core.sparsecheckout") not in _TRUE:
+        if not is_on(self._repository, "core.sparsecheckout"):
             return []
         own = self._repository.own
         if back := read_text(own / "gitdir").rstrip("\r\n"):
@@ -227,7 +226,7 @@ class _Job:
         if not self._has_the_index:
             in_use[INDEX] = f"{own}/index.lock is in the way"
         linked = [common / "worktrees" / name for name in nofollow.names_in(common / "worktrees")]
-        is_bare = setting(Repository(common, common), "core.bare") in _TRUE
+        is_bare = is_on(Repository(common, common), "core.bare")
         for folder in linked if is_bare else (common, *linked):
             for name in ("rebase-merge/head-name", "rebase-apply/head-name"):
                 in_use[read_text(folder / name).strip()] = "you are rebasing it"

@@ -20,7 +20,6 @@ from .update import GitState, GitUpdate, Staged
 
 PATTERNS = "info/sparse-checkout"
 
-_TRUE = ("true", "yes", "on", "1")
 # Without the last key, git would take the mere presence of a mask as a wish to have it checked out.
 _SPARSE_CONFIG = b"""
 [core]
@@ -64,7 +63,7 @@ class LeftAlone:
         """The files `settings`, with what makes git leave these paths alone."""
         files = dict(settings)
         files["info/exclude"] = files.get("info/exclude", b"") + b"\n" + _patterns(self.paths)
-        is_sparse = reading.setting(repository, "core.sparsecheckout") in _TRUE
+        is_sparse = reading.is_on(repository, "core.sparsecheckout")
         # `git status` has a line about a sparse checkout, so one is made only where it is needed.
         if is_sparse or self._in_some_commit or self.among(state.index):
             if is_sparse:
@@ -91,7 +90,7 @@ def agents_index(
     differences = {} if entries is host.index else _differences(host, entries)
     skipped = left_alone.among(entries)
     is_split = any(name.startswith("sharedindex.") for name in nofollow.names_in(repository.own))
-    if differences or skipped or is_split or reading.setting(repository, "index.sparse") in _TRUE:
+    if differences or skipped or is_split or reading.is_on(repository, "index.sparse"):
         from .index_edit import edited_index  # It starts git, which most starts do not need.
 
         return edited_index(root, repository, differences, skip=skipped)

@@ -108,6 +108,10 @@ def setting(repository: Repository, name: str, *, exact: bool = False) -> str:
     return value if exact else value.lower()
 
 
+def is_on(repository: Repository, name: str) -> bool:
+    return setting(repository, name) in ("true", "yes", "on", "1")
+
+
 def hash_name(repository: Repository) -> str:
     return "sha256" if setting(repository, "extensions.objectformat") == "sha256" else "sha1"
 

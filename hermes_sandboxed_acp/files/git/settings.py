@@ -1,7 +1,7 @@
 """The files that make git inside agree with the host's: identity, ignores, line endings and so on.
 
 Only the keys of an allowlist come in, so no token does and no program of the host's is named (G3).
-Nothing here starts git, so the way to learn that nothing has changed is to ask again.
+As a rule nothing here starts git, so the way to learn that nothing has changed is to ask again.
 """
 
 import os
@@ -15,6 +15,7 @@ from ...policy.files.git_config import Setting
 from ..listing import listing
 from ..scan.scanner import WorkspaceScanner
 from .repositories import Repository, read_text
+from .settings_ignores import agents_ignores
 from .settings_reader import HostConfig
 
 _USERS_ATTRIBUTES = "info/users-attributes"
@@ -68,7 +69,7 @@ def agent_files(
     ]
     files = {
         _USERS_ATTRIBUTES: host.attributes(),
-        "info/exclude": f"{host.ignores()}\n{read_text(repository.common / 'info/exclude')}\n",
+        "info/exclude": agents_ignores(scanner, repository, prefix, host),
         "info/attributes": (
             f"{read_text(repository.common / 'info/attributes')}\n{_unmergeable(hidden_paths)}"
         ),
@@ -83,9 +84,9 @@ def agent_files(
     files["config"] = git_config.written(settings)
     if host.refused:
         tell(
-            f"Git inside does without {listing(set(host.refused), _MOST_NAMED)}, so it may ignore "
-            "fewer files than yours, and `git clean` would delete them. Name the file in your "
-            "global git config, or put its lines in .git/info/exclude or .git/config."
+            f"Git inside does without {listing(set(host.refused), _MOST_NAMED)}, which the agent "
+            "may not read. What your git ignores at the start of a turn is still ignored. To let "
+            "it in, name it in your global git config, or copy its lines into .git."
         )
     return {name: os.fsencode(text) for name, text in files.items()}
 

@@ -163,6 +163,16 @@ class HostConfig:
         return real
 
 
+class UncheckedConfig(HostConfig):
+    """It reads every file that the host's git would. None of its text may reach the agent."""
+
+    def __init__(self, root: Path, checkout: Path, repository: Repository) -> None:
+        super().__init__(root, checkout, repository, is_visible=lambda path: True)
+
+    def _readable(self, file: Path, trusted: bool) -> Path | None:
+        return Path(os.path.realpath(file))
+
+
 def _expanded(path: str) -> Path:
     return Path(os.path.expanduser(path))
 
