@@ -79,7 +79,9 @@ def without_changed_files(path: str) -> str:
     changed = git("ls-files", "-z", "--modified", "--others", "--exclude-standard")
     fields = git("check-attr", "-z", "--stdin", "filter", given=changed).split("\0")
     keys = git("config", "--name-only", "--get-regexp", r"^filter\..*\.process$").split("\n")
-    others = [name for name, kind in zip(fields[::3], fields[2::3]) if f"filter.{kind}.process" in keys]
+    others = [
+        name for name, kind in zip(fields[::3], fields[2::3]) if f"filter.{kind}.process" in keys
+    ]
     paths = list(dict.fromkeys([path, *others]))[:MOST_NAMED]
     return shlex.join([":/", *(":/!:" + re.sub(r"[\\*?\[]", r"\\\g<0>", name) for name in paths)])
 

@@ -1,5 +1,6 @@
 """An agent that means harm, with git in a real container, through the real command."""
 
+import re
 import zlib
 
 ZEROS_ID = "4fce05a4e4ed8cefef2d99f32c519b2fd7841b74"  # of a file of 1 GiB of zeros
@@ -69,11 +70,10 @@ def test_a_hostile_agent_changes_nothing_and_all_of_it_is_reported(rig, host):
     assert not (rig.workspace / "ran").exists()
 
     assert result["status"] == 1
+    assert "come back: refs/notes/commits, refs/remotes/origin/main." in result["stderr"]
     assert {denial["target"] for denial in result["denials"] if denial["kind"] == "git"} == {
         *(f"refs/heads/{name}" for name in ("huge", "url", "secret", "dotgit", "malformed")),
         "refs/heads/--upload-pack=x",
-        "refs/remotes/origin/main",
-        "refs/notes/commits",
         f"refs/replace/{host.git('rev-parse', 'main')}",
         ".git/info/grafts",
         ".git/objects/info/alternates",
@@ -90,12 +90,23 @@ def test_a_hostile_agent_changes_nothing_and_all_of_it_is_reported(rig, host):
     }
 
 
-def test_ordinary_work_passes_strict(rig, host):
+def test_ordinary_work_passes_strict(rig, host, checkout):
+    host.git("submodule", "add", "-q", checkout(rig.folder / "lib", {"a": ""}).folder, "lib")
+    host.sh("""
+        git config -f .gitmodules submodule.lib.url /tmp/lib; git commit -qam Library
+        git -C lib bundle create -q ../lib.bundle --all
+        git submodule deinit -q -f lib; rm -r .git/modules
+    """)
     host.commit({".env": "TOKEN=secret\n", ".vscode/settings.json": "{}"})
     rig.write({".vscode/launch.json": "{}"})
     result = rig.turn(
         """set -e
         git config user.name Agent; git config rerere.enabled true
+        git clone -q lib.bundle /tmp/lib; rm lib.bundle
+        git -c protocol.file.allow=always submodule update -q --init
+        git init -q --bare /tmp/fork; git remote add fork /tmp/fork; git push -qu fork main
+        git fetch -q fork; git -C lib commit -qm Inner --allow-empty; git -C lib checkout -q HEAD~
+        git -C lib branch inner HEAD@{1}
         git switch -qc side; echo side >README.md; git add -A; git commit -qm Side
         git switch -qc other main; echo other >README.md; git commit -qam Other
         git merge side || git commit -qam Merged
@@ -105,3 +116,7 @@ def test_ordinary_work_passes_strict(rig, host):
     )
     assert (result["status"], result["denials"]) == (0, []), result["stderr"]
     assert (host.subjects()[0], host.status()) == ("Merged", ["?? .vscode/launch.json"])
+    assert "refs/remotes/fork/main" in result["stderr"] and "plain files: lib." in result["stderr"]
+    (fetch,) = re.findall("`(git -c transfer.*) HEAD`", result["stderr"])
+    host.sh(f"{fetch} inner")
+    assert host.subjects("FETCH_HEAD") == ["Inner", "First"]

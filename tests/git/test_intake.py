@@ -122,6 +122,37 @@ def test_a_days_work_comes_back_with_no_alarm(host):
     assert (change.change, change.new_commits) == ("advanced", 1)
 
 
+@pytest.mark.parametrize("origin", ["https://forge.example/team/app/", "git@forge.example:app", ""])
+def test_remotes_and_submodules_raise_an_alarm_only_if_they_are_changed_or_name_a_program(
+    host, origin
+):
+    modules = '[submodule "{0}"]\npath = {0}\nurl = ../{0}.git\nupdate = rebase\n'
+    host.commit({".gitmodules": modules.format("a") + modules.format("b")})
+    for name in "ab":
+        host.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},{name}")
+    host.sh(f"git remote add origin {origin}" if origin else "")
+    turn = Turn(host)
+    turn.agent.sh("""
+        git submodule init; git remote add up .; git fetch -q up; git remote set-head up main
+        git branch -q --set-upstream-to up/main; git notes add -m Note
+    """)
+    taken = turn.take()
+    assert (taken.refused, taken.ignored) == ([], [])
+    assert {"remote.up.url", "refs/remotes/up/main", "refs/notes/commits"} < {*taken.left_inside}
+
+    suspect = {
+        "submodule.a.url": "https://elsewhere.example/a.git",
+        "submodule.b.update": "!touch ran",
+        "remote.up.pushurl": "ext::touch ran",
+        "remote.up.uploadpack": "touch ran",
+        "gc.recentobjectshook": "touch ran",
+        "lfs.customtransfer.x.path": "touch",
+    }
+    for key, value in suspect.items():
+        turn.agent.git("config", key, value)
+    assert rules(turn.take().ignored).keys() == {f"git config {key}" for key in suspect}
+
+
 def test_every_commit_is_judged_and_the_flag_names_its_branch(host):
     host.commit({"package.json": "{}"})
     turn = Turn(host)

@@ -181,6 +181,28 @@ def test_a_refused_commit_fails_one_turn_and_can_be_mended_or_fetched(host, star
     assert host.subjects("FETCH_HEAD") == ["Leak", "First"]
 
 
+def test_a_file_that_is_too_large_can_be_committed_as_the_refusal_says(host, start):
+    run = start()
+    run.agent.sh("truncate -s 65M big; echo a > a; git add .; git commit -qm Big")
+    run.end_turn()
+    (denial,) = run.reporter.take_denials()
+    assert denial.rule == "big is larger than 64 MiB"
+    assert denial.remedy.endswith("stays in your folder: commit it on the host.")
+    assert host.status() == ["?? a", "?? big"]
+
+
+def test_a_killed_runs_submodule_does_not_break_the_hosts_git(rig, host, start):
+    host.commit({".gitmodules": '[submodule "a"]\npath = a\n[submodule "b"]\npath = ../out\n'})
+    host.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},a")
+    first = start()
+    host.write(dict.fromkeys(("a/.git", "../out/.git"), "gitdir: ../.git/modules/a\n"))
+    host.sh(f"! git status; mkdir -p {first.folder}/modules/a {first.folder}/modules/b")
+    first.agent.git("branch", "untaken")
+    first.close()
+    start()
+    assert host.status() == ["A  a"] and (rig.folder / "out/.git").exists()
+
+
 def test_readonly_brings_nothing_back(host, start):
     run = start(mode="readonly")
     run.agent.sh("git branch work")

@@ -232,7 +232,13 @@ def test_a_changed_filtered_file_shows_but_cannot_be_staged(filtered, inside, na
     agent.sh(f"git update-index --skip-worktree .env.bin; sed -i s/ai/AI/ {name}")
     assert agent.status() == [f" M {name}"]
     assert name in agent.git("diff")
-    for command in ("add -A", "stash", "commit -am Plain", f"commit -m Plain {name}", "switch -m side"):
+    for command in (
+        "add -A",
+        "stash",
+        "commit -am Plain",
+        f"commit -m Plain {name}",
+        "switch -m side",
+    ):
         assert f"{name} has changed, and only the host" in agent.sh(f"! git {command} 2>&1")
     assert "AI" in (filtered.folder / name).read_text()
     assert agent.git("diff", "--cached") == ""
@@ -245,7 +251,9 @@ def test_the_commands_in_the_refusal_get_past_all_changed_filtered_files(filtere
     said = agent.sh("cd src; ! git commit -am Plain 2>&1").split("`")
     add, stash = said[3], said[7]
 
-    agent.sh(f"cd src; {add}; git commit -qm Rest; git switch -qc next; git commit -q --amend -m It")
+    agent.sh(
+        f"cd src; {add}; git commit -qm Rest; git switch -qc next; git commit -q --amend -m It"
+    )
     assert agent.git("show", "--format=", "--name-only").split() == ["README.md", "c"]
     left = agent.status()
     assert left == [" M a.bin", " M b.txt", '?? "src/[it\'s] new.bin"']

@@ -49,7 +49,8 @@ class Intake:
     changes: list[Change] = field(default_factory=list)  # only the flagged ones
     refs: list[RefChange] = field(default_factory=list)
     refused: list[Denial] = field(default_factory=list)  # work that has to stay inside
-    ignored: list[Denial] = field(default_factory=list)  # hooks, settings, other kinds of refs
+    ignored: list[Denial] = field(default_factory=list)  # hooks, suspect settings and the like
+    left_inside: list[str] = field(default_factory=list)  # remotes, and other kinds of refs
     unfinished: str = ""  # a merge or the like that the agent began
     wrecked: bool = False  # The directory is no longer the one that we made, and nothing is taken.
     gitlinks: dict[str, set[str]] = field(default_factory=dict)  # submodules' commits, by path
@@ -69,7 +70,7 @@ def take_in(
     them, as far as the agent has them. It blocks, and raises SandboxError if the host's git fails.
     """
     root, repository = scanner.root, source.repository
-    ignored = list(source.ignored_files())
+    ignored = list(source.ignored_files(root))
     try:
         agent, index_fault = _read(root, source, base)
     except Unreadable as error:
@@ -77,13 +78,14 @@ def take_in(
         remedy = "Your repository is as it was, and changes to files are not affected."
         return Intake(ignored=[source.denial("the agent's .git", rule, remedy)], wrecked=True)
     ignored += source.ignored_refs(base.refs, agent.refs)
+    left_inside = source.left_inside(root, base.refs, agent.refs)
     if index_fault:
         remedy = "Have the agent run `git reset`, and stage its changes again."
         ignored.append(source.denial("the agent's index", index_fault, remedy))
     unfinished = agent.unfinished if agent.unfinished != base.unfinished else ""
     wanted = returning(base, agent, unfinished=bool(unfinished))
     if not wanted and not also:
-        return Intake(ignored=ignored, unfinished=unfinished)
+        return Intake(ignored=ignored, left_inside=left_inside, unfinished=unfinished)
 
     report = Report(source)
     selection = Selection(base, wanted, redactor, report)
@@ -112,6 +114,7 @@ def take_in(
         refs,
         report.refused,
         ignored,
+        left_inside,
         unfinished,
         gitlinks=report.gitlinks,
     )

@@ -23,6 +23,7 @@ SEARCH_SECONDS = 120  # for finding out which of many refs are the bad ones
 
 _MAX_SIZE = {"blob": MAX_FILE_BYTES, "tree": 16 << 20, "commit": 1 << 20, "tag": 1 << 20}
 _ID_LINE = 65
+LARGER_THAN = "is larger than"
 NOT_THERE = "it needs an object that is missing, or is not what its id says"
 TOO_MUCH = (
     f"a turn brings back at most {MAX_COMMITS:,} commits, {MAX_OBJECTS:,} objects or changed "
@@ -156,7 +157,7 @@ class Quarantine:
         for object_id, (kind, size) in found.items():
             if size > (most := _MAX_SIZE.get(kind, 0)):
                 what = self._path_of(git, tips, object_id) or f"the {kind} {object_id[:12]}"
-                raise Unfit(f"{what} is larger than {most >> 20} MiB")
+                raise Unfit(f"{what} {LARGER_THAN} {most >> 20} MiB")
         everything = [*found.values(), *self.new.values()]
         commits = sum(kind == "commit" for kind, _ in everything)
         total = sum(size for _, size in everything)

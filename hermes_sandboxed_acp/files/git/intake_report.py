@@ -8,6 +8,7 @@ from ...records import Change, Denial, RefChange
 from ..changes.merge import join_reasons
 from .intake_commits import NewCommits
 from .intake_judge import HIDDEN
+from .intake_objects import LARGER_THAN, TOO_MUCH
 from .intake_source import Source
 from .trees import Difference
 from .update import GITLINK, HEAD, STASH, SYMBOLIC, GitUpdate
@@ -66,8 +67,10 @@ class Report:
         self._refuse(f"staged {path}", fault, remedy)
 
     def _refuse(self, what: str, fault: str, remedy: str) -> None:
+        if self._source.is_mounted and (LARGER_THAN in fault or fault == TOO_MUCH):
+            remedy = "What the agent has checked out stays in your folder: commit it on the host."
         if fault.endswith(HIDDEN):
-            remedy += " To let it change that file, use --reveal."
+            remedy += " To let it change that file, add it to `workspace.reveal`."
         if len(self.refused) <= _MOST_REFUSALS:
             what = "further refs or staged files" if len(self.refused) == _MOST_REFUSALS else what
             self.refused.append(self._source.denial(what, fault, remedy))

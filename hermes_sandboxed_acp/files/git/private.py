@@ -21,7 +21,7 @@ from ...report.reporter import Reporter
 from ...state import state_home
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
-from . import private_leftovers, private_pool, reading, repositories
+from . import private_leftovers, private_pool, private_submodules, reading, repositories
 from .index_file import BadIndex
 from .private_delivery import Delivery
 from .private_directory import Pending, Places, PrivateDirectory, Work
@@ -81,6 +81,7 @@ class PrivateRepositories:
                 folder = self._slot.home_of(path)
                 record = load_record(folder) or Record(path, str(repository.common))
                 home = Home(folder, record, owner)
+                private_submodules.set_aside_commits(home, self._report)
                 directory = PrivateDirectory(self._scanner, self._reporter, repository, home)
                 directory.open(places_of(path), keep_work=self._goes_on_with(directory))
                 home.note(run_id=self._reporter.run_id, mode=self._mode)

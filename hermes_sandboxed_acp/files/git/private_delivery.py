@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from ...errors import SandboxError
 from ...records import Change, RefChange
 from ..scan.scanner import WorkspaceScanner
+from . import private_submodules
 from .private_directory import PrivateDirectory, Work
 from .private_report import GitReport
 from .reading import read_host
@@ -97,6 +98,8 @@ class Delivery:
                 directory.home.note(guarded=GitUpdate(index=allowed).as_json())
 
     def bring_along(self, directory: PrivateDirectory) -> list[Change]:
+        if directory.home.record.goes_home:
+            self._report.tell_of_unhooked(private_submodules.unhook(self._scanner, directory.home))
         changes: list[Change] = []
         if moves := directory.home.guarded_moves:
             from .private_guarded import move_files

@@ -11,7 +11,6 @@ Nothing in the directory is trusted, and the host's git is never run in it.
 import hashlib
 import json
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,25 +19,19 @@ from typing import TYPE_CHECKING, NamedTuple
 from ...report.reporter import Reporter
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
-from . import private_refs, reading
+from . import private_operation, private_refs, reading
 from .history import History
 from .private_checkout import PATTERNS, LeftAlone, agents_index, in_checkout
 from .private_home import ALTERNATES, Home
+from .private_merge import merge_state
 from .repositories import Repository
 from .settings import agent_files
-from .update import HEAD, SYMBOLIC, GitState, GitUpdate
+from .update import GitState, GitUpdate
 
 if TYPE_CHECKING:  # It is imported late, because most turns move nothing.
     from .intake import Intake
 
-# The user's own operation is shown inside if a commit is all that it takes to conclude it.
-_OPERATION_HEADS = {
-    "merge": "MERGE_HEAD",
-    "cherry-pick": "CHERRY_PICK_HEAD",
-    "revert": "REVERT_HEAD",
-}
-_OPERATION_FILES = (*_OPERATION_HEADS.values(), "MERGE_MSG", "MERGE_MODE")
-_MAX_SMALL_FILE = 64 << 20
+_MAX_SHALLOW_FILE = 64 << 20
 
 
 class Places(NamedTuple):
@@ -121,10 +114,12 @@ class PrivateDirectory:
                 return True
 
         host = private_refs.presentable(reading.read_host(self._scanner.root, self.repository))
-        operation = {} if pending.update.concludes else self._operation_files(host.unfinished)
+        operation = private_operation.files(
+            self.repository, "" if pending.update.concludes else host.unfinished
+        )
         wanted = host.after(pending.update) if pending.update else host
         wanted = replace(wanted, unfinished=host.unfinished if operation else "")
-        also = _commits_needed(operation, pending.update)
+        also = private_operation.commits_needed(operation, pending.update)
         self.history.update(host, keep=not self._is_empty or bool(pending.update), also=also)
         settings = self._settings()
         stamp = self._stamp(signature, settings, pending)
@@ -161,6 +156,7 @@ class PrivateDirectory:
             hidden=[*in_checkout(tree.hidden, self.prefix), *self.history.hidden_paths],
             written=written | {"packed-refs": b""},  # Of that file, only its loss matters.
             protected=in_checkout(tree.protected if self._freezes_protected else (), self.prefix),
+            is_mounted=self.home.record.goes_home,
         )
         redactor = self._reporter.redactor
         taken = take_in(self._scanner, redactor, source, base, self.home.pack, also=also)
@@ -186,7 +182,7 @@ class PrivateDirectory:
         hidden = sorted({*hidden, *in_checkout(self._scanner.tree.hidden, self.prefix)})
         files = agent_files(self._scanner, self.repository, self.prefix, inside, hidden, tell)
         files[ALTERNATES] = os.fsencode(f"{self.places.history}\n")
-        if shallow := nofollow.read_file(self.repository.common / "shallow", _MAX_SMALL_FILE):
+        if shallow := nofollow.read_file(self.repository.common / "shallow", _MAX_SHALLOW_FILE):
             files["shallow"] = shallow
         return files
 
@@ -194,13 +190,6 @@ class PrivateDirectory:
         update = json.dumps(pending.update.as_json())
         parts = (signature, settings, self.left_alone().paths, sorted(self.history.omitted), update)
         return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-    def _operation_files(self, unfinished: str) -> dict[str, bytes]:
-        own = self.repository.own
-        found = {name: nofollow.read_file(own / name, _MAX_SMALL_FILE) for name in _OPERATION_FILES}
-        if not found.get(_OPERATION_HEADS.get(unfinished, "")):
-            return {}
-        return {name: content for name, content in found.items() if content is not None}
 
     def _make_seed(
         self, host: GitState, wanted: GitState, files: Mapping[str, bytes], stamp: str
@@ -219,54 +208,24 @@ class PrivateDirectory:
 
     def _merge_in(self, host: GitState, wanted: GitState, files: dict[str, bytes]) -> None:
         """Raises FileExistsError, and can be called again, if the agent's git holds a lock."""
-        root, base, private = self._scanner.root, self.home.base, self.home.files
-        private.check_unlocked("index", "packed-refs")
-        index_before = private.identity("index")
-        inside = reading.read_private(root, self.repository, self.folder, self.history.folder)
-        moves = GitUpdate.between(base, wanted)
-        if is_busy := inside.unfinished not in ("", base.unfinished):
-            # The agent's own merge or rebase relies on these to stay where they are.
-            held = (HEAD, base.refs[HEAD].removeprefix(SYMBOLIC))
-            refs = {name: pair for name, pair in moves.refs.items() if name not in held}
-            moves = replace(moves, refs=refs, index={})
-
-        index = {p: pair for p, pair in moves.index.items() if inside.index.get(p, ()) in pair}
-        if index or files.get(PATTERNS) != self._written.get(PATTERNS):
-            entries = inside.after(GitUpdate(index=index)).index
-            content, time = agents_index(root, self.repository, host, entries, self.left_alone())
-            with private.locked("index") as lock:
-                if private.identity("index") != index_before:
-                    raise FileExistsError("the agent's git has just written its index")
-                lock.commit(content, time)
-        wished = self._placeholder_moves(inside.refs, host.refs) | dict(moves.refs)
-        moved = private_refs.move_refs(private, wished, inside.refs)
-        refs = {name: pair for name, pair in moves.refs.items() if name in moved}
-        stash = moves.stash if private_refs.move_stash(private, *moves.stash) else ((), ())
-        new_base = base.after(GitUpdate(refs, stash, index))
-        if not is_busy:
-            new_base = replace(new_base, unfinished=wanted.unfinished)
-        if new_base != base:
-            self.home.base = new_base
-
+        was_in_it = wanted.unfinished == self.home.base.unfinished
+        is_busy = merge_state(
+            self._scanner.root,
+            self.repository,
+            self.home,
+            self.history,
+            self.left_alone(),
+            host=host,
+            wanted=wanted,
+            renew_index=files.get(PATTERNS) != self._written.get(PATTERNS),
+        )
         # In a directory that is carried over, the agent may have concluded the user's merge.
-        is_agents = is_busy or (not self._written and wanted.unfinished == base.unfinished)
-        for name in {*files, *self._written}.difference(_OPERATION_FILES if is_agents else ()):
+        is_agents = is_busy or (was_in_it and not self._written)
+        agents = private_operation.FILES if is_agents else ()
+        for name in {*files, *self._written}.difference(agents):
             if files.get(name) != self._written.get(name):
-                private.write(name, files.get(name))
+                self.home.files.write(name, files.get(name))
         self._note_written(files)
-
-    def _placeholder_moves(
-        self, inside: Mapping[str, str], host: Mapping[str, str]
-    ) -> dict[str, tuple[str, str]]:
-        """A blob can cease to be hidden. Its replace ref would then make a file read as empty."""
-        wanted = self.history.replace_refs()
-        empty = hashlib.new(reading.hash_name(self.repository), b"blob 0\0").hexdigest()
-        stale = {
-            name: (empty, "")
-            for name, value in inside.items()
-            if value == empty and name.startswith("refs/replace/") and name not in host
-        }
-        return stale | {name: ("", blob) for name, blob in wanted.items()}
 
     def _note_written(self, files: dict[str, bytes]) -> None:
         self._written = files
@@ -283,11 +242,3 @@ class PrivateDirectory:
             made = (git.folder / "objects/pack").iterdir()
             for file in sorted(made, key=lambda file: file.suffix == ".idx"):
                 self.home.files.write(f"objects/pack/{file.name}", file.read_bytes())
-
-
-def _commits_needed(operation: Mapping[str, bytes], pending: GitUpdate) -> list[str]:
-    """No ref of the host's need reach these: what is being merged, and what a review builds on."""
-    heads = [os.fsdecode(operation.get(name, b"")) for name in _OPERATION_HEADS.values()]
-    starts = [pending.position[0].commit, *(before for before, _ in pending.refs.values())]
-    words = " ".join([*heads, *starts]).split()
-    return [word for word in words if re.fullmatch("[0-9a-f]{40}|[0-9a-f]{64}", word)]

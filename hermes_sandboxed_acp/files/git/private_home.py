@@ -20,6 +20,7 @@ from stat import S_ISREG
 from typing import Any
 
 from ...state import write_atomically
+from .. import nofollow
 from ..walk import MODE, MTIME, walk
 from . import reading
 from .private_files import PrivateFiles
@@ -81,7 +82,7 @@ class Home:
     """`owner` is the container's user."""
 
     def __init__(self, folder: Path, record: Record, owner: tuple[int, int]) -> None:
-        self.folder, self.record = folder, record
+        self.folder, self.record, self._owner = folder, record, owner
         self.files = PrivateFiles(folder / "git", owner)
         self.history, self.pack = folder / "history", folder / "incoming.pack"
         self._seed = PrivateFiles(folder / "seed", (os.geteuid(), os.getegid()))
@@ -127,7 +128,7 @@ class Home:
 
     def tidy(self) -> None:
         is_settled = self.signature() == self.record.settled
-        self._keep_only(f"{_COMMITS}|{_OPERATIONS}")
+        _keep_only(self.files, f"{_COMMITS}|{_OPERATIONS}")
         for name in ("config", ALTERNATES):  # Without them it would seem wrecked after a kill.
             self.files.write(name, os.fsencode(self.record.written[name]))
         if is_settled:
@@ -135,13 +136,22 @@ class Home:
 
     def set_aside(self, destination: Path, algorithm: str) -> None:
         """Moves `git/` away, as a repository with a config of ours that the user can fetch from."""
-        self._keep_only(_COMMITS)
-        config = "[core]\nbare = true\n"
-        if algorithm != "sha1":
-            config += f"repositoryFormatVersion = 1\n[extensions]\nobjectFormat = {algorithm}\n"
-        self.files.write("config", config.encode())
+        _make_bare(self.files, algorithm)
         self.files.write(ALTERNATES, os.fsencode(f"{self.record.common}/objects\n"))
         self.files.folder.rename(destination)
+
+    def set_aside_clone(self, name: str, destination: Path) -> None:
+        """The same for a repository that the agent cloned to `name` in `git/`."""
+        clone = self.files.folder / name
+        nofollow.open_up(clone.parent)
+        nofollow.open_up(clone)
+        with nofollow.open_folder(clone.parent) as parent:
+            os.rename(clone.name, destination, src_dir_fd=parent)
+        if not nofollow.is_folder(destination):
+            destination.unlink()
+            raise NotADirectoryError(f"{name} is no longer a folder")
+        algorithm = reading.hash_name(Repository(destination, destination))
+        _make_bare(PrivateFiles(destination, self._owner), algorithm)
 
     def make_seed(
         self, files: Mapping[str, bytes], index: bytes | None, time: int | None, state: GitState
@@ -160,20 +170,30 @@ class Home:
             if S_ISREG(entry[MODE]):
                 files[name] = (self._seed.folder / name).read_bytes()
                 self.files.write(name, files[name], entry[MTIME])
-        self._make_folders()
+        _make_folders(self.files)
         write_atomically(self.folder / "base.json", (self.folder / "seed.json").read_bytes())
         self._base = None
         return files
 
-    def _keep_only(self, pattern: str) -> None:
-        kept = re.compile(pattern)
-        self.files.keep_only(lambda name: bool(kept.fullmatch(name)) and not name.endswith(".lock"))
-        self._make_folders()
 
-    def _make_folders(self) -> None:
-        for name in ("hooks", "objects/pack", "refs/heads", "refs/tags"):
-            with self.files.opened(name):
-                pass
+def _make_bare(files: PrivateFiles, algorithm: str) -> None:
+    _keep_only(files, _COMMITS)
+    config = "[core]\nbare = true\n"
+    if algorithm != "sha1":
+        config += f"repositoryFormatVersion = 1\n[extensions]\nobjectFormat = {algorithm}\n"
+    files.write("config", config.encode())
+
+
+def _keep_only(files: PrivateFiles, pattern: str) -> None:
+    kept = re.compile(pattern)
+    files.keep_only(lambda name: bool(kept.fullmatch(name)) and not name.endswith(".lock"))
+    _make_folders(files)
+
+
+def _make_folders(files: PrivateFiles) -> None:
+    for name in ("hooks", "objects/pack", "refs/heads", "refs/tags"):
+        with files.opened(name):
+            pass
 
 
 def _parse_state(content: bytes) -> GitState:

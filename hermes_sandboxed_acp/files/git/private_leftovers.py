@@ -19,7 +19,7 @@ from ...report.reporter import Reporter
 from ..changes.merge import join_reasons
 from ..location import owner_of
 from ..scan.scanner import WorkspaceScanner
-from . import private_pool
+from . import private_pool, private_submodules
 from .private_delivery import Delivery
 from .private_directory import PrivateDirectory
 from .private_home import Home
@@ -72,6 +72,7 @@ def set_aside_unfinished(root: Path, reporter: Reporter) -> None:
 def put_to_rest(home: Home, report: GitReport) -> bool:
     """Ends a directory's run. False, and nothing is done, if its work has yet to be delivered."""
     record = home.record
+    private_submodules.set_aside_commits(home, report)
     if record.goes_home and (home.signature() != record.settled or record.guarded):
         return False
     # An unfinished merge is of use to a later run only if its files are in the user's folder.
@@ -84,6 +85,7 @@ def put_to_rest(home: Home, report: GitReport) -> bool:
 def give_up(home: Home, report: GitReport) -> None:
     """Empties a directory. If it holds work, that is moved to where the user can fetch it."""
     record = home.record
+    private_submodules.set_aside_commits(home, report)
     if home.holds_work() and home.files.folder.is_dir():
         common = Path(record.common)
         destination = private_pool.set_aside_folder(record.run_id, record.path)

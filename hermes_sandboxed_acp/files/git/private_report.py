@@ -31,6 +31,7 @@ class GitReport:
         self._reporter, self._mode, self.of_earlier_run = reporter, mode, of_earlier_run
         self._refs: list[RefChange] = []
         self._ignored: set[tuple[str, Denial]] = set()
+        self._left_inside: set[tuple[str, str]] = set()
         # For each directory, what was last refused in it, which fails no further turn.
         self._refused: dict[str, set[Denial]] = {}
 
@@ -44,13 +45,22 @@ class GitReport:
         for denial in (*refused, *ignored):
             if self.of_earlier_run:
                 said = f"Not taken from an earlier run: {denial.target} ({denial.rule})."
-                self._reporter.tell(said, topic="refused git work")
+                self._reporter.tell(f"{said} {denial.remedy}", topic="refused git work")
             else:
                 self._reporter.deny(denial)
+        if left := [name for name in taken.left_inside if (path, name) not in self._left_inside]:
+            self._left_inside.update((path, name) for name in left)
+            self._reporter.tell(
+                f"These stay in the sandbox{_where(work.directory.home.record)}, as only branches, "
+                f"tags and the stash come back: {listing(left, _MOST_NAMED)}.",
+                topic="remotes and other refs",
+            )
         if refused:
             names = listing([denial.target for denial in refused], _MOST_NAMED)
             message = f"A part of the agent's git work was refused: {names}."
-            remedy = "Its files are not affected. Ask it to mend its commits, or commit yourself."
+            remedy = (
+                "Its files are not affected. Ask it to mend its commits, or commit on the host."
+            )
             self.failure = SandboxError("commits_refused", message, remedy)
 
     def fail(self, directory: PrivateDirectory, error: SandboxError | OSError) -> None:
@@ -113,7 +123,7 @@ class GitReport:
     def tell_not_followed(self, directory: PrivateDirectory, error: Exception) -> None:
         effect = "may lag behind yours" if directory.is_filled else "will not work"
         if not self.is_silenced:
-            said = f"Git inside {effect} for {directory.path}. {error}"
+            said = f"Git inside {effect} for {directory.path}. {' '.join(str(error).splitlines())}"
             self._reporter.tell(said, topic="git inside")
 
     def tell_of_going_on(self, directory: PrivateDirectory) -> None:
@@ -136,6 +146,26 @@ class GitReport:
                 topic="hidden or protected files",
             )
 
+    def tell_of_unhooked(self, paths: Sequence[str]) -> None:
+        if paths:
+            self._reporter.tell(
+                "These submodules were cloned inside, and are left as plain files: "
+                f"{listing(paths, _MOST_NAMED)}. For git to work in one, move its files away and "
+                "run `git submodule update --init` on the host.",
+                topic="submodules",
+            )
+
+    def tell_of_submodule_set_aside(self, name: str, folder: Path) -> None:
+        self._reporter.tell(
+            f"The agent's commits in the submodule {name}, which it cloned itself, did not come "
+            f"back. They are {_kept_in(folder, 'HEAD')}",
+            topic="submodules",
+        )
+
+    def tell_of_submodules_lost(self, error: Exception) -> None:
+        said = f"Of the submodules that the agent cloned, only the files are kept: {error}."
+        self._reporter.tell(said, topic="submodules")
+
     def tell_of_killed_run(self, run_id: str, changes: Sequence[Change]) -> None:
         names = [f"{ref.ref} ({ref.change})" for ref in self._refs]
         if not (names or changes):
@@ -148,11 +178,15 @@ class GitReport:
 
     def tell_of_setting_aside(self, record: Record, folder: Path) -> None:
         what = f"unfinished {record.unfinished}" if record.unfinished else "git work"
-        command = f"git -c transfer.fsckObjects=true fetch {shlex.quote(str(folder))} BRANCH"
         self._reporter.tell(
             f"The {what}{_where(record)} of run {record.run_id} did not come back. Its commits are "
-            f"kept for {MAX_IDLE_DAYS} days, unchecked: `{command}` gets them as FETCH_HEAD."
+            f"{_kept_in(folder, 'BRANCH')}"
         )
+
+
+def _kept_in(folder: Path, ref: str) -> str:
+    command = f"git -c transfer.fsckObjects=true fetch {shlex.quote(str(folder))} {ref}"
+    return f"kept for {MAX_IDLE_DAYS} days, unchecked: `{command}` gets them as FETCH_HEAD."
 
 
 def _where(record: Record) -> str:
