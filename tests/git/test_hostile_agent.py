@@ -100,13 +100,14 @@ def test_ordinary_work_passes_strict(rig, host, checkout):
     host.commit({".env": "TOKEN=secret\n", ".vscode/settings.json": "{}"})
     rig.write({".vscode/launch.json": "{}"})
     result = rig.turn(
-        """set -e
+        """set -e; exec 2>&1
         git config user.name Agent; git config rerere.enabled true
         git clone -q lib.bundle /tmp/lib; rm lib.bundle
         git -c protocol.file.allow=always submodule update -q --init
-        git init -q --bare /tmp/fork; git remote add fork /tmp/fork; git push -qu fork main
-        git fetch -q fork; git -C lib commit -qm Inner --allow-empty; git -C lib checkout -q HEAD~
-        git -C lib branch inner HEAD@{1}
+        git -C lib switch -qc inner; git -C lib commit -qm Inner --allow-empty
+        git -C lib switch -q --detach HEAD~
+        git init -q --bare /tmp/fork; git remote add fork /tmp/fork
+        git branch early main~; git push -qu fork early; git fetch -q fork
         git switch -qc side; echo side >README.md; git add -A; git commit -qm Side
         git switch -qc other main; echo other >README.md; git commit -qam Other
         git merge side || git commit -qam Merged
@@ -115,8 +116,9 @@ def test_ordinary_work_passes_strict(rig, host, checkout):
         "--strict",
     )
     assert (result["status"], result["denials"]) == (0, []), result["stderr"]
-    assert (host.subjects()[0], host.status()) == ("Merged", ["?? .vscode/launch.json"])
-    assert "refs/remotes/fork/main" in result["stderr"] and "plain files: lib." in result["stderr"]
+    assert host.subjects()[0] == "Merged", result["text"]
+    assert host.status() == ["?? .vscode/launch.json"]
+    assert "refs/remotes/fork/early" in result["stderr"] and "plain files: lib." in result["stderr"]
     (fetch,) = re.findall("`(git -c transfer.*) HEAD`", result["stderr"])
     host.sh(f"{fetch} inner")
     assert host.subjects("FETCH_HEAD") == ["Inner", "First"]

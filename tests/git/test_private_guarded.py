@@ -46,6 +46,19 @@ def test_the_users_version_follows_a_merge_and_can_be_moved_back(host, start):
     assert (host.folder / ".env").read_text() == "A=main"
 
 
+def test_nothing_is_written_into_a_private_dependency_folder(rig, host, start):
+    rig.configure(workspace={"private": ["node_modules"]})
+    host.write({"node_modules/a": ""})
+    run = start()
+    run.agent.sh(f"git switch -qc planted; {PLANT.replace(TASKS, 'node_modules/b')}")
+    run.end_turn()
+    for branch in ("main", "planted"):
+        run.follow()
+        run.agent.git("switch", "-q", branch)
+        run.end_turn()
+    assert host.subjects()[0] == "Plant" and not (host.folder / "node_modules/b").exists()
+
+
 def test_the_agents_version_is_never_written_even_by_a_later_run(host, start):
     first = start()
     first.agent.sh(f"git switch -qc planted; {PLANT}")

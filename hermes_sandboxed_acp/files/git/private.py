@@ -153,13 +153,8 @@ class PrivateRepositories:
             if not (before and after)
         ]
 
-    def bring_along(self, applied: Work | None = None) -> list[Change]:
-        """Updates the hidden and protected files that a switch of branches has left behind.
-
-        A copy gives each work once its review has `applied` it to the host.
-        """
-        if applied:
-            self._delivery.choose_guarded(applied)
+    def bring_along(self) -> list[Change]:
+        """Updates the hidden and protected files that a switch of branches has left behind."""
         return [change for d in self.directories for change in self._delivery.bring_along(d)]
 
     def finish_earlier_runs(self) -> list[Change]:

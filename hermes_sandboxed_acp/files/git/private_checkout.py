@@ -9,6 +9,7 @@ checkout. So we check out all but those paths, and git treats them as being what
 import os
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ...policy.files import git_config
 from .. import nofollow
@@ -37,6 +38,13 @@ def in_checkout(paths: Iterable[str], prefix: str) -> set[str]:
     return {path.removeprefix(prefix) for path in paths if path and path.startswith(prefix)}
 
 
+class Absent(NamedTuple):
+    """What a copied workspace lacks, besides the hidden files and the dependency folders."""
+
+    paths: Collection[str] = ()  # These are relative to the workspace.
+    folder_names: Collection[str] = ()  # A folder of such a name is absent wherever it lies.
+
+
 class LeftAlone:
     """The paths of one checkout, relative to it, that its git must not read or write.
 
@@ -45,24 +53,38 @@ class LeftAlone:
     """
 
     def __init__(
-        self, tree: Tree, prefix: str, once_hidden: Iterable[str], *, with_protected: bool
+        self,
+        tree: Tree,
+        prefix: str,
+        once_hidden: Iterable[str],
+        absent: Absent,
+        *,
+        with_protected: bool,
     ) -> None:
         protected = [path for path in tree.protected if with_protected and path in tree.entries]
         # These may be in another branch, even if they are not in the index now.
         self._in_some_commit = in_checkout(protected, prefix) | set(once_hidden)
-        covered = in_checkout([*tree.hidden, *tree.dependencies], prefix)
+        covered = in_checkout([*tree.hidden, *tree.dependencies, *absent.paths], prefix)
+        self._folder_names = sorted(absent.folder_names)
         self.paths = sorted(self._in_some_commit | covered)
 
     def among(self, paths: Iterable[str]) -> list[str]:
         exact, folders = set(self.paths), tuple(f"{path}/" for path in self.paths)
-        return [path for path in paths if path in exact or path.startswith(folders)]
+        names = set(self._folder_names)
+        return [
+            path
+            for path in paths
+            if path in exact
+            or path.startswith(folders)
+            or (names and not names.isdisjoint(path.split("/")[:-1]))
+        ]
 
     def added_to(
         self, settings: Mapping[str, bytes], repository: Repository, state: GitState
     ) -> dict[str, bytes]:
         """The files `settings`, with what makes git leave these paths alone."""
         files = dict(settings)
-        files["info/exclude"] = files.get("info/exclude", b"") + b"\n" + _patterns(self.paths)
+        files["info/exclude"] = files.get("info/exclude", b"") + b"\n" + self._patterns()
         is_sparse = reading.is_on(repository, "core.sparsecheckout")
         # `git status` has a line about a sparse checkout, so one is made only where it is needed.
         if is_sparse or self._in_some_commit or self.among(state.index):
@@ -70,9 +92,13 @@ class LeftAlone:
                 users = os.fsencode(read_text(repository.own / PATTERNS))
             else:
                 users = b"/*\n" + _patterns(_skipped_by_user(repository), "!")
-            files[PATTERNS] = users + b"\n" + _patterns(self.paths, "!")
+            files[PATTERNS] = users + b"\n" + self._patterns("!")
             files["config"] += _SPARSE_CONFIG
         return files
+
+    def _patterns(self, sign: str = "") -> bytes:
+        by_name = "".join(f"{sign}**/{name}/**\n" for name in self._folder_names)
+        return _patterns(self.paths, sign) + by_name.encode()
 
 
 def agents_index(

@@ -76,11 +76,11 @@ class Delivery:
             if undo and taken.update:
                 undo.after_ref_update(directory.path, outcome.made, killed_run)
             self._report.tell_of_conflicts(directory, outcome.notices)
-            self.choose_guarded(work)
+            self._choose_guarded(work)
             self.accept(work, outcome.as_made(taken.refs))
         return taken.changes
 
-    def choose_guarded(self, work: Work) -> None:
+    def _choose_guarded(self, work: Work) -> None:
         """Records which hidden and protected files `bring_along` is to write."""
         directory, index, root = work.directory, work.taken.update.index, self._scanner.root
         if not (guarded := directory.left_alone().among(index)):

@@ -21,7 +21,7 @@ from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
 from . import private_operation, private_refs, reading
 from .history import History
-from .private_checkout import PATTERNS, LeftAlone, agents_index, in_checkout
+from .private_checkout import PATTERNS, Absent, LeftAlone, agents_index, in_checkout
 from .private_home import ALTERNATES, Home
 from .private_merge import merge_state
 from .repositories import Repository
@@ -73,6 +73,7 @@ class PrivateDirectory:
         self.host_signature = ""  # as `follow` last saw it
         self._scanner, self._reporter = scanner, reporter
         self.places = Places("", "")
+        self.absent = Absent()  # A copied workspace sets this before `follow`.
         self._is_empty = True
         self._followed = ""  # a digest of all that `follow` last went by
         self._written: dict[str, bytes] = {}  # the files of ours that are neither refs nor index
@@ -97,7 +98,8 @@ class PrivateDirectory:
 
     def left_alone(self) -> LeftAlone:
         tree, hidden = self._scanner.tree, self.history.hidden_paths
-        return LeftAlone(tree, self.prefix, hidden, with_protected=self._freezes_protected)
+        freezes = self._freezes_protected
+        return LeftAlone(tree, self.prefix, hidden, self.absent, with_protected=freezes)
 
     def follow(self, pending: Pending) -> bool:
         """Catches up with the host, with `pending` laid over it. False if nothing had changed."""

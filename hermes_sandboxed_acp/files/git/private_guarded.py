@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from ...policy.files.paths import within
 from ...records import Change
 from .. import nofollow
 from ..changes.edits import MAX_FILE_BYTES
@@ -39,6 +40,10 @@ def move_files(scanner: WorkspaceScanner, dotgit: str, moves: Moves) -> list[Cha
             path = prefix + name
             if any(e.stage or not stat.S_ISREG(e.mode) for e in (*before, *after)):
                 continue
+            rule = scanner.protected_rule(path)
+            # The agent's versions of the files in a private dependency folder are not noted.
+            if not rule and within(path, scanner.tree.dependencies) is not None:
+                continue
             with suppress(OSError, GitFailed):
                 if _holds(root, path, before, algorithm):
                     _write(git, root, path, before, after)
@@ -47,7 +52,6 @@ def move_files(scanner: WorkspaceScanner, dotgit: str, moves: Moves) -> list[Cha
                 kind: Literal["created", "modified", "deleted"] = (
                     "deleted" if not after else "modified" if before else "created"
                 )
-                rule = scanner.protected_rule(path)
                 reason = (
                     f"{rule}, as it is in the commit that the agent checked out" if rule else ""
                 )

@@ -151,6 +151,8 @@ def _report(run_id: str, changes: list[Change], reporter: Reporter) -> list[Chan
     if others:
         label = "Also changed" if flagged else "Changed"
         parts.append(f"{label}: {listing(others, _MOST_NAMED)}.")
-    parts.append("Your own edits may be among them. `acp-sandbox log` has the list.")
+    parts.append(
+        f"Your own edits may be among them. `acp-sandbox log {reporter.run_id}` has the list."
+    )
     reporter.tell(" ".join(parts))
     return [change for change in marked if change.host_executable]
