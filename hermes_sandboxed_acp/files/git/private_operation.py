@@ -15,7 +15,7 @@ FILES = (*_HEADS.values(), "MERGE_MSG", "MERGE_MODE")
 
 
 def files(repository: Repository, unfinished: str) -> dict[str, bytes]:
-    """The files by which git knows of the operation `unfinished`. None for any other kind."""
+    """The files by which git knows of the operation `unfinished`. Empty for another kind."""
     found = {name: nofollow.read_file(repository.own / name, _MAX_FILE) for name in FILES}
     if not found.get(_HEADS.get(unfinished, "")):
         return {}

@@ -11,7 +11,8 @@ The attacks that it stops: reading a secret (G1), editing a file that the host r
 parent folder to get out from under a mount, and planting a new hook or a setuid program
 unannounced (G4).
 
-Start with workspace.py, which calls the others in this order:
+Start with steps.py, which has the order of the work, and workspace.py, which runs it from the event
+loop. They call the others in this order:
 
     recovery.py         reports what a killed run left
     plan.py             turns a scan into mounts
@@ -19,7 +20,9 @@ Start with workspace.py, which calls the others in this order:
     verification.py     checks that the engine mounted what was scanned
     lost_mounts.py      stops the agent when the host takes a mount away
     polling.py          lets the private git directories follow the host during a turn
+    notices.py          tells the user what the scan found
     briefing.py         tells the agent what it cannot do
     tracker.py          turns two scans into the change report
+    ledger.py           holds that report until a turn's end takes it
     checkpoint.py       keeps the tracker's baseline on disk, for recovery.py
 """
