@@ -70,8 +70,8 @@ class _Run:
         if conversation.settings.workspace.mode == "review":
             return work_in_review(self.result)
         root, start = conversation.sandbox.workspace.root, conversation.sandbox.view.start
-        done = work_done(self.result, elsewhere=None if root == start else root)
-        return conversation.reporter.redactor.redact(done)
+        redactor = conversation.reporter.redactor
+        return work_done(self.result, redactor, elsewhere=None if root == start else root)
 
     async def _open_session(self, conversation: Conversation) -> Session:
         try:
@@ -81,7 +81,7 @@ class _Run:
         except SandboxError as error:
             # A host that was refused during the handshake is often the reason for the failure.
             self.result.denials = conversation.reporter.take_denials()
-            self.result.notice = turn_notice(None, self.result.denials)
+            self.result.notice = turn_notice(None, self.result.denials, self.result.run_id)
             conversation.reporter.event("outcome", error=error.code)
             if error.code == "no_credentials":
                 raise StartError(error.code, error.message, error.remedy) from None

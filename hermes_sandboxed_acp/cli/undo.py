@@ -160,7 +160,7 @@ def _bring_in_commits_of_killed_runs(
     """Otherwise the next run would deliver them, after their files have been taken back."""
     recorder = UndoRecorder(rules.scanner, reporter, replace(settings.workspace, undo=True))
     found = private_leftovers.finish_earlier_runs(rules.scanner, reporter, recorder)
-    if notice := turn_notice(found, reporter.take_denials()):
+    if notice := turn_notice(found, reporter.take_denials(), reporter.run_id):
         reporter.tell(notice)
     if found:
         rules.scan()

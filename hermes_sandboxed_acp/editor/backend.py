@@ -99,6 +99,7 @@ class Backend:
         async with self._start_lock:
             await self._ensure_started()
             await self._ensure_loaded(session_id)
+            await self._apply_config(session_id)
             turn = await self.agent.prepare_turn()
             if turn is None:
                 if self.agent.alive and self.agent.runner.busy:
@@ -106,8 +107,12 @@ class Backend:
                 turn = await self.agent.runner.replace_and_prepare(
                     lambda: self._replace(session_id)
                 )
-            await self._apply_config(session_id)
             return turn
+
+    async def stand_by(self) -> None:
+        """`TurnRunner.stand_by`, once no start is under way."""
+        async with self._start_lock:
+            await self.agent.runner.stand_by()
 
     async def until_started(self) -> None:
         """Wait for the requests that are already queued for a start."""
@@ -146,6 +151,7 @@ class Backend:
         await self.saved_sessions.save()
         await self._start()
         await self._ensure_loaded(session_id)
+        await self._apply_config(session_id)
 
     async def _start(self) -> Json:
         """Start a new process, and return its response to `initialize`."""

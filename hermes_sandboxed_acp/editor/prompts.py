@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ..acp.framing import INVALID_REQUEST, RpcError, encode, part, success
 from ..records import Json
 from ..report import escaping
+from ..report.work_done import work_in_brief
 from ..turns.prompt import Prompt
 from ..turns.turn import Turn
 from .backend import Backend
@@ -90,6 +91,8 @@ class Prompts:
             response = await self._run(request, turn, open_prompt) if turn else None
         finally:
             del self._open[session_id]
+        if turn is None:
+            await self._backend.stand_by()
         return response or success(request, {"stopReason": "cancelled"})
 
     async def _wait_for_turn(self, session_id: str, cancelled: asyncio.Event) -> Turn | None:
@@ -123,7 +126,9 @@ class Prompts:
             await agent.runner.run(turn, prompt, timeout=self._timeout)
         finally:
             await self._backend.saved_sessions.save()
-            await self._notices.append_to_reply(session_id, prompt.result.notice)
+            redactor = agent.reporter.redactor
+            ours = (work_in_brief(prompt.result, redactor), redactor.redact(prompt.result.notice))
+            await self._notices.append_to_reply(session_id, "\n".join(filter(None, ours)))
         return response
 
 

@@ -110,6 +110,7 @@ class EditorProxy:
             response = failure(request, error)
         except SandboxError as error:
             self._show(str(error))
+            self._spawn(self.backend.stand_by())  # A start may have failed halfway.
             response = failure(request, _as_rpc_error(error))
         except OSError as error:
             response = failure(request, RpcError(INTERNAL_ERROR, str(error)))
@@ -125,11 +126,12 @@ class EditorProxy:
     async def _deliver(self, message: Json) -> None:
         """Pass one message to the editor."""
         if "method" not in message:
+            # These come first, because the editor's prompt may arrive before `write` returns.
+            self.backend.sessions.note_response(message)
             if deadline := self._deadlines.pop(message["id"], None):
                 deadline.cancel()
-            # This comes first, because the editor's prompt may arrive before `write` returns.
-            if self.backend.sessions.note_response(message):
-                self._spawn(self.backend.agent.runner.end_handshake())
+                # The request may have started a container, and a prompt may be long in coming.
+                self._spawn(self.backend.stand_by())
         await self._write(message)
 
     def _set_deadline(self, request: Json) -> None:

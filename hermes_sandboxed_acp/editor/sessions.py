@@ -49,14 +49,12 @@ class EditorSessions:
             option = str(params.get("configId")) if method == "session/set_config_option" else None
             session.choices[method, option] = request
 
-    def note_response(self, response: Json) -> bool:
-        """Returns whether it answers a request to open a session."""
+    def note_response(self, response: Json) -> None:
         params = self._opening.pop(response["id"], None)
         if params is not None and "result" in response:
             # Only a new or forked session has its id in the result.
             offered = {"sessionId": params.get("sessionId"), **part(response, "result")}
             self.by_id[str(offered["sessionId"])] = EditorSession(params, offered)
-        return params is not None
 
     def note_new_process(self) -> None:
         for session in self.by_id.values():

@@ -19,6 +19,7 @@ from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Denial, Json, TurnResult
 from ..report import escaping
 from ..report.notices import turn_notice
+from ..report.work_done import work_in_brief
 from ..turns.conversation import Conversation
 from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
@@ -109,6 +110,8 @@ class HermesConversation:
                 raise
             remedy = f"{error.remedy}\n{error.result.notice}".strip()
             raise SandboxError(error.code, error.message, remedy) from None
+        finally:
+            await self._conversation.stand_by()
 
     async def _answer(self, request: Request, reply: Reply) -> Answer:
         self._conversation.ask = request.ask
@@ -154,7 +157,8 @@ class HermesConversation:
         named = [] if request.in_terminal else text.named_files()
         for copy in await copy_attachments(named, self._conversation.sandbox, request.home):
             text.attach(copy)
-        self._tell(turn_notice([], self._conversation.reporter.take_denials()))
+        reporter = self._conversation.reporter
+        self._tell(turn_notice([], reporter.take_denials(), reporter.run_id))
         self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
         for notice in self._notices.take():
             text.add_notice(self._clean(notice), request.home)
@@ -211,6 +215,7 @@ class HermesConversation:
             # After a failure or a cancellation, this waits for the next reply. An error alone will
             # not do, because Hermes cuts it short, or shows none.
             if reported := self._conversation.last_result:
+                self._tell(work_in_brief(reported, self._conversation.reporter.redactor))
                 self._tell(reported.notice)
         if reply.is_cancelled:
             raise cancelled()
@@ -240,7 +245,7 @@ class HermesConversation:
                 rows.append(call_row(outcome.name, outcome.arguments))
 
         denials = reporter.take_denials()
-        self._tell(turn_notice([], denials))
+        self._tell(turn_notice([], denials, reporter.run_id))
         dropped = [
             f"{escaping.line(denial.target)} ({denial.rule})"
             for denial in denials

@@ -24,13 +24,14 @@ _WHAT_WAS_REFUSED = {
 }
 
 
-def turn_notice(changes: Sequence[Change] | None, denials: Sequence[Denial]) -> str:
+def turn_notice(changes: Sequence[Change] | None, denials: Sequence[Denial], run: str) -> str:
     """Say what was refused and what was flagged. After an uneventful turn this is empty."""
     lines = []
     omitted = omitted_by_kind(denials)
     for kind in _WHAT_WAS_REFUSED:
         of_this_kind = [denial for denial in denials if denial.kind == kind]
-        lines += _short_list(of_this_kind, attrgetter("rule"), _denial_line, omitted.get(kind, 0))
+        unlisted = omitted.get(kind, 0)
+        lines += _short_list(of_this_kind, attrgetter("rule"), _denial_line, run, unlisted)
     if lines:
         lines.insert(0, "The sandbox refused:")
 
@@ -39,7 +40,7 @@ def turn_notice(changes: Sequence[Change] | None, denials: Sequence[Denial]) -> 
         lines.append(
             "Your machine may run these changes unasked. Read them before you next use this folder:"
         )
-        lines += _short_list(flagged, attrgetter("reason"), _change_line)
+        lines += _short_list(flagged, attrgetter("reason"), _change_line, run)
     return "\n".join(lines)
 
 
@@ -53,14 +54,18 @@ def _change_line(change: Change) -> str:
 
 
 def _short_list(
-    items: Sequence[T], rule_of: Callable[[T], str], describe: Callable[[T], str], omitted: int = 0
+    items: Sequence[T],
+    rule_of: Callable[[T], str],
+    describe: Callable[[T], str],
+    run: str,
+    omitted: int = 0,
 ) -> list[str]:
     """Indented lines for a few items of different rules, and then the true count of the rest."""
     shown = each_rule_first(items, rule_of)[:_SHOWN] if len(items) > _SHOWN else items
     lines = [f"  {escaping.line(describe(item)).rstrip()}" for item in shown]
     rest = len(items) - len(shown) + omitted
     if rest:
-        lines.append(f"  and {rest} more: see `acp-sandbox log`")
+        lines.append(f"  and {rest} more: see `acp-sandbox log {run}`")
     return lines
 
 

@@ -82,7 +82,8 @@ class Reporter:
         for topic, count in counts.items():
             unshown = count - MAX_NOTICES_OF_A_TOPIC
             if unshown > 0:
-                self._show(f"And {unshown:,} more about {topic}: see `acp-sandbox log`.")
+                log = f"`acp-sandbox log {self.run_id}`"
+                self._show(f"And {unshown:,} more about {topic}: see {log}.")
 
     def _clean_denial_text(self, text: str) -> str:
         # Redaction comes first, because the cut could leave half a key that it would not know.

@@ -15,6 +15,7 @@ from . import escaping
 _MOST_FILES = 6
 _MOST_REFS = 4
 _MOST_COMMITS = 3
+_MOST_IN_A_LINE = 3
 _MAX_TEXT = 100
 _MAX_SUBJECT = 200
 _REF_KINDS = {"refs/heads/": "branch", "refs/tags/": "tag"}
@@ -34,23 +35,37 @@ def redacted(ref: RefChange, redactor: Redactor) -> RefChange:
     )
 
 
-def work_done(result: TurnResult, *, elsewhere: Path | None = None) -> str:
+def work_done(result: TurnResult, redactor: Redactor, *, elsewhere: Path | None = None) -> str:
     """A direct turn in a few lines. `elsewhere` is the workspace, if the user is not at its top."""
-    changes = result.changes or []
+    changes = _redacted_changes(result, redactor)
     lines = []
     if changes:
         place = f" in {_text(str(elsewhere))}" if elsewhere else ""
         lines.append(f"Changed {counted(len(changes), 'file')}{place}:")
-        lines += file_lines([(change.path, change.change) for change in changes], _MOST_FILES)
+        lines += file_lines(changes, _MOST_FILES)
     if result.refs:
-        lines += ["In git:", *ref_lines(result.refs)]
+        lines += ["In git:", *_ref_lines(result)]
     if result.undo:
-        lines += _undo_lines(result.undo)
+        lines += _undo_lines(result.undo, redactor)
     return "\n".join(lines)
 
 
+def work_in_brief(result: TurnResult, redactor: Redactor) -> str:
+    """For a front that shows it after every turn: what changed in a line, then how to undo it."""
+    changes = _redacted_changes(result, redactor)
+    if not (result.undo and (changes or result.refs)):
+        return ""
+    sentences = []
+    if changes:
+        named = [f"{change} {_text(path)}" for path, change in _deletions_first(changes)]
+        sentences.append(f"Changed {counted(len(changes), 'file')}: {_in_a_line(named)}.")
+    if result.refs:
+        sentences.append(f"In git: {_in_a_line([*map(describe_ref, result.refs)], '; ')}.")
+    return "\n".join([" ".join(sentences), *_undo_lines(result.undo, redactor)])
+
+
 def work_in_review(result: TurnResult) -> str:
-    return "\n".join(["In git, once applied:", *ref_lines(result.refs)]) if result.refs else ""
+    return "\n".join(["In git, once applied:", *_ref_lines(result)]) if result.refs else ""
 
 
 def lost_history_notice(refs: Sequence[RefChange], undo: Undoable | None) -> str:
@@ -66,25 +81,13 @@ def lost_history_notice(refs: Sequence[RefChange], undo: Undoable | None) -> str
 
 
 def file_lines(changes: Sequence[tuple[str, str]], most: int) -> list[str]:
-    """One line for each path and its change. Deletions come first, as they matter most."""
-    shown = sorted(changes, key=lambda change: change[1] != "deleted")[:most]
+    """One line for each path and its change."""
+    shown = _deletions_first(changes)[:most]
     lines = [f"  {change:8} {_text(path)}" for path, change in shown]
     if len(changes) > most:
         kinds = [change for _, change in changes]
         totals = ", ".join(f"{kinds.count(kind):,} {kind}" for kind in sorted(set(kinds)))
         lines.append(f"  and {len(changes) - most:,} more (in all: {totals})")
-    return lines
-
-
-def ref_lines(refs: Sequence[RefChange]) -> list[str]:
-    lines, listed = [], set()
-    for ref in refs[:_MOST_REFS]:
-        lines.append(f"  {describe_ref(ref)}")
-        commits = [commit for commit in ref.commits[:_MOST_COMMITS] if commit not in listed]
-        lines += [f"    {short(commit.id)} {_text(commit.subject)}" for commit in commits]
-        listed.update(commits)
-    if len(refs) > _MOST_REFS:
-        lines.append(f"  and {len(refs) - _MOST_REFS:,} more: see `acp-sandbox log`")
     return lines
 
 
@@ -106,11 +109,38 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _undo_lines(undo: Undoable) -> list[str]:
+def _ref_lines(result: TurnResult) -> list[str]:
+    refs, lines, listed = result.refs, [], set()
+    for ref in refs[:_MOST_REFS]:
+        lines.append(f"  {describe_ref(ref)}")
+        commits = [commit for commit in ref.commits[:_MOST_COMMITS] if commit not in listed]
+        lines += [f"    {short(commit.id)} {_text(commit.subject)}" for commit in commits]
+        listed.update(commits)
+    if len(refs) > _MOST_REFS:
+        log = f"`acp-sandbox log {result.run_id}`"
+        lines.append(f"  and {len(refs) - _MOST_REFS:,} more: see {log}")
+    return lines
+
+
+def _redacted_changes(result: TurnResult, redactor: Redactor) -> list[tuple[str, str]]:
+    return [(redactor.redact(change.path), change.change) for change in result.changes or ()]
+
+
+def _deletions_first(changes: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """They matter most, and only the start of a long list is shown."""
+    return sorted(changes, key=lambda change: change[1] != "deleted")
+
+
+def _in_a_line(items: Sequence[str], separator: str = ", ") -> str:
+    more = len(items) - _MOST_IN_A_LINE
+    return separator.join(items[:_MOST_IN_A_LINE]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _undo_lines(undo: Undoable, redactor: Redactor) -> list[str]:
     lines = [f"To see it: acp-sandbox diff {undo.turn}   To undo it: acp-sandbox undo {undo.turn}"]
     if undo.not_covered:
-        names = _first([_text(path) for path in undo.not_covered], 3)
-        lines.append(f"Undo does not cover: {', '.join(name.strip() for name in names)}")
+        names = [_text(redactor.redact(path)) for path in undo.not_covered]
+        lines.append(f"Undo does not cover: {_in_a_line(names)}")
     if undo.other_runs:
         lines.append(f"The work of run {', '.join(undo.other_runs)} may be mixed in.")
     return lines

@@ -33,6 +33,7 @@ from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
 
 if TYPE_CHECKING:
+    from ..files.undo.recorder import UndoRecorder
     from ..network.gateway import Gateway
 
 T = TypeVar("T")
@@ -120,6 +121,11 @@ class Sandbox:
     def workspace(self) -> Workspace:
         assert self._workspace, "The first launch opens the workspace."
         return self._workspace
+
+    @property
+    def undo(self) -> "UndoRecorder | None":
+        """What records the turns, once a launch has opened a workspace in direct mode."""
+        return self._workspace.undo if self._workspace else None
 
     @property
     def view(self) -> View:
@@ -350,7 +356,7 @@ class Sandbox:
         changes = await self.end_turn() or []
         for change in changes:
             self.reporter.event("change", **vars(change))
-        if notice := turn_notice(changes, []):
+        if notice := turn_notice(changes, [], self.reporter.run_id):
             self.reporter.tell(notice)
         mounted = self.workspace
         self._open_workspace(False, reason)

@@ -136,6 +136,11 @@ class Conversation:
                 async with asyncio.timeout(_CANCEL_GRACE_SECONDS + _KILL_SECONDS):
                     await turn.work_ended.wait()
 
+    async def stand_by(self) -> None:
+        """Call when no prompt follows `new_session` or `usable`, as after an error."""
+        self._turn = None
+        await self.runner.stand_by()
+
     async def close(self) -> None:
         try:
             await self._agent.close()

@@ -13,13 +13,12 @@ takes all of that, and no change falls between two reports.
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, replace
 
-from ..channel.host import Channel
 from ..errors import AgentError, SandboxError
 from ..files.changes.merge import merge_changes
-from ..records import Change, RefChange, TurnResult, Undoable
+from ..records import Change, Denial, RefChange, TurnResult, Undoable
 from ..report.notices import turn_notice
 from ..report.work_done import lost_history_notice, redacted
 from ..sandbox.lifecycle import Sandbox
@@ -53,7 +52,6 @@ class TurnRunner:
         self._unreported: list[Change] = []
         self._unreported_failure: SandboxError | None = None
         self._made_final_report = False
-        self._past_handshake: Channel | None = None  # that of the latest container to get so far
 
     @property
     def busy(self) -> bool:
@@ -64,12 +62,15 @@ class TurnRunner:
         await self._idle.wait()
 
     async def prepare(self) -> Turn | None:
-        """Take the baseline of the next report. None if the container must be replaced first."""
+        """Take the baseline of the next report. None if the container must be replaced first.
+
+        Where turns overlap, wait for nothing between this and `run`. Another turn that ended
+        meanwhile would close the baseline, and this one's work would count as the user's.
+        """
         sandbox = self._sandbox
         async with self._workspace_lock:
             if not sandbox.running:
                 return None
-            self._past_handshake = sandbox.channel
             try:
                 if self._turns:
                     await run_to_completion(self._collect())
@@ -115,19 +116,18 @@ class TurnRunner:
             self._forget(turn)
         return work.result
 
-    async def end_handshake(self) -> None:
-        """Call when a new agent waits for its first prompt, which may be long in coming.
+    async def stand_by(self) -> None:
+        """Call when a start or `prepare` is followed by no turn, as when the user has yet to type.
 
-        What the user edits meanwhile is then not taken for the agent's work, nor undone with it.
+        What the user edits from now on is not taken for the agent's work, nor undone with it.
         """
         async with self._workspace_lock:
-            sandbox = self._sandbox
-            if not sandbox.running or self._past_handshake is sandbox.channel:
+            recorder = self._sandbox.undo
+            if self._turns or not (recorder and recorder.is_in_turn):
                 return
-            self._past_handshake = sandbox.channel
-            if sandbox.copied:
+            if self._sandbox.copied:
                 await self._conclude([], known=True)  # The user's edits never get into a record.
-            elif sandbox.workspace.undo:
+            else:
                 with contextlib.suppress(SandboxError):
                     await run_to_completion(self._report_outside_a_turn())
 
@@ -154,11 +154,8 @@ class TurnRunner:
             with contextlib.suppress(SandboxError):
                 known = await self._collect()
         changes, failure = self._take_unreported()
-        lost_history = self._lost_history(self._take_refs(), await self._conclude(changes, known))
-        for notice in filter(
-            None, (turn_notice(changes, self._reporter.take_denials()), lost_history)
-        ):
-            self._reporter.tell(notice)
+        undo = await self._conclude(changes, known)
+        self._tell_outside_a_turn(changes, self._reporter.take_denials(), undo)
         if failure:
             self._reporter.tell(str(failure))
 
@@ -191,7 +188,7 @@ class TurnRunner:
         result.denials = self._reporter.take_denials()
         # What was flagged earlier is named even if this turn's own changes are unknown.
         notices = (
-            turn_notice(changes, result.denials),
+            turn_notice(changes, result.denials, self._reporter.run_id),
             self._lost_history(result.refs, result.undo),
             sandbox.workspace.notice(),
         )
@@ -219,13 +216,21 @@ class TurnRunner:
         """The changes also stay for the next report, but a kill must not leave a flag untold."""
         known = await self._collect()
         undo = await self._conclude(self._unreported, known)
-        notices = (turn_notice(self._unreported, []), self._lost_history(self._take_refs(), undo))
+        self._tell_outside_a_turn(self._unreported, [], undo)
+
+    def _tell_outside_a_turn(
+        self, changes: list[Change], denials: Sequence[Denial], undo: Undoable | None
+    ) -> None:
+        notices = (
+            turn_notice(changes, denials, self._reporter.run_id),
+            self._lost_history(self._take_refs(), undo),
+        )
         for notice in filter(None, notices):
             self._reporter.tell(notice)
 
     async def _conclude(self, changes: list[Change], known: bool) -> Undoable | None:
         """Ends the record for `undo`, unless another turn is still adding to it."""
-        recorder = self._sandbox.workspace.undo
+        recorder = self._sandbox.undo
         if recorder is None:
             return None
         # In a mounted folder, changes that are not known now may still be found later.

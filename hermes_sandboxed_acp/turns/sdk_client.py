@@ -76,7 +76,8 @@ class SdkClient:
                 raise AgentError(
                     "no_credentials", f"The agent is not signed in: {said}", remedy
                 ) from None
-            remedy = "Any hosts that the sandbox refused are in `acp-sandbox log`."
+            run = self._agent.reporter.run_id
+            remedy = f"Any hosts that the sandbox refused are in `acp-sandbox log {run}`."
             raise AgentError(
                 "agent_error", f"The agent answered {method} with an error: {said}", remedy
             ) from None

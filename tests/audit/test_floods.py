@@ -41,7 +41,7 @@ def test_a_flooded_topic_is_counted_and_starts_afresh_in_the_next_turn(reporter,
     reporter.tell("model.example is down.", topic="failed connections")
     assert shown[20:] == [
         "x/y was dropped.",
-        "And 980 more about failed connections: see `acp-sandbox log`.",
+        f"And 980 more about failed connections: see `acp-sandbox log {reporter.run_id}`.",
         "model.example is down.",
     ]
 
@@ -55,7 +55,7 @@ def test_a_flagged_change_outlasts_ordinary_and_other_flagged_ones(reporter):
     reporter.close()
     assert logged("change")[-1]["path"] == "package.json"
     assert len(logged("change")) + sum(logged("omitted")[0]["counts"].values()) == 1001
-    notice = turn_notice(changes, [])
+    notice = turn_notice(changes, [], "RUN")
     assert "package.json" in notice and "and 496 more" in notice
 
 
@@ -63,7 +63,8 @@ def test_2000_refusals_are_2000(reporter):
     for number in [*range(2000), 0, 1]:
         reporter.deny(Denial("fs", f"/{number}", "outside the workspace"))
     denials = reporter.take_denials()
-    assert len(denials) == 2000 and "and 1995 more" in turn_notice([], denials)
+    assert len(denials) == 2000
+    assert "and 1995 more: see `acp-sandbox log RUN`" in turn_notice([], denials, "RUN")
     assert reporter.take_denials() == []
 
 
@@ -77,7 +78,7 @@ def test_a_new_rule_is_kept_shown_and_logged_after_any_flood(reporter, monkeypat
     denials = reporter.take_denials()
     assert denials[-1] == late and logged("denial")[-1]["target"] == late.target
     assert len(denials) < 100 and len(denials) + denials.omitted["network"] == 1001
-    notice = turn_notice([], denials)
+    notice = turn_notice([], denials, "RUN")
     assert late.target in notice and "and 996 more" in notice
 
 

@@ -82,6 +82,53 @@ def test_overlapping_turns_of_an_editor_are_undone_together_without_the_users_ed
     assert (project.tree(), project.git_state()) == before
 
 
+# The agent answers `session/set_mode` only once the file `go` exists, and says so with `asked`.
+SLOW_TO_CONFIGURE = """
+def handle(message, usual=handle):
+    def later():
+        open("asked", "w").close()
+        while not os.path.exists("go"):
+            cancelled.wait(0.02)
+        usual(message)
+    is_slow = message.get("method") == "session/set_mode"
+    threading.Thread(target=later).start() if is_slow else usual(message)
+"""
+
+
+def test_an_editors_turn_has_the_agents_changes_and_none_of_the_users(project, rig):
+    puppet.install(rig, session_mode="plan", env={"PUPPET_START": SLOW_TO_CONFIGURE})
+    editor = Editor(rig, "--workspace", rig.workspace)
+    first, second, third = editor.open(), editor.open(), editor.open()
+    asked, go = rig.workspace / "asked", rig.workspace / "go"
+    go.touch()
+    editor.prompt(first, "os.remove('asked'); os.remove('go')")
+
+    # One turn ends while another session's first prompt is on its way to the agent.
+    ending = editor.begin_prompt(first, "while not os.path.exists('asked'): cancelled.wait(0.02)")
+    beginning = editor.begin_prompt(second, "os.system('rm -r src')")
+    editor.response(ending)
+    go.touch()
+    editor.response(beginning)
+    project.undo()
+    assert (rig.workspace / "src/draft.py").exists()
+
+    # A prompt is cancelled on its way, so no turn is running, and what follows is the user's.
+    asked.unlink()
+    go.unlink()
+    never_sent = editor.begin_prompt(third, "pass")
+    eventually(asked.exists)
+    editor.write({"method": "session/cancel", "params": {"sessionId": third}})
+    go.touch()
+    editor.response(never_sent)
+    project.write({"README.md": "Mine\n"})
+    before = project.tree()
+    said = "".join(editor.prompt(third, "os.remove('src/app.py')"))
+    assert "Changed 1 file: deleted src/app.py." in said
+    project.undo(re.search(r"To undo it: acp-sandbox undo (\S+)", said)[1])
+    assert project.tree() == before
+    assert editor.prompt(third, "pass") == []
+
+
 def test_a_direct_turn_on_a_copy_is_undone_too(project, monkeypatch):
     monkeypatch.setattr(opening, "copy_reason", lambda *_: "the test says so")
     project.sh("chmod 700 src")

@@ -37,7 +37,7 @@ _MANY_FILES = 20_000  # So many take seconds to read.
 
 
 class UndoRecorder:
-    """Every method but `close` blocks. None raises for a disk or for git: it tells the user."""
+    """Each method but `close` blocks. None raises for a disk or for git: it tells the user."""
 
     def __init__(
         self, scanner: WorkspaceScanner, reporter: Reporter, settings: WorkspaceSettings
@@ -53,6 +53,11 @@ class UndoRecorder:
         self._records_made = 0
         # What has been announced and not yet confirmed, and the record's step without it.
         self._announced: tuple[str, Step] | None = None
+
+    @property
+    def is_in_turn(self) -> bool:
+        """True from `prepare` or `begin_turn` until the last overlapping turn has concluded."""
+        return self._watch.is_in_turn
 
     def prepare(self, histories: Mapping[str, Path]) -> None:
         """Keep the scanned tree of a mounted folder, before a new container's agent can write.
@@ -155,8 +160,8 @@ class UndoRecorder:
 
     def _begin(self, histories: Mapping[str, Path], *, is_fresh_scan: bool) -> None:
         self._watch.begin()
-        is_in_turn = self._record and not self._record.ended
-        if not self._settings.undo or (is_in_turn and not is_fresh_scan):
+        is_open = self._record and not self._record.ended
+        if not self._settings.undo or (is_open and not is_fresh_scan):
             return
         self._has_failed, store = False, self._store
         starts_afresh = is_fresh_scan or not self._follower
@@ -166,7 +171,7 @@ class UndoRecorder:
                 self._start_afresh(packs)
             elif self._follower:
                 self._follower.use_packs(packs)
-            if not is_in_turn:
+            if not is_open:
                 self._open_record()
             record = self._present_record()
             record.packs = sorted({*record.packs, *packs})

@@ -20,6 +20,10 @@ class TurnWatch:
         self._turn_ended: threading.Event | None = None
         self._others: set[str] = set()
 
+    @property
+    def is_in_turn(self) -> bool:
+        return self._turn_ended is not None
+
     def begin(self) -> None:
         """Does nothing during a turn, so overlapping turns count as one."""
         # On a full disk runs cannot find each other. The recorder tells of the disk.
