@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,24 +17,24 @@ from ..files.changes.refusal import listed
 from ..files.changes.rules import ChangeRules
 from ..files.changes.selection import Wanted
 from ..files.copy.content_store import ContentStore
+from ..files.enclosing import remember_planted
 from ..files.git import private_leftovers
+from ..files.mount.recovery import report_killed_runs
 from ..files.undo import contents, finding, hiding, killed
-from ..files.undo.record import Record, Step
+from ..files.undo.record import Record
 from ..files.undo.recorder import UndoRecorder
-from ..files.undo.restore import Choices, Restoration, Restored
+from ..files.undo.restore import Choices, Restoration
 from ..files.undo.store import Store, store_of
 from ..policy.files.paths import within
 from ..policy.secrets.redaction import Redactor
 from ..report import escaping
 from ..report.notices import turn_notice
 from ..report.reporter import Reporter
-from ..report.work_done import counted, file_lines, short
 from .apply import known_credentials
 from .options import ConfigSource, config_options
 from .output import say
 from .review_options import chosen_folder, paths_in, run_argument, workspace_option
-
-_MOST_NAMED = 10
+from .undo_wording import git_lines, list_line, what_was_done
 
 
 @click.command("undo")
@@ -67,15 +66,13 @@ def command(
     _leave_deleted_folder()
     settings, choices = config.load(), Choices(**flags)
     redactor = known_credentials(settings, config)
-    rules = _scanned(finding.workspace_of(run, chosen_folder(settings, workspace)), settings)
+    folder = chosen_folder(settings, workspace)
     if as_list:
-        with _opened(rules, redactor) as store:
-            for record in finding.turns(store, run):
-                click.echo(escaping.line(_list_line(record)))
-        return
+        return _print_list(run, folder, settings, redactor)
+    rules = _scanned(finding.workspace_of(run, folder, redo=choices.redo), settings)
     finding.refuse_during_a_turn(rules.root)
     with contextlib.closing(Reporter(redactor, say)) as reporter:
-        _bring_in_commits_of_killed_runs(rules, settings, reporter)
+        _finish_killed_runs(rules, settings, reporter)
         with _opened(rules, redactor) as store:
             finding.refuse_during_a_turn(rules.root)  # No turn can begin while we hold the lock.
             record = finding.choose(store, run, redo=choices.redo)
@@ -83,7 +80,7 @@ def command(
             restored = Restoration(store, record, rules, redactor, choices).carry_out()
         if record.undone:
             private_leftovers.set_aside_unfinished(rules.root, reporter)
-    say(redactor.redact("\n".join(_what_was_done(record, restored))))
+    say(redactor.redact("\n".join(what_was_done(record, restored))))
 
 
 def print_turn(
@@ -116,7 +113,7 @@ def print_turn(
     sys.stdout.buffer.flush()
 
     state = "has been undone" if record.undone else "is in your folder already"
-    lines = [f"This is the direct turn {record.name}, which {state}.", *_ref_lines(record.turn)]
+    lines = [f"This is the direct turn {record.name}, which {state}.", *git_lines(record.turn)]
     if record.flagged:
         lines.append(f"Your machine may run these without asking:\n{listed(record.flagged)}")
     lacking = dict.fromkeys(
@@ -126,6 +123,16 @@ def print_turn(
         lines.append(f"These changed too, and the patch lacks them:\n{listed(lacking)}")
     say(redactor.redact("\n".join(lines)))
     return True
+
+
+def _print_list(run: str | None, folder: Path, settings: Settings, redactor: Redactor) -> None:
+    records = []
+    for root in finding.workspaces_of(run, folder):
+        with _opened(_scanned(root, settings), redactor) as store:
+            records += finding.turns(store, run)
+    for record in sorted(records, key=lambda record: record.began):
+        place = "" if record.root == folder else f"  in {record.root}"
+        click.echo(escaping.line(list_line(record) + place))
 
 
 def _leave_deleted_folder() -> None:
@@ -154,10 +161,13 @@ def _opened(rules: ChangeRules, redactor: Redactor) -> Iterator[Store]:
         yield store
 
 
-def _bring_in_commits_of_killed_runs(
-    rules: ChangeRules, settings: Settings, reporter: Reporter
-) -> None:
-    """Otherwise the next run would deliver them, after their files have been taken back."""
+def _finish_killed_runs(rules: ChangeRules, settings: Settings, reporter: Reporter) -> None:
+    """Reports their changes and brings in their commits, as the next run would.
+
+    That run would otherwise deliver commits whose files are gone, and take what we have restored
+    for the killed agent's work.
+    """
+    remember_planted(rules.root, report_killed_runs(rules.scanner, reporter))
     recorder = UndoRecorder(rules.scanner, reporter, replace(settings.workspace, undo=True))
     found = private_leftovers.finish_earlier_runs(rules.scanner, reporter, recorder)
     if notice := turn_notice(found, reporter.take_denials(), reporter.run_id):
@@ -176,54 +186,3 @@ def _fetch_edits(record: Record, store: Store, fetched: ContentStore) -> dict[st
     sides = {path: [s for s in (e.before, e.after) if s and s.digest] for path, e in edits.items()}
     contents.fetch(record, store, (side for both in sides.values() for side in both), fetched)
     return {p: edit for p, edit in edits.items() if all(s.digest in fetched for s in sides[p])}
-
-
-def _list_line(record: Record) -> str:
-    files = sum(1 for edit in record.turn.edits.values() if edit.change)
-    refs = sum(len(update.refs) for update in record.turn.updates.values())
-    marks = {
-        "between turns": record.between_turns,
-        "killed": record.killed,
-        "undone": record.undone,
-        "unfinished": record.unfinished,
-    }
-    parts = [counted(files, "file"), counted(refs, "ref"), *(m for m in marks if marks[m])]
-    return f"{record.name}  {_when(record)}  {', '.join(parts)}"
-
-
-def _when(record: Record) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(record.began))
-
-
-def _what_was_done(record: Record, restored: Restored) -> Iterator[str]:
-    verb, place = "Took back" if record.undone else "Made again", escaping.line(str(record.root))
-    yield f"{verb} the turn {record.name} of {_when(record)} in {place}:"
-    edits = sorted(restored.step.edits.items())
-    words = {"created": "restored", "modified": "restored"} if record.undone else {}
-    changes = [(path, words.get(edit.change, edit.change)) for path, edit in edits if edit.change]
-    lines = file_lines(changes, _MOST_NAMED)
-    yield from [*lines, *_ref_lines(restored.step)] or ["  No file needed changing."]
-    if left := record.not_covered | restored.skipped:
-        yield f"These were left as they are:\n{listed(left, _MOST_NAMED)}"
-    if restored.flagged:
-        yield f"Your machine may run these without asking:\n{listed(restored.flagged, _MOST_NAMED)}"
-    if record.others:
-        yield f"Run {', '.join(record.others)} worked here meanwhile, so its work may be mixed in."
-    if record.killed and record.undone:
-        yield "The run was killed, so a file that you deleted since may be back too."
-    option = " --redo" if record.undone else ""
-    yield f"To reverse this: acp-sandbox undo {record.name}{option}"
-
-
-def _ref_lines(step: Step) -> list[str]:
-    lines = []
-    for dotgit, update in step.updates.items():
-        prefix = dotgit.removesuffix(".git")
-        for ref, (before, after) in update.refs.items():
-            lines.append(f"{prefix}{short(ref)}: {short(before)} -> {short(after)}")
-        if update.stash[0] != update.stash[1]:
-            lines.append(f"{prefix}stash: {len(update.stash[0])} -> {len(update.stash[1])} entries")
-        if update.index:
-            lines.append(f"{prefix}index: {counted(len(update.index), 'path')}")
-    shown = [f"  git      {escaping.line(line)}" for line in lines[:_MOST_NAMED]]
-    return shown + [f"  and {len(lines) - len(shown):,} more"] * (len(lines) > len(shown))

@@ -100,14 +100,28 @@ def _repository(settings: Settings, start: Path, sockets: Sequence[Path]) -> Pat
     """The workspace that `--repo` gives. Unless the flag was typed, it is `start` if none."""
     try:
         top = repository_of(start, sockets)
-        if top != start and (rule := hiding_rule(settings.workspace, start, top)):
-            message = f"{start} is hidden in the repository {top} ({rule})."
-            raise UsageError("workspace_refused", message, "Leave --repo out.")
+        if top != start:
+            _check_start_in(top, start, settings.workspace)
     except UsageError:
         if settings.workspace.repo and settings.sources.typed("workspace.repo"):
             raise
         return start
     return top
+
+
+def _check_start_in(top: Path, start: Path, settings: WorkspaceSettings) -> None:
+    """With the repository as the workspace, the agent must still get the folder it starts in."""
+    # This import is slow, and a start at the top of a repository does not get here.
+    from .scan.scanner import WorkspaceScanner
+
+    if rule := hiding_rule(settings, start, top):
+        message = f"{start} is hidden in the repository {top} ({rule})."
+        raise UsageError("workspace_refused", message, "Leave --repo out.")
+    scanner = WorkspaceScanner(settings, top)
+    if found := scanner.dependency_folder_around(str(start.relative_to(top))):
+        message = f"With --repo the agent cannot start in the dependency folder {top / found}."
+        remedy = f"Start in {(top / found).parent}, or leave --repo out to work on this folder."
+        raise UsageError("workspace_refused", message, remedy)
 
 
 def _widened(settings: WorkspaceSettings, root: Path, start: Path) -> WorkspaceSettings:

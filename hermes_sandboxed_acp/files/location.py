@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import UsageError
+from ..policy.files.names import fold
 from ..policy.files.paths import CREDENTIAL_FOLDERS
 from ..state import hermes_home, state_home
 
@@ -63,6 +64,8 @@ def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
         raise LocationRefused(root, "is the whole file system")
     if root in map(_real, _SYSTEM) or root.parts[1] in ("proc", "sys"):
         raise LocationRefused(root, "is a system folder")
+    if _is_in_a_git_directory(root):
+        raise LocationRefused(root, "is part of a git directory")
     homes, hermes_homes = _homes(), _hermes_homes()
     _refuse_if_it_holds_too_much(root, homes, hermes_homes, sockets)
     # We make these folders ourselves, for a Hermes conversation that has no project.
@@ -106,6 +109,16 @@ def installations() -> dict[Path, str]:
             ]
             found |= dict.fromkeys([launcher.absolute(), *checkouts], "Hermes' installation")
     return found
+
+
+def _is_in_a_git_directory(folder: Path) -> bool:
+    """Its hooks and config would be writable. A checkout that a tool keeps there is fine."""
+    for step in (folder, *folder.parents):
+        if fold(step.name) == ".git":
+            return True
+        if os.path.lexists(step / ".git"):
+            return False
+    return False
 
 
 def _refuse_if_it_holds_too_much(

@@ -12,7 +12,6 @@ from pathlib import Path
 from ..config.schema import Settings
 from ..config.workspace import WorkspaceSettings
 from ..errors import UsageError
-from ..policy.files.names import fold
 from ..report import escaping
 from .enclosing import repositories_above
 from .location import LocationRefused, check_location
@@ -87,8 +86,6 @@ def _checked(given: Path, settings: WorkspaceSettings, root: Path, sockets: Sequ
             raise _refused(given, cause, f"If you mean {folder}, name that.")
     if folder.is_relative_to(root) or folder in root.parents:
         return folder
-    if ".git" in fold(str(folder)).split("/"):
-        raise _refused(folder, "is part of a git directory", "Name its checkout instead.")
     for top in (folder.parent, *repositories_above(folder)):
         if rule := hiding_rule(settings, folder, top):
             raise _refused(

@@ -72,6 +72,22 @@ def test_without_a_fit_repository_the_flag_fails_and_the_key_does_nothing(rig, p
         assert cause in refusal(policy, folder, "--repo")
 
 
+def test_repo_is_refused_in_a_dependency_folder_and_not_advised_there(rig, shop, policy):
+    rig.write({".venv/pyvenv.cfg": "", ".venv/lib/a.py": "", "packages/web/node_modules/x/a": ""})
+    for folder, inner in ((shop.root / ".venv", "lib"), (shop.web / "node_modules", "x")):
+        for start in (folder, folder / inner):
+            said = refusal(policy, start, "--repo")
+            assert f"dependency folder {folder}." in said and f"Start in {folder.parent}," in said
+            assert policy(start)["notes"] == []
+
+
+def test_a_git_directory_is_no_workspace_but_a_checkout_in_it_is(shop, policy):
+    for folder in (".git", ".git/refs"):
+        assert "part of a git directory" in refusal(policy, shop.root / folder)
+    git(shop.root, "worktree", "add", "-q", checkout := shop.root / ".git/trees/side")
+    assert policy(checkout / "packages", "--repo")["workspace"] == str(checkout)
+
+
 def test_a_planted_git_neither_redirects_nor_widens(rig, shop, policy):
     other = repository(rig.folder / "other", {"private.txt": ""})
     (shop.root / "packages/.git").write_text(f"gitdir: {other}/.git\n")

@@ -156,6 +156,29 @@ def test_a_run_names_its_latest_turn_and_edits_between_turns_are_taken_only_by_n
     assert sorted(project.tree()) == ["sub", "sub/a"]
 
 
+def test_undo_goes_back_through_the_turns_of_a_package_and_of_its_repository(project, monkeypatch):
+    (package := project.root / "web").mkdir()
+    monkeypatch.chdir(package)
+    for name, root in (("1", package), ("2", project.root), ("3", package)):
+        project.turn(f"touch {package}/{name}", root=root)
+    listed = project.cli("undo", "--list").out.splitlines()
+    assert [line.endswith(f" in {project.root}") for line in listed] == [False, True, False]
+    for flags, left in [((), "12"), ((), "1"), ((), ""), (["--redo"], "1"), (["--redo"], "12")]:
+        project.undo(*flags)
+        assert sorted(os.listdir(package)) == list(left)
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_the_workspace_gets_its_own_mode_back(project, killed):
+    project.write(FILES)
+    before = project.tree(), project.root.stat().st_mode
+    run = project.start()
+    project.sh("chmod -R a-w .")
+    run.die() if killed else run.end()
+    assert "mode of  3 folders" in project.undo()
+    assert (project.tree(), project.root.stat().st_mode) == before
+
+
 @pytest.mark.parametrize(
     "trick",
     [

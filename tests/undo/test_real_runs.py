@@ -55,11 +55,11 @@ def test_a_killed_exec_is_undone_with_no_later_run(project, rig):
     process.kill()
     process.wait()
     eventually(lambda: not any(c["State"] == "running" for c in rig.containers()))
-    project.undo()
+    assert "ended before it could report" in project.undo()
     assert (project.tree(), project.git_state()) == before
 
     later = rig.exec("git log --format=%s")  # It must not deliver the dead run's commit.
-    assert later.stdout == "First\n"
+    assert (later.stdout, later.stderr) == ("First\n", "")
     assert (project.tree(), project.git_state()) == before
 
 

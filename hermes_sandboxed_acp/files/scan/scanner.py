@@ -23,6 +23,7 @@ from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, ancestors, is_env
 from ...records import Denial
 from .. import refusals
 from ..git import repositories
+from ..nofollow import names_in
 from ..walk import MODE, walk
 from .protection import ProtectionFinder
 from .secrets import SecretFinder
@@ -127,6 +128,14 @@ class WorkspaceScanner:
                 return _GIT_DIRECTORY
             if rule := self.rules.protected(step, is_dir or step != path):
                 return rule
+        return None
+
+    def dependency_folder_around(self, path: str) -> str | None:
+        """The dependency folder that is or holds this folder. It asks the disk, not a scan."""
+        for folder in (*ancestors(path), path):
+            names = names_in(self.root / folder)
+            if self._dependency_kind(folder, folder.rpartition("/")[2], names):
+                return folder
         return None
 
     def refusal(self, path: str, *, write: bool) -> Denial | None:

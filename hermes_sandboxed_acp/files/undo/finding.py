@@ -1,6 +1,5 @@
 """Which turn a command means."""
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -20,13 +19,16 @@ class NoSuchTurn(UsageError):
         super().__init__("no_turn", message, remedy)
 
 
-def workspace_of(run: str | None, folder: Path) -> Path:
-    """The workspace of that run, or else the one around `folder` that had the latest turn."""
+def workspaces_of(run: str | None, folder: Path) -> list[Path]:
+    """The workspace of that run, or else each that has a turn and is or holds `folder`.
+
+    A package has turns of its own, and those of its repository from runs with `--repo`.
+    """
     if run is None:
         roots = [root for root in (folder, *folder.parents) if _files(store_of(root), None)]
         if not roots:
             raise NoSuchTurn(f"No direct turn is recorded for {folder}.")
-        return max(roots, key=lambda root: max(map(_order, _files(store_of(root), None))))
+        return roots
     paths = [path for store in all_stores() for path in _files(store, run)]
     runs = sorted({path.name.partition(".")[0] for path in paths})
     if len(runs) > 1:
@@ -34,7 +36,20 @@ def workspace_of(run: str | None, folder: Path) -> Path:
         raise NoSuchTurn(f"More than one run begins with {run!r}.", remedy)
     if not paths:
         raise NoSuchTurn(f"No direct turn is recorded for the run {run!r}.")
-    return read(max(paths, key=_order)).root
+    return [read(paths[0]).root]
+
+
+def workspace_of(run: str | None, folder: Path, *, redo: bool = False) -> Path:
+    """The one of those whose turn is the next to be taken back, or to be made again."""
+
+    def rank(record: Record) -> tuple[bool, bool, float]:
+        if redo:
+            return record.unfinished, record.undone, record.stepped
+        return record.unfinished, not (record.undone or record.between_turns), record.began
+
+    roots = workspaces_of(run, folder)
+    records = [record for root in roots for record in readable(store_of(root))] if roots[1:] else []
+    return max(records, key=rank).root if records else roots[0]
 
 
 def refuse_during_a_turn(root: Path) -> None:
@@ -88,9 +103,3 @@ def _files(store: Store, run: str | None) -> list[Path]:
     if run is not None and not beginning:
         return []
     return [path for path in store.turns.glob("*") if re.fullmatch(pattern, path.name)]
-
-
-def _order(path: Path) -> float:
-    with contextlib.suppress(FileNotFoundError):
-        return path.stat().st_mtime
-    return 0

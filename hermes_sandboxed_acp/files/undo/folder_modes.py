@@ -8,7 +8,20 @@ from pathlib import Path
 
 from ..changes.host_files import status_of
 from ..nofollow import open_folder
-from .record import Modes
+from .record import Modes, Record
+
+_TOP = "."
+
+
+def top_mode(root: Path) -> int | None:
+    """The mode of the workspace itself, which no scan lists and `chmod -R` changes first."""
+    return _mode_of(root, _TOP)
+
+
+def add_top_mode(record: Record) -> None:
+    """Call when the turn has ended."""
+    if record.top_mode is not None and (now := top_mode(record.root)) != record.top_mode:
+        record.turn.folder_modes[_TOP] = (record.top_mode, now)
 
 
 @contextlib.contextmanager
@@ -17,7 +30,7 @@ def opened_up(root: Path, modes: Mapping[str, Modes]) -> Iterator[None]:
     found: dict[str, int] = {}
     wanted = found
     try:
-        for path in sorted(modes):
+        for path in sorted(modes, key=Path):
             if (mode := _mode_of(root, path)) is not None:
                 found[path] = mode
                 _set_mode(root, path, mode | stat.S_IRWXU)
@@ -29,7 +42,7 @@ def opened_up(root: Path, modes: Mapping[str, Modes]) -> Iterator[None]:
             if after is not None and (before is None or found.get(path) in ours):
                 wanted[path] = after
     finally:
-        for path in sorted(wanted, reverse=True):
+        for path in sorted(wanted, key=Path, reverse=True):
             _set_mode(root, path, wanted[path])
 
 

@@ -19,6 +19,7 @@ from ..scan.tree import UNSCANNED, Tree
 from ..walk import CTIME, walk
 from . import comparison
 from .baseline import Baseline
+from .folder_modes import add_top_mode
 from .keeper import Keeper
 from .presence import live_runs
 from .record import Record, readable
@@ -102,6 +103,7 @@ def _add_last_changes(
     record.doubtful = sorted(later.intersection(record.turn.edits))
     for path in later:
         record.turn.folder_modes.pop(path, None)
+    add_top_mode(record)
     if record.turn:
         outermost = [path for path in made_later if path.rpartition("/")[0] not in made_later]
         record.uncovered.update(dict.fromkeys(outermost, MADE_LATER))

@@ -84,6 +84,7 @@ class Record:
     between_turns: bool = False
     killed: bool = False
     baseline: str = ""  # This names the file from which a killed turn's changes can be worked out.
+    top_mode: int | None = None  # A mounted workspace had it when the turn began.
     # These changed, and one side of them could not be kept. Each has the reason.
     uncovered: dict[str, str] = field(default_factory=dict)
     flagged: dict[str, str] = field(default_factory=dict)  # as the turn's report had them
@@ -126,6 +127,7 @@ class Record:
             "format": FORMAT,
             "workspace": str(self.root),
             **{key: getattr(self, key) for key in _PLAIN},
+            "top_mode": self.top_mode,
             "turn": self.turn.as_json(),
             "last_step": None if self.last_step is None else self.last_step.as_json(),
         }
@@ -154,6 +156,7 @@ def read(path: Path) -> Record:
         last_step = stored["last_step"]
         return Record(
             root=Path(stored["workspace"]),
+            top_mode=stored.get("top_mode"),
             turn=Step.from_json(stored["turn"]),
             last_step=None if last_step is None else Step.from_json(last_step),
             **{key: stored[key] for key in _PLAIN},

@@ -26,6 +26,7 @@ from ..listing import listing
 from ..scan.scanner import WorkspaceScanner
 from . import hiding, keeper, killed, tidying
 from .baseline import Baseline
+from .folder_modes import add_top_mode, top_mode
 from .follower import Follower
 from .held_by_git import link_packs
 from .record import Record, Step
@@ -209,9 +210,11 @@ class UndoRecorder:
 
     def _new_record(self) -> Record:
         self._records_made += 1
-        baseline = self._follower.baseline.path.name if self._follower else ""
-        run, number = self._reporter.run_id, self._records_made
-        return Record(self._scanner.root, run, number, time.time(), baseline=baseline)
+        record = Record(self._scanner.root, self._reporter.run_id, self._records_made, time.time())
+        if self._follower:
+            record.baseline = self._follower.baseline.path.name
+            record.top_mode = top_mode(record.root)
+        return record
 
     def _present_record(self) -> Record:
         if self._record is None:
@@ -237,6 +240,7 @@ class UndoRecorder:
         self._announced = None
 
     def _end(self, record: Record) -> None:
+        add_top_mode(record)
         record.ended = time.time()
         if record.is_empty:
             record.remove(self._store)
