@@ -46,7 +46,7 @@ def work_done(result: TurnResult, redactor: Redactor, *, elsewhere: Path | None 
     if result.refs:
         lines += ["In git:", *_ref_lines(result)]
     if result.undo:
-        lines += _undo_lines(result.undo, redactor)
+        lines += ["   ".join(_commands(result.undo)), *_limits(result.undo, redactor)]
     return "\n".join(lines)
 
 
@@ -61,7 +61,9 @@ def work_in_brief(result: TurnResult, redactor: Redactor) -> str:
         sentences.append(f"Changed {counted(len(changes), 'file')}: {_in_a_line(named)}.")
     if result.refs:
         sentences.append(f"In git: {_in_a_line([*map(describe_ref, result.refs)], '; ')}.")
-    return "\n".join([" ".join(sentences), *_undo_lines(result.undo, redactor)])
+    # Under Hermes a command has its full path, so two would not fit in a line.
+    lines = [" ".join(sentences), *_commands(result.undo), *_limits(result.undo, redactor)]
+    return "\n".join(lines)
 
 
 def work_in_review(result: TurnResult) -> str:
@@ -136,8 +138,12 @@ def _in_a_line(items: Sequence[str], separator: str = ", ") -> str:
     return separator.join(items[:_MOST_IN_A_LINE]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _undo_lines(undo: Undoable, redactor: Redactor) -> list[str]:
-    lines = [f"To see it: acp-sandbox diff {undo.turn}   To undo it: acp-sandbox undo {undo.turn}"]
+def _commands(undo: Undoable) -> list[str]:
+    return [f"To see it: acp-sandbox diff {undo.turn}", f"To undo it: acp-sandbox undo {undo.turn}"]
+
+
+def _limits(undo: Undoable, redactor: Redactor) -> list[str]:
+    lines = []
     if undo.not_covered:
         names = [_text(redactor.redact(path)) for path in undo.not_covered]
         lines.append(f"Undo does not cover: {_in_a_line(names)}")

@@ -11,5 +11,6 @@ fence: a mount that was swapped during the start, or a network interface that an
 Start with `states.py`, which lists the states and the moves between them. `lifecycle.py` makes
 those moves. `spec.py` says what container is asked for, `environment.py` which variables and
 files the agent starts with, and `start_errors.py` what the user is told when a start fails.
-`read_folders.py` adds the read-only folders beside the workspace.
+`retry.py` says when it is tried again. `shown_folders.py` opens the workspace, as a mount or a
+copy, and `read_folders.py` adds the read-only folders beside it.
 """

@@ -3,10 +3,9 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, TypeVar
+from typing import TYPE_CHECKING, Self
 
 from ..agents.images import image_name
 from ..agents.logins import Logins
@@ -14,21 +13,19 @@ from ..channel.host import Channel, Setup
 from ..channel.streams import Process
 from ..channel.wire import Duplex
 from ..config.schema import Settings
-from ..engines.base import Container, Sharing
+from ..engines.base import Container
 from ..engines.choice import open_engine
-from ..errors import AgentError, SandboxError, StartError, TransientStartError
-from ..files import opening, start_clock
-from ..files.enclosing import remember_planted
-from ..files.folders import Folders, choose_folders
-from ..files.opening import MountsCannotHold, open_workspace
+from ..errors import AgentError, SandboxError, StartError
+from ..files.folders import Folders
+from ..files.opening import MountsCannotHold
 from ..files.view import View
 from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Change
-from ..report.notices import turn_notice
 from ..report.reporter import Reporter
 from . import environment, start_errors
-from .read_folders import ReadFolders
+from .retry import retry_start
+from .shown_folders import ShownFolders
 from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
 
@@ -36,9 +33,6 @@ if TYPE_CHECKING:
     from ..files.undo.recorder import UndoRecorder
     from ..network.gateway import Gateway
 
-T = TypeVar("T")
-
-_PAUSES_BETWEEN_STARTS = (0.2, 0.4)  # These are seconds, so there are three attempts.
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
 
@@ -55,28 +49,12 @@ def new_reporter(
     return reporter
 
 
-async def retry_start(attempt: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """Repeat a start that failed for a passing reason, with backoff and under one deadline."""
-    try:
-        async with start_clock.running(seconds):
-            for pause in _PAUSES_BETWEEN_STARTS:
-                with contextlib.suppress(TransientStartError):
-                    return await attempt()
-                await asyncio.sleep(pause)
-            return await attempt()
-    except TimeoutError:
-        remedy = "Run `acp-sandbox doctor`, or raise start_timeout."
-        raise StartError(
-            "start_timeout", f"The sandbox was not ready within {seconds:g} s.", remedy
-        ) from None
-
-
 class Sandbox:
     """A workspace and a policy, with one container after another.
 
     `launch` replaces the container and its `channel`. It replaces the `workspace` too if mounts
-    turn out not to hold, so callers read both anew after each launch. The agent starts in
-    `folder`, and with none it gets an empty workspace. `Folders` are taken as they are.
+    turn out not to hold, so callers read both anew after each launch. `ShownFolders` says
+    what `folder` may be.
     """
 
     def __init__(
@@ -93,13 +71,8 @@ class Sandbox:
         self.state = State.IDLE
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}
-        # Whether the agent works on a copy, which is lost if the container ends too early.
-        self.copied = False
-        self._folder, self._editors_folders = folder, editors_folders
-        self._folders = folder if isinstance(folder, Folders) else None
-        self._read_folders = ReadFolders(settings, reporter)
+        self._shown = ShownFolders(settings, folder, reporter, editors_folders)
         self._engine = open_engine(settings.container)
-        self._workspace: Workspace | None = None
         self._channel: Channel | None = None
         # Everything that must end with the present container, to be undone in reverse order.
         self._teardown = contextlib.AsyncExitStack()
@@ -119,21 +92,22 @@ class Sandbox:
 
     @property
     def workspace(self) -> Workspace:
-        assert self._workspace, "The first launch opens the workspace."
-        return self._workspace
+        return self._shown.workspace
+
+    @property
+    def copied(self) -> bool:
+        """Whether the agent works on a copy, which is lost if the container ends too early."""
+        return self._shown.copied
 
     @property
     def undo(self) -> "UndoRecorder | None":
         """What records the turns, once a launch has opened a workspace in direct mode."""
-        return self._workspace.undo if self._workspace else None
+        return self._shown.undo
 
     @property
     def view(self) -> View:
         """The workspace together with the other folders that the agent sees."""
-        if not self._folders:
-            return View(self.workspace, self.workspace.root)
-        folders = self._folders
-        return View(self.workspace, folders.start, self._read_folders.all, folders.left_out)
+        return self._shown.view
 
     @property
     def channel(self) -> Channel:
@@ -154,7 +128,7 @@ class Sandbox:
         try:
             await self._launch()
         except MountsCannotHold as error:
-            await self._switch_to_a_copy(error.reason)
+            await self._shown.switch_to_a_copy(error.reason)
             await self._launch()
 
     async def spawn(self, argv: Sequence[str], *, tty: bool = False) -> Process:
@@ -166,21 +140,11 @@ class Sandbox:
 
     async def begin_turn(self) -> bool:
         """`Workspace.begin_turn`, for every folder that is shown."""
-        channel = self.channel
-        return await self._read_folders.begin_turn(channel) and await self.workspace.begin_turn(
-            channel
-        )
+        return await self._shown.begin_turn(self.channel)
 
     async def end_turn(self) -> list[Change] | None:
         """`Workspace.end_turn`, for every folder that is shown."""
-        channel = self.channel if self.running else None
-        await self._read_folders.end_turn(channel)
-        changes = await self.workspace.end_turn(channel)
-        try:
-            remember_planted(self.workspace.root, changes or ())
-        except OSError as error:
-            self.reporter.tell(f"A later --repo may trust the agent's new .git: {error}.")
-        return changes
+        return await self._shown.end_turn(self.channel if self.running else None)
 
     async def halt(self) -> None:
         """End every process inside.
@@ -218,9 +182,7 @@ class Sandbox:
             if self._sweep:
                 await asyncio.wait([self._sweep], timeout=_GRACE_SECONDS)
                 self._sweep.cancel()
-            if self._workspace:
-                self._workspace.close()
-            self._read_folders.close()
+            self._shown.close()
             await self._engine.close()
 
     def _move(self, event: Event) -> None:
@@ -240,12 +202,7 @@ class Sandbox:
         self._move(Event.LAUNCH)
         try:
             image = image_name(self.settings.profile)
-            if not self._workspace:
-                await self._choose_workspace(image)
-            elif self._folders:
-                self._folders.check_start()
-            layout = await self.workspace.lay_out()
-            layout = replace(layout, mounts=[*layout.mounts, *await self._read_folders.lay_out()])
+            layout = await self._shown.lay_out(self._engine, image)
             container, gateway = await self._create(image, layout)
             await self._prepare(container, gateway, layout)
             record = start_record(self.settings, image, container.image_id, self.view)
@@ -261,8 +218,8 @@ class Sandbox:
 
     async def _create(self, image: str, layout: Layout) -> tuple[Container, "Gateway"]:
         """From CREATING to PREPARING."""
-        root = self.workspace.root if self._folders else None
-        spec = container_spec(self.settings, self.reporter.run_id, image, root, layout)
+        project = self._shown.project
+        spec = container_spec(self.settings, self.reporter.run_id, image, project, layout)
         # The proxy's imports and certificates overlap the container's start.
         pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
         async with contextlib.AsyncExitStack() as teardown:
@@ -289,7 +246,7 @@ class Sandbox:
         settings = self.settings
         self.env = environment.agent_env(settings.environment, self.environ, gateway.env)
         self.env.update(layout.env)
-        git_files = environment.git_files(self.workspace.root) if self._folders else {}
+        git_files = environment.git_files(self._shown.project) if self._shown.project else {}
         setup = Setup(
             env=environment.BASE_ENV,
             home_files=git_files
@@ -303,8 +260,7 @@ class Sandbox:
         self._sweep = self._sweep or asyncio.create_task(self._sweep_leftovers())
         try:
             unrouted = await self.channel.open(setup)
-            await self.workspace.enter(self.channel)
-            await self._read_folders.enter(self.channel)
+            await self._shown.enter(self.channel)
             await self.logins.attach(self.channel)
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
@@ -322,57 +278,6 @@ class Sandbox:
         finally:
             if self.state is State.REMOVING:  # It may have been closed meanwhile.
                 self._move(Event.REMOVED)
-
-    async def _choose_workspace(self, image: str) -> None:
-        """Mount the folder, unless a probe that needs no running container speaks against it."""
-        if isinstance(self._folder, Path):
-            sockets = await self._engine.sockets()
-            self._folders = choose_folders(
-                self.settings, self._folder, sockets, self._editors_folders
-            )
-            await asyncio.to_thread(self._folders.hide_linked_secrets)
-            for note in self._folders.notes:
-                self.reporter.tell(note)
-        root = self._folders.workspace.root if self._folders else None
-        # Review mode never mounts the folder, so the engine is not asked about it.
-        to_mount = root if self.settings.workspace.mode != "review" else None
-        reason = opening.copy_reason(to_mount) if to_mount else ""
-        if to_mount and not reason:
-            # This runs as soon as we wait for the engine's first answer, and so costs no time.
-            asyncio.get_running_loop().call_soon(opening.import_mounted_workspace)
-        sharing = await self._engine.sharing(image, None if reason else to_mount)
-        if to_mount and sharing is not Sharing.SHARED:
-            reason = opening.engine_reason(sharing)
-        if self._folders:
-            may_mount = bool(to_mount) and sharing is Sharing.SHARED
-            await self._read_folders.open(
-                self._folders.read, self._engine, image, may_mount=may_mount
-            )
-        self._open_workspace(sharing is Sharing.SHARED and not reason, reason)
-
-    async def _switch_to_a_copy(self, reason: str) -> None:
-        """Replace a mounted workspace, which may have served earlier containers, with a copy."""
-        # The copy starts from the folder as it is now, and would never report these changes.
-        changes = await self.end_turn() or []
-        for change in changes:
-            self.reporter.event("change", **vars(change))
-        if notice := turn_notice(changes, [], self.reporter.run_id):
-            self.reporter.tell(notice)
-        mounted = self.workspace
-        self._open_workspace(False, reason)
-        mounted.close()
-
-    def _open_workspace(self, mounts_hold: bool, reason: str) -> None:
-        mode = self.settings.workspace.mode
-        self._workspace = open_workspace(
-            self.settings,
-            self._folders.workspace if self._folders else None,
-            self.reporter,
-            shares_files=mounts_hold,
-        )
-        self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
-        if reason:
-            self.reporter.tell(opening.copy_notice(reason, mode))
 
     def _new_gateway(self) -> "Gateway":
         from ..network.gateway import Gateway

@@ -10,7 +10,8 @@ from ..channel.streams import Exit, Process, Tail
 from ..config.loader import shipped_names
 from ..errors import AgentError, StartError, TransientStartError, UsageError
 from ..report.notices import sign_in_remedy
-from ..sandbox.lifecycle import Sandbox, retry_start
+from ..sandbox.lifecycle import Sandbox
+from ..sandbox.retry import retry_start
 from .runner import TurnRunner
 from .turn import Turn
 from .uninterrupted import run_to_completion

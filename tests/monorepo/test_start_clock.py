@@ -6,7 +6,7 @@ import pytest
 
 from hermes_sandboxed_acp.errors import StartError
 from hermes_sandboxed_acp.files import start_clock
-from hermes_sandboxed_acp.sandbox.lifecycle import retry_start
+from hermes_sandboxed_acp.sandbox.retry import retry_start
 
 
 def test_the_clock_stops_for_the_hosts_own_work_and_then_runs_on():

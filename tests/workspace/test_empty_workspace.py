@@ -1,7 +1,7 @@
 import os
 
+from hermes_sandboxed_acp.files import opening
 from hermes_sandboxed_acp.files.empty import EmptyWorkspace
-from hermes_sandboxed_acp.sandbox import lifecycle
 
 FILES = {"empty_workspace_files": {".agent/rules.json": "deny"}}
 
@@ -24,7 +24,7 @@ def test_it_is_writable_and_private_and_its_files_are_fixed(rig, warm):
 
 def test_where_nothing_can_be_mounted_a_changed_file_costs_the_container(rig, warm, monkeypatch):
     monkeypatch.setattr(
-        lifecycle,
+        opening,
         "open_workspace",
         lambda settings, *_, **__: EmptyWorkspace(
             settings.environment.empty_workspace_files, 1 << 30, shares_files=False
