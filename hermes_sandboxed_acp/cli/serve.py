@@ -18,6 +18,7 @@ from ..turns.uninterrupted import run_to_completion
 from . import OUR_FAILURE
 from .options import Choices, shared_options
 from .output import say
+from .remedies import for_caller
 from .running import COLLECTING_FIRST, building_if_missing, run_until_signal
 from .stdio import Output, read_stdin
 
@@ -51,7 +52,7 @@ def _serve(policy: RunPolicy) -> int:
             await stdout.write(encode(message))
 
     starter = functools.partial(building_if_missing, policy.settings)
-    proxy = EditorProxy(policy.settings, _handshake_folder(policy), write, say, starter)
+    proxy = EditorProxy(policy.settings, _handshake_folder(policy), write, say, starter, for_caller)
 
     async def relay() -> None:
         try:

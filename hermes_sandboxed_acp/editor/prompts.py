@@ -25,12 +25,18 @@ class _OpenPrompt:
 
 
 class Notices:
-    """What we tell the user goes to stderr at once, and into the reply when a turn ends."""
+    """What we tell the user goes to stderr at once, and into the reply when a turn ends.
+
+    `reword` makes the commands in a reply fit the client, as `show` does for stderr.
+    """
 
     def __init__(
-        self, write: Callable[[Json], Awaitable[None]], show: Callable[[str], None]
+        self,
+        write: Callable[[Json], Awaitable[None]],
+        show: Callable[[str], None],
+        reword: Callable[[str], str],
     ) -> None:
-        self._write, self._show = write, show
+        self._write, self._show, self._reword = write, show, reword
         self._waiting: list[str] = []
 
     def tell(self, message: str) -> None:
@@ -45,7 +51,7 @@ class Notices:
             return
         # Indented text is a code block that nothing can close, so no Markdown in a file's name
         # takes effect.
-        lines = escaping.terminal("\n".join(messages)).splitlines()
+        lines = escaping.terminal(self._reword("\n".join(messages))).splitlines()
         block = "\n\nacp-sandbox:\n\n" + "".join(f"    {line}\n" for line in lines)
         content = {"type": "text", "text": block}
         update = {"sessionUpdate": "agent_message_chunk", "content": content}

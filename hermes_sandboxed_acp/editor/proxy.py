@@ -37,8 +37,9 @@ class EditorProxy:
         write: Callable[[Json], Awaitable[None]],
         show: Callable[[str], None],
         starter: Starter,
+        reword: Callable[[str], str] = lambda message: message,
     ) -> None:
-        notices = Notices(write, show)
+        notices = Notices(write, show, reword)
         self._write, self._show = write, show
         self._answer_seconds = settings.turns.start_timeout
         self._reporter = new_reporter(settings, os.environ, notices.tell)

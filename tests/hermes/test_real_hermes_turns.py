@@ -285,4 +285,5 @@ def test_the_official_hermes_is_told_of_serve_and_completes_a_turn_through_it(ri
     )
     assert done.returncode == 0, done.output
     assert report_in(done.output)["output"] == "lo\n"
+    assert "acp-sandbox undo --hermes " in done.output
     assert (rig.workspace / "made.txt").read_text() == "made\n"

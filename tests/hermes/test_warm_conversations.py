@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import re
+import subprocess
 import threading
 
 import pytest
@@ -148,4 +150,21 @@ def test_streamed_and_awaited_replies(provider, rig):
         stream = await provider.ask("Hello", stream=True)
         return whole, "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
-    assert asyncio.run(awaited()) == ("Awaited.", "Hello.")
+    whole, streamed = asyncio.run(awaited())
+    assert (whole.splitlines()[0], streamed) == ("Awaited.", "Hello.")
+
+
+def test_a_reply_says_how_to_undo_its_turn_and_a_refused_prompt_begins_none(provider, rig):
+    rig.write({"src/app.py": "1"})
+    provider.configure(secret_shield="block")
+    history = []
+    assert "undo" not in provider.chat(history, WHO).content
+    reply = provider.chat(history, play([["shell", "rm -r src"]])).content
+    assert "Changed 1 file: deleted src/app.py." in reply
+    with pytest.raises(SandboxError, match="secret"):
+        provider.chat(history, "Use ghp_" + "aB3dE6gH9" * 4)
+
+    command = re.search("To undo it: (.*)", reply)[1]
+    done = subprocess.run(command, shell=True, env=rig.env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (rig.workspace / "src/app.py").read_text() == "1"

@@ -249,7 +249,7 @@ def test_sessions_run_at_once_and_one_can_be_cancelled(rig):
     slow, quick = client.open(), client.open()
     pending = client.begin_prompt(slow, "touch started; sleep 300")
     eventually((rig.workspace / "started").exists)
-    assert client.prompt(quick, "echo quick") == ["quick\n"]
+    assert client.prompt(quick, "echo quick")[0] == "quick\n"
     client.write({"method": "session/cancel", "params": {"sessionId": slow}})
     assert client.response(pending)["result"]["stopReason"] == "cancelled"
 
