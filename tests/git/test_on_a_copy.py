@@ -8,7 +8,7 @@ from review.conftest import talk as talk
 
 from hermes_sandboxed_acp.files.changes import apply, review_store
 from hermes_sandboxed_acp.files.changes.apply_git import GitApplier
-from hermes_sandboxed_acp.files.copy import mirror, transfer
+from hermes_sandboxed_acp.files.copy import mirror, snapshot, transfer
 from hermes_sandboxed_acp.files.copy.pending import PendingReview
 
 # All that the two sides must agree on.
@@ -230,6 +230,26 @@ def test_a_wrecked_git_directory_costs_the_user_nothing_and_is_mended(rig, host,
     agent.turn("rm -rf .git")
     assert host.sh(STATE) == before
     assert agent.turn(f"git fsck --no-dangling; {STATE}") == before + "\n"
+
+
+def test_tracked_files_that_the_copy_lacks_are_not_taken_for_deleted(rig, host, talk, monkeypatch):
+    lacking = ["src/__pycache__/a.pyc", ".ruff_cache/a", "node_modules/a/a.js", "d/" * 70 + "a"]
+    host.commit(dict.fromkeys([*lacking, "unreadable"], "1"), "Lacking")
+    open_file = snapshot.open_file
+
+    def opening(root, path):  # The tests run as root, who may read anything.
+        if path == "unreadable":
+            raise PermissionError
+        return open_file(root, path)
+
+    monkeypatch.setattr(snapshot, "open_file", opening)
+    seen = talk("direct").turn(
+        """git status --porcelain; mkdir -p __pycache__ src/node_modules src/__pycache__
+        touch __pycache__/b.pyc src/node_modules/b.js src/__pycache__/a.pyc new
+        git add -A; git commit -qam All"""
+    )
+    assert (seen, host.status()) == ("", [])
+    assert host.git("show", "--format=%s", "--name-only") == "All\n\nnew"
 
 
 @pytest.fixture

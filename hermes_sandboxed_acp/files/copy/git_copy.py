@@ -9,7 +9,7 @@ written only when the review is applied, so files and refs arrive together or wa
 
 import asyncio
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -21,8 +21,10 @@ from ..changes.checkouts import dotgit_of
 from ..changes.edits import CHUNK
 from ..changes.git_work import GitWork
 from ..changes.review_store import Review
+from ..changes.rules import STAYING_FOLDERS
 from ..git import reading
 from ..git.private import PrivateRepositories
+from ..git.private_checkout import Absent
 from ..git.private_directory import Pending, Places, PrivateDirectory, Work
 from ..location import owner_of
 from . import mirror, transfer
@@ -74,8 +76,11 @@ class CopiedRepositories:
         """Delivers the work of killed runs on a mount. True if the folder must be read again."""
         return bool(self._private.finish_earlier_runs())
 
-    def follow(self, review: Review, *, discarded: bool) -> None:
-        """Works out what git inside should show: the user's state, with the review laid over it."""
+    def follow(self, review: Review, unreadable: Collection[str], *, discarded: bool) -> None:
+        """Works out what git inside should show: the user's state, with the review laid over it.
+
+        Git must not take what the copy lacks for deleted, such as the `unreadable` files.
+        """
         if self._private.is_out_of_date():
             shown = {*self._mirrors, *self._obsolete}
             self.open()
@@ -89,6 +94,8 @@ class CopiedRepositories:
                 self._mirrors.pop(directory.path, None)
         if given_up:
             self._missing, self._refused = "", set()
+        for directory in self._private.directories:
+            directory.absent = Absent(unreadable, STAYING_FOLDERS)
         self._private.follow_host(
             {
                 dotgit_of(checkout): Pending(work.update, review.pack_files(checkout))

@@ -61,7 +61,7 @@ class Sender:
         }
         if for_new_container:
             self._git.open()
-        self._git.follow(review, discarded=discarded)
+        self._git.follow(review, snapshot.unreadable, discarded=discarded)
         self._tell_of(snapshot.unreadable, "You may not read these, so the copy lacks them")
         self._tell_of(
             snapshot.unsettled,
