@@ -1,8 +1,9 @@
 """Stamps what the git directories of a copied workspace hold. See files/copy/git_copy.py.
 
-It is run as `list_git_directories.py list FOLDER`, and reads {"directories", "skipped", "most"}.
-For each directory it prints the number of names found, and then {name: stamp}, which is empty if
-there are more than `most`. A name in `skipped` gets an empty stamp, and is not entered.
+It is run as `list_git_directories.py ACTION FOLDER`, and reads its request from stdin:
+
+    list    gives every name in some git directories a stamp
+    repack  drops from their packs what they can borrow from the history
 
 The agent owns the image and can replace this program, so the host trusts none of its answers.
 """
@@ -13,6 +14,7 @@ import contextlib
 import json
 import os
 import stat
+import subprocess
 import sys
 import time
 
@@ -36,8 +38,12 @@ def statuses(directory: str, skipped: list[str], most: int) -> dict[str, os.stat
     return found
 
 
-def main() -> None:
-    os.chdir(sys.argv[2])
+def listing() -> None:
+    """Reads {"directories", "skipped", "most"}.
+
+    For each directory it prints the number of names found, and then {name: stamp}, which is empty
+    if there are more than `most`. A name in `skipped` gets an empty stamp, and is not entered.
+    """
     request = json.load(sys.stdin)
     skipped, most = request["skipped"], request["most"]
     began = time.time_ns()
@@ -51,5 +57,18 @@ def main() -> None:
         print(json.dumps(stamps if len(found) <= most else {}))
 
 
+def repack() -> None:
+    """Reads {"directories", "seconds"}, and prints 0 when it is over. A failure changes nothing."""
+    request = json.load(sys.stdin)
+    deadline = time.monotonic() + request["seconds"]
+    for directory in request["directories"]:
+        # These are the options of `git gc`, which keep even the objects that no ref reaches.
+        command = ["git", f"--git-dir={directory}", "repack", "-A", "-d", "-l", "-q"]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            subprocess.run(command, stdout=subprocess.DEVNULL, timeout=deadline - time.monotonic())
+    print(0)
+
+
 if __name__ == "__main__":
-    main()
+    os.chdir(sys.argv[2])
+    {"list": listing, "repack": repack}[sys.argv[1]]()

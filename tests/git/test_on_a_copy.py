@@ -44,13 +44,26 @@ def carried(monkeypatch):
     return sizes
 
 
-def test_direct_mode_carries_git_both_ways_and_the_history_only_once(rig, host, talk, carried):
+@pytest.fixture
+def branches(host):
+    """`side` has other versions of a hidden and a protected file, and lacks two protected ones."""
+    host.git("switch", "-qc", "side")
+    host.commit({".env": "S=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
+    host.git("switch", "-q", "main")
+    guarded = dict.fromkeys([".vscode/tasks.json", ".vscode/a.json", ".vscode/b.json"], "{}")
+    host.commit({".env": "S=main", **guarded}, "Main")
+
+
+def test_direct_mode_carries_git_both_ways_and_the_history_only_once(
+    rig, host, talk, carried, monkeypatch
+):
+    monkeypatch.setattr(mirror, "LARGE_PACK_BYTES", 100_000)
     host.commit({"large": os.urandom(300_000).hex()}, "Large")
     agent = talk("direct")
     assert max(size for path, size in carried["in"].items() if ".git/" in path) > 300_000
     carried["in"].clear()
 
-    seen = agent.turn(f"{WORK} git gc -q; {STATE}")
+    seen = agent.turn(f"{WORK} git gc -q; git repack -adq; {STATE}")
     assert host.sh(STATE) + "\n" == seen and not pending(rig)
     assert host.subjects() == ["One", "Large", "First"]
 
@@ -166,11 +179,9 @@ def test_an_unfinished_merge_lasts_until_it_is_finished_or_discarded(rig, host, 
 
 
 @pytest.mark.parametrize("mode", ["direct", "review"])
-def test_a_switch_between_branches_that_differ_in_guarded_files_is_whole(rig, host, talk, mode):
-    host.git("switch", "-qc", "side")
-    host.commit({".env": "S=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
-    host.git("switch", "-q", "main")
-    host.commit({".env": "S=main", ".vscode/tasks.json": "{}", ".vscode/a.json": "{}"}, "Main")
+def test_a_switch_between_branches_that_differ_in_guarded_files_is_whole(
+    rig, host, talk, branches, mode
+):
     agent = talk(mode)
 
     seen = agent.turn("git switch -q side; git status --porcelain; ls -A; git log -p --all")
@@ -252,16 +263,6 @@ def test_tracked_files_that_the_copy_lacks_are_not_taken_for_deleted(rig, host, 
     assert host.git("show", "--format=%s", "--name-only") == "All\n\nnew"
 
 
-@pytest.fixture
-def branches(host):
-    """`side` has other versions of a hidden and a protected file, and lacks two protected ones."""
-    host.git("switch", "-qc", "side")
-    host.commit({".env": "S=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
-    host.git("switch", "-q", "main")
-    guarded = dict.fromkeys([".vscode/tasks.json", ".vscode/a.json", ".vscode/b.json"], "{}")
-    host.commit({".env": "S=main", **guarded}, "Main")
-
-
 def test_a_protected_file_goes_only_if_it_is_clean_and_the_users_branch_lacks_it(
     rig, host, talk, branches
 ):
@@ -287,3 +288,4 @@ def test_guarded_files_follow_a_switch_that_had_to_wait(rig, host, talk, branche
     host.git("restore", "src/app.py")
     assert (done := rig.cli("apply", "--allow-executable")).returncode == 0, done.stderr
     assert (host.git("branch", "--show-current"), host.status()) == ("side", [])
+    assert "modified .vscode/tasks.json (editor settings" in done.stderr

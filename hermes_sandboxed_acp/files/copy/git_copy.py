@@ -135,6 +135,10 @@ class CopiedRepositories:
         """Returns why the private directories are not what the container has, if they are not."""
         listing = partial(transfer.git_listings, channel, self._root, self._mirrors, mirror.SKIPPED)
         listed = await listing(mirror.MAX_NAMES)
+        # `git repack -a` packs the whole history with the agent's work, which may then not fit.
+        if bulky := [p for p in listed if self._mirrors[p].has_new_large_pack(listed[p])]:
+            await transfer.repack(channel, self._root, bulky)
+            listed = await listing(mirror.MAX_NAMES)
         for _ in range(_ATTEMPTS):
             if listed.keys() != self._mirrors.keys():
                 return _TOO_MANY

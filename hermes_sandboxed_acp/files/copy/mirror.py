@@ -32,6 +32,7 @@ SKIPPED = (HISTORY, "lfs", "modules", "objects/info/commit-graph", "objects/info
 
 MAX_NAMES = 100_000
 MAX_BYTES = 1 << 30
+LARGE_PACK_BYTES = 8 << 20
 
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 _FOLDER: Entry = (stat.S_IFDIR, 0, 0, 0, 0, 0, 0)  # A folder's times say nothing of interest.
@@ -103,6 +104,13 @@ class Mirror:
         }
 
     # Out of the container.
+
+    def has_new_large_pack(self, listed: Mapping[str, str]) -> bool:
+        return any(
+            Status.of(stamp).size > LARGE_PACK_BYTES
+            for name, stamp in listed.items()
+            if name.endswith(".pack") and stamp and stamp != self._stamps.get(name)
+        )
 
     def differs_from(self, listed: Mapping[str, str]) -> bool:
         """Compares the container's stamps with ours, and works out what `fetch` is to get."""

@@ -29,6 +29,7 @@ from ..changes.edits import CHUNK, MAX_PATHS
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
 
 _PROGRAM = "copy_workspace.py"
+_GIT_PROGRAM = "list_git_directories.py"
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_NUMBER_BYTES = 30
 _SECONDS = 300  # This bounds a whole transfer out of the container, and each piece of one into it.
@@ -127,12 +128,19 @@ async def git_listings(
     """
     request = {"directories": list(directories), "skipped": list(skipped), "most": most}
     listings = {}
-    async with _asking(channel, "list", root, request, "list_git_directories.py") as answers:
+    async with _asking(channel, "list", root, request, _GIT_PROGRAM) as answers:
         for directory in directories:
             count, stamps = await answers.number(), await answers.table()
             if max(count, len(stamps)) <= most:
                 listings[directory] = stamps
     return listings
+
+
+async def repack(channel: Channel, root: Path, directories: Collection[str]) -> None:
+    """Has the container's git drop from these git directories what they can borrow."""
+    request = {"directories": list(directories), "seconds": _SECONDS / 2}
+    async with _asking(channel, "repack", root, request, _GIT_PROGRAM) as answers:
+        await answers.number()
 
 
 async def digests(channel: Channel, root: Path, sizes: Mapping[str, int]) -> dict[str, str]:
