@@ -107,10 +107,9 @@ def _apply_stored(found: Review, settings: Settings, redactor: Redactor, options
     _say_what_was_written(review.root, applied)
     if review.waits and not applied.held:
         files = sum(1 for edit in review.edits.values() if edit.change)
-        say(
-            f"Still pending: {counted(files, 'file')}{' and git work' * bool(review.git)}. "
-            f"See `acp-sandbox diff {review.name}`."
-        )
+        parts = [counted(files, "file")] if files or not review.git else []
+        parts += ["the agent's git work"] if review.git else []
+        say(f"Still pending: {' and '.join(parts)}. See `acp-sandbox diff {review.name}`.")
     if advice := ignored_advice(review):
         say(advice)
     _fail_if_unfinished(review.name, applied)
@@ -146,6 +145,9 @@ def _say_what_was_written(folder: Path, applied: Applied) -> None:
         for path, edit in sorted(applied.written.items())
         if edit.change
     ]
+    for change in applied.brought_along:
+        reason = f" ({change.reason})" if change.reason else ""
+        lines.append(f"  {change.change:8} {escaping.line(change.path + reason)}")
     lines += [f"  {describe_ref(ref)}" for ref in applied.refs]
     if lines:
         say("\n".join([f"Applied to {escaping.line(str(folder))}:", *lines]))

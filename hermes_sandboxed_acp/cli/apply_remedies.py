@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..files.changes.refusal import (
     CHANGED_SINCE,
@@ -10,6 +10,8 @@ from ..files.changes.refusal import (
     HostExecutable,
     Incomplete,
     Refusal,
+    RepositoryBusy,
+    RepositoryGone,
     RepositoryMoved,
     Unmergeable,
 )
@@ -24,7 +26,7 @@ class Invocation:
     paths: Sequence[str]
 
     def adding(self, *more: str) -> str:
-        options = [option for option in self.options if (option, more[0]) != ("--3way", "--branch")]
+        options = [one for one in self.options if not (one == "--3way" and "--branch" in more)]
         paths = ["--", *self.paths] if self.paths else []
         return f"`acp-sandbox apply {shlex.join([*self.source, *options, *more, *paths])}`"
 
@@ -49,6 +51,15 @@ class Invocation:
                     f"Keep your refs and get the agent's beside them with {self.adding('--3way')}, "
                     f"or {onto_branch}."
                 )
+            case RepositoryBusy():
+                return (
+                    "Let your other git end, or remove that lock if none is running. "
+                    f"Then run {self.adding()} again."
+                )
+            case RepositoryGone():
+                # Without it we cannot tell whether the agent's stash has a last copy.
+                files_only = replace(self, paths=["."]).adding("--allow-loss")
+                return f"Put it back, or take only the files with {files_only}."
             case Unmergeable():
                 return f"Name the other paths after `--`, or {onto_branch}."
         if CHANGED_SINCE in refusal.reasons.values() and "--branch" not in self.options:

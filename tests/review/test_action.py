@@ -106,10 +106,14 @@ def test_an_unbrokered_key_is_warned_of_and_no_change_is_no_patch(rig, origin):
 
 
 def test_committed_work_is_in_the_patch_and_the_commits_are_warned_of(rig, origin):
-    prompt = "echo fixed > app.py; git commit -qam '::error::Fix it'"
+    prompt = """git switch -qc fix; echo fixed > app.py; git commit -qam '::error::Fix it'
+    git mv venv.py moved.py; git rm -q json.py; echo '*.log' > .gitignore; echo 1 > forced.log
+    git add -f .gitignore forced.log; git commit -qm Tidy"""
     runner, context = shell_agent_job(rig, origin, prompt)
-    with open(context["steps.agent.outputs.patch"]) as patch:
-        assert "+fixed" in patch.read()
+    git(rig.workspace, "apply", context["steps.agent.outputs.patch"])
+    files = {path.name: path.read_text() for path in rig.workspace.iterdir() if path.is_file()}
+    assert (files["app.py"], files["forced.log"]) == ("fixed\n", "1\n")
+    assert files.keys() & {"venv.py", "moved.py", "json.py"} == {"moved.py"}
     commands = [line for line in runner.log.splitlines() if line.lstrip().startswith("::")]
     assert [line[:26] for line in commands] == ["::warning::The patch holds"]
     assert "Fix it" in runner.log

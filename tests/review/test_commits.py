@@ -1,12 +1,11 @@
 """A review's commits arrive with `apply`, or on a new branch, and `diff` shows them."""
 
-from unittest import mock
+import signal
+import subprocess
+import sys
 
 import pytest
 from support.trees import tree_of
-
-from hermes_sandboxed_acp.cli import apply
-from hermes_sandboxed_acp.files.git.host_update_writer import Writer
 
 WORK = """
 echo side > side.txt; git switch -qc side; git add .; git commit -qm 'On the side'; git tag v1
@@ -14,6 +13,14 @@ git switch -q main; echo 'print(2)' >> src/app.py; git commit -qam 'First step' 
 echo stashed >> README.md; git stash -q
 echo staged > staged.txt; git add staged.txt; echo loose > loose.txt
 """
+KILLED = """
+import os, signal, sys
+from unittest import mock
+from hermes_sandboxed_acp.cli import apply
+with mock.patch(sys.argv[1], lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)):
+    apply.command.main([])
+"""
+WRITERS_STEPS = ("move", "move_head", "replace_index", "set_stash")
 LINES = "".join(f"line {number}\n" for number in range(20))
 
 
@@ -56,14 +63,6 @@ def test_every_check_comes_before_the_first_write(rig, host, reviewed):
     assert host.git("rev-parse", "main") == mine and "First step" in host.subjects("--all")
 
 
-def test_a_hidden_file_follows_the_branch_that_the_agent_switched_to(rig, host, talk):
-    host.commit({".env": "A=1\n"})
-    host.sh("git switch -qc other; echo A=2 > .env; git commit -qam Other; git switch -q main")
-    talk().turn("git switch -q other; git commit -q --allow-empty -m Agent")
-    assert rig.cli("apply").returncode == 0
-    assert (host.status(), host.subjects()[:2]) == ([], ["Agent", "Other"])
-
-
 def test_diff_only_names_a_hidden_file_of_a_commit(rig, host, reviewed):
     host.commit({".env": "A=1\n"})
     host.commit({".env": "A=2\n"}, "Rotate")
@@ -92,30 +91,67 @@ def test_a_path_does_not_take_an_edit_that_only_the_agents_stash_holds(rig, host
     assert (rig.workspace / "README.md").read_text() == "mine\n"
 
 
-@pytest.mark.parametrize("step", ["move", "replace_index", "set_stash"])
-def test_an_apply_that_is_cut_short_is_finished_by_the_next(rig, host, checkout, reviewed, step):
-    run = reviewed(WORK)
-    with mock.patch.object(Writer, step, side_effect=SystemExit), pytest.raises(SystemExit):
-        apply.command.main([run], standalone_mode=False)
+def kill_apply_at(rig, step):
+    """Runs `apply`, which gets a real SIGKILL as it enters that function of the package `files`."""
+    target = f"hermes_sandboxed_acp.files.{step}"
+    done = subprocess.run([sys.executable, "-c", KILLED, target], cwd=rig.workspace, env=rig.env)
+    assert done.returncode == -signal.SIGKILL
+
+
+def test_an_apply_that_is_killed_at_each_step_is_finished_by_the_next(
+    rig, host, checkout, reviewed
+):
+    host.sh("echo A=1 > .env; git add .env; git commit -qm One")
+    host.sh("git switch -qc other; echo A=2 > .env; git commit -qam Two; git switch -q main")
+    # The agent has no hidden file, so its switch moves that one in the index only.
+    run = reviewed(f"git switch -q other; {WORK.replace('main', 'other')} echo A=1 > .env")
+    agent = checkout(rig.folder / run)
+    agent.git("restore", ".env")
+    writer = [f"git.host_update_writer.Writer.{name}" for name in WRITERS_STEPS]
+    for step in (*writer, "changes.apply_git.follow_index"):
+        kill_apply_at(rig, step)
+        host.fsck()
+    assert rig.cli("apply").returncode == 0
+    assert seen(host) == seen(agent)
+
+
+def test_discard_keeps_what_a_killed_apply_took_from_the_folder(rig, host, reviewed):
+    host.write({"stashed": "only here", "moved": "only there"})
+    reviewed("git stash -uq -- stashed; mv moved arrived")
+    kill_apply_at(rig, "changes.atomic_write._move")
+    refused = rig.cli("discard")
+    assert refused.returncode == 1
+    assert "moved: it was moved to arrived" in refused.stderr and "stashed: your" in refused.stderr
+    assert rig.cli("discard", "--allow-loss").returncode == 0
+
+
+def test_a_repository_that_is_locked_or_gone_has_a_way_forward(rig, host, reviewed):
+    run = reviewed(f"{WORK} echo new > README.md")
+    (rig.workspace / ".git/index.lock").touch()
+    assert f"Then run `acp-sandbox apply {run}` again" in rig.cli("apply").stderr
+    (rig.workspace / ".git").rename(rig.folder / "away")
+    assert f"`acp-sandbox apply {run} --allow-loss -- .`" in rig.cli("apply").stderr
+    assert rig.cli("apply", run, "--allow-loss", "--", ".").returncode == 0
     assert (rig.workspace / "loose.txt").exists()
-    apply.command.main([run], standalone_mode=False)
-    assert seen(host) == seen(checkout(rig.folder / run))
 
 
 def test_a_branch_gets_the_agents_work_and_not_the_users(rig, host, reviewed):
     host.commit({"both.txt": LINES, ".gitignore": "*.local\n", ".gitattributes": "*.bat text\n"})
     host.write({"both.txt": f"mine\n{LINES}", "notes.txt": "mine\n", "a.local": "mine\n"})
+    host.write({"old.local": "never to be committed\n"})
     run = reviewed(
         "git switch -qc side; git commit -q --allow-empty -m Aside; git switch -q main\n"
         "git commit -qm Removed README.md $(rm README.md)\n"
-        "echo agent | tee -a both.txt a.local; printf 'a\\r\\n' > run.bat; ln -s src link"
+        "echo agent | tee -a both.txt a.local; printf 'a\\r\\n' > run.bat; ln -s src link\n"
+        "mv old.local new.local"
     )
     files, status, main = tree_of(rig.workspace / "src"), host.status(), host.refs()
     for name, code in (("main", 1), ("main/x", 1), ("-x", 2), ("a..b", 2), ("", 2)):
         assert rig.cli("apply", f"--branch={name}").returncode == code, name
     assert host.refs() == main
 
-    assert rig.cli("apply", "--branch", "new").returncode == 0
+    done = rig.cli("apply", "--branch", "new")
+    assert done.returncode == 0 and "a.local, new.local, old.local" in done.stderr
     assert host.subjects("new")[:2] == [f"Uncommitted changes of run {run}", "Removed"]
     assert host.git("diff", "--name-only", "new~", "new").split() == ["both.txt", "link", "run.bat"]
     assert host.git("show", "new:both.txt") == f"{LINES}agent"

@@ -8,13 +8,14 @@ from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import Change, RefChange
 from ..git.host_update import Outcome, update_host
+from ..git.host_update_lock import is_locked_by_another
 from ..git.update import HEAD, STASH, GitUpdate
 from .checkouts import dotgit_of, repository_of
 from .commits import pending_commits
 from .edits import HOLDS_CREDENTIAL
 from .git_work import GitWork
 from .index_only import follow_index
-from .refusal import Refusal, RepositoryMoved, listed
+from .refusal import Refusal, RepositoryBusy, RepositoryMoved, listed
 from .review_store import Review
 from .rules import ChangeRules
 
@@ -42,7 +43,10 @@ class GitApplier:
                     if commits.add_credential(redactor):
                         raise Refusal({_named(checkout, "a commit"): HOLDS_CREDENTIAL})
             if self._strict:
-                conflicts |= _conflicts(checkout, self._update(checkout, dry=True))
+                found = _conflicts(checkout, self._update(checkout, dry=True))
+                if found and is_locked_by_another(repository_of(self._review.root, checkout)):
+                    raise RepositoryBusy(found)
+                conflicts |= found
         RepositoryMoved.check(conflicts)
 
     def apply(self, recorder: "Recorder | None") -> tuple[list[RefChange], list[Change], list[str]]:
@@ -88,11 +92,8 @@ class GitApplier:
         )
 
     def _overtaken(self, conflicts: Mapping[str, str]) -> SandboxError:
-        message = (
-            "The files were applied, but the repository changed meanwhile, so the commits still "
-            f"wait:\n{listed(conflicts)}"
-        )
-        remedy = f"Run `acp-sandbox apply {self._review.name}` again."
+        message = f"The files were applied, but the commits still wait:\n{listed(conflicts)}"
+        remedy = f"Mend that, then run `acp-sandbox apply {self._review.name}` again."
         return SandboxError("apply_failed", message, remedy)
 
 

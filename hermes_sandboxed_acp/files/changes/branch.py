@@ -66,7 +66,8 @@ def apply_to_branch(
         work, head = review.git.get(""), commits.host.position.commit
         positions = work.update.position if work and work.update.position[0].head else None
         start, tip = (side.commit for side in positions) if positions else (head, head)
-        edits = _without_local_files(rules, commits.git, edits, tip, prefix)
+        local = _local_files(rules, commits.git, edits, tip, prefix)
+        edits = {path: edit for path, edit in edits.items() if path not in local}
         files = {prefix + path: edit for path, edit in edits.items() if edit.change}
         builder = TreeBuilder(commits.git, files, chunks, tip, filters)
         if not positions:
@@ -89,6 +90,9 @@ def apply_to_branch(
     if tree.with_users_edits:
         mixed = listing(tree.with_users_edits, _MOST_NAMED)
         notices.append(f"Your uncommitted work in these is on the branch too: {mixed}.")
+    if local:
+        named = listing(local, _MOST_NAMED)
+        notices.append(f"Git ignores these files of yours, so the branch lacks them: {named}.")
     return Applied(held=held, refs=[made], notices=notices)
 
 
@@ -114,15 +118,18 @@ def _check_paths(rules: ChangeRules, review: Review, edits: Mapping[str, Edit]) 
     )
 
 
-def _without_local_files(
+def _local_files(
     rules: ChangeRules, git: IsolatedGit, edits: Mapping[str, Edit], tip: str, prefix: str
-) -> dict[str, Edit]:
-    """Leaves out the user's ignored files. They may hold what must never be committed."""
+) -> set[str]:
+    """The user's ignored files, under a new name too. They may hold what must not be committed."""
     listed = git.run("ls-tree", "-r", "-z", "--name-only", tip) if tip else b""
     tracked = set(os.fsdecode(listed).split("\0"))
-    untracked = [p for p, e in edits.items() if has_content(e.before) and prefix + p not in tracked]
-    local = ignored_among(rules.scanner, untracked)
-    return {path: edit for path, edit in edits.items() if path not in local}
+    untracked = {path: edit for path, edit in edits.items() if prefix + path not in tracked}
+    users = {p: e.before for p, e in untracked.items() if e.before and has_content(e.before)}
+    local = set(ignored_among(rules.scanner, list(users)))
+    contents = {users[path].digest for path in local if users[path].size}
+    moved = [path for path, e in untracked.items() if e.after and e.after.digest in contents]
+    return local.union(ignored_among(rules.scanner, moved))
 
 
 def _commit(git: IsolatedGit, review: Review, tree: str, parent: str, *, is_stored: bool) -> str:

@@ -11,7 +11,7 @@ from ..git.launcher import IsolatedGit
 from ..git.repositories import Repository, read_text
 from ..git.settings import filter_names, host_config
 from ..scan.scanner import WorkspaceScanner
-from .refusal import Refusal
+from .refusal import RepositoryGone
 
 
 def dotgit_of(checkout: str) -> str:
@@ -21,7 +21,7 @@ def dotgit_of(checkout: str) -> str:
 def repository_of(root: Path, checkout: str) -> Repository:
     if found := repositories.locate(root, dotgit_of(checkout)):
         return found
-    raise Refusal({dotgit_of(checkout): "the agent's commits are for it, and it is gone"})
+    raise RepositoryGone({dotgit_of(checkout): "the agent's commits are for it, and it is gone"})
 
 
 def checkout_around(root: Path) -> tuple[Repository, str] | None:

@@ -58,8 +58,10 @@ def follow_index(
         if recorder and edits:
             recorder.before_writing(edits, lambda digest: [contents[digest]])
             recorder.after_writing(edits)
-    moved = {change.path for change in changes}
-    return Followed(changes, _notices(moved, behind - moved))
+    if left := behind - {change.path for change in changes}:
+        said = "Git now has another version of these files, and yours were left as they are"
+        return Followed(changes, [f"{said}: {listing(left, _MOST_NAMED)}."])
+    return Followed(changes)
 
 
 def _is_left_behind(rules: ChangeRules, review: Review, path: str) -> bool:
@@ -81,11 +83,3 @@ def _read(
             contents[digest := digest_of(content)] = content
             entries[path] = file_entry(status.st_mode, digest, len(content))
     return entries
-
-
-def _notices(moved: Collection[str], left: Collection[str]) -> list[str]:
-    sentences = {
-        "These hidden or protected files now are as your history has them on that branch": moved,
-        "Git now has another version of these files, and yours were left as they are": left,
-    }
-    return [f"{what}: {listing(paths, _MOST_NAMED)}." for what, paths in sentences.items() if paths]

@@ -85,3 +85,11 @@ class Unmergeable(Refusal):
 
 class RepositoryMoved(Refusal):
     """The user's refs or index are no longer what the agent started from."""
+
+
+class RepositoryBusy(Refusal):
+    """Another git holds the lock of the user's index."""
+
+
+class RepositoryGone(Refusal):
+    """The repository that the agent's commits are for is no longer there."""

@@ -42,16 +42,17 @@ def select(review: Review, wanted: Wanted, read: Read) -> Selection:
     if wanted.allow_loss:
         return Selection(chosen, {})
     if wanted.paths:
-        _refuse_half_moves(review, edits, chosen, read)
+        # The other half would stay pending, and a later `discard` would take the only copy.
+        HalfOfAMove.check(half_moves(review, edits, chosen, read))
     waiting = held_back(replace(review, edits=chosen), read)
     held = {path: edit for path, edit in chosen.items() if path in waiting}
     return Selection({path: edit for path, edit in chosen.items() if path not in held}, held)
 
 
-def _refuse_half_moves(
+def half_moves(
     review: Review, edits: dict[str, Edit], chosen: dict[str, Edit], read: Read
-) -> None:
-    """The other half would stay pending, and a later `discard` would take the only copy."""
+) -> dict[str, str]:
+    """The `chosen` edits whose old content lives on only in the rest of the review, and where."""
     targets = stranded_by_choice(edits, chosen)
     if any(edit.change == "deleted" for edit in chosen.values()):
         moves = edited_moves(review.root, edits, read).items()
@@ -63,7 +64,7 @@ def _refuse_half_moves(
         leaving = {p: e.before for p, e in chosen.items() if e.before and departing(e, read)}
         saved = saved_by_agent(review, leaving) if leaving else ()
         reasons |= dict.fromkeys(saved, "your version is only in the agent's commits or stash")
-    HalfOfAMove.check(reasons)
+    return reasons
 
 
 def _at_paths(review: Review, edits: dict[str, Edit], wanted: Wanted) -> dict[str, Edit]:
