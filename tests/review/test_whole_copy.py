@@ -6,8 +6,7 @@ import subprocess
 import pytest
 from support.trees import commit_all, git, tree_of
 
-from hermes_sandboxed_acp.files.copy import snapshot
-from hermes_sandboxed_acp.files.git import mirror
+from hermes_sandboxed_acp.files.copy import mirror, snapshot
 
 
 def before_opening(monkeypatch, module, act, times=1):

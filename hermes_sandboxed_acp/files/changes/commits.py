@@ -12,7 +12,7 @@ from ..git.repositories import Repository
 from ..git.update import SYMBOLIC
 from .checkouts import repository_of
 from .credentials import holds_credential
-from .edits import CHUNK, Entry
+from .edits import Entry, batched
 from .review_store import Review
 
 _GIT_SECONDS = 300
@@ -52,7 +52,7 @@ class PendingCommits:
         with self.git.stream(*command, *PATCH_FORM, given=lines(self.new())) as printed:
             # The removed lines are the user's own, and so is the text in a hunk's heading.
             added = (line for line in printed if not line.startswith((b"-", b" -", b"@@")))
-            found = holds_credential(redactor, _batched(added))
+            found = holds_credential(redactor, batched(added))
             deque(printed, maxlen=0)
         return found
 
@@ -97,13 +97,3 @@ def _present(git: IsolatedGit, ids: Iterable[str]) -> set[str]:
 
 def _ids(values: list[str]) -> list[str]:
     return sorted({value for value in values if value and not value.startswith(SYMBOLIC)})
-
-
-def _batched(rows: Iterator[bytes]) -> Iterator[bytes]:
-    batch = bytearray()
-    for row in rows:
-        batch += row
-        if len(batch) >= CHUNK:
-            yield bytes(batch)
-            batch.clear()
-    yield bytes(batch)

@@ -114,3 +114,14 @@ def path_fault(path: str) -> str:
     if DRAFT_PREFIX in folded:
         return "its name is reserved for our drafts"
     return ""
+
+
+def batched(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Joins small parts into pieces of at least a chunk. The last piece may be empty."""
+    batch = bytearray()
+    for part in parts:
+        batch += part
+        if len(batch) >= CHUNK:
+            yield bytes(batch)
+            batch.clear()
+    yield bytes(batch)

@@ -25,7 +25,7 @@ from ...channel.host import Channel
 from ...channel.streams import Process, Tail, feed
 from ...errors import AgentError
 from ...policy.bounded_json import parse_json
-from ..changes.edits import CHUNK, MAX_PATHS
+from ..changes.edits import CHUNK, MAX_PATHS, batched
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
 
 _PROGRAM = "copy_workspace.py"
@@ -91,7 +91,8 @@ def is_too_deep(folder: str) -> bool:
 async def put(channel: Channel, root: Path, items: Iterable[Item]) -> dict[str, str]:
     """Returns the stamps of what was written."""
     async with _running(channel, "put", root) as (process, answers):
-        pieces = _batched(_encoded(items))
+        # Each piece costs a trip to a thread and a write.
+        pieces = batched(_encoded(items))
         # If the program has died, reading its answer reports why.
         with contextlib.suppress(ConnectionError):
             while piece := await asyncio.to_thread(next, pieces, b""):
@@ -267,14 +268,3 @@ def _encoded(items: Iterable[Item]) -> Iterator[bytes]:
     for item in items:
         yield json.dumps([item.path, item.kind, item.mode, item.size]).encode() + b"\n"
         yield from item.content
-
-
-def _batched(parts: Iterable[bytes]) -> Iterator[bytes]:
-    """Joins small parts, because each piece costs a trip to a thread and a write."""
-    batch = bytearray()
-    for part in parts:
-        batch += part
-        if len(batch) >= CHUNK:
-            yield bytes(batch)
-            batch.clear()
-    yield bytes(batch)
