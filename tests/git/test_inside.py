@@ -83,3 +83,15 @@ def test_the_host_is_followed_during_a_turn_and_a_kill_loses_nothing(rig, host):
     done = rig.exec("git log --format=%s", "--mode", "readonly")
     assert done.stdout.split() == host.subjects() == ["Mine", "Theirs", "First"]
     assert "ended before its git work was brought back" in done.stderr and host.status() == []
+
+
+def test_a_repository_that_the_agent_begins_tracks_no_mask(rig, checkout):
+    rig.write({"a": "", ".env": "A=1", "api/b": "", "api/.env": "B=1"})
+    give_away(rig.workspace)
+    done = rig.exec("""
+        set -e; git init -q; git add -A; git commit -qm First; ls -d .git/hooks
+        git -C api init -q; git -C api status --porcelain; rm -rf api/.git
+    """)
+    assert done.stdout.splitlines() == [".git/hooks", "?? b"], done
+    host = checkout(rig.workspace)
+    assert (host.git("ls-files").split(), host.status()) == (["a", "api/b"], [])

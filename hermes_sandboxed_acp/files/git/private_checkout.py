@@ -38,6 +38,12 @@ def in_checkout(paths: Iterable[str], prefix: str) -> set[str]:
     return {path.removeprefix(prefix) for path in paths if path and path.startswith(prefix)}
 
 
+def exclude_at_any_level(paths: Iterable[str]) -> bytes:
+    """An ignore file for these paths, whichever folder above them a repository begins in."""
+    names = [path.split("/") for path in paths]
+    return _patterns(sorted({"/".join(each[n:]) for each in names for n in range(len(each))}))
+
+
 class Absent(NamedTuple):
     """What a copied workspace lacks, besides the hidden files and the dependency folders."""
 

@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from ...errors import UsageError
@@ -31,17 +32,15 @@ _OWN_WORK = re.compile(rb"\t(?!clone:|checkout:)")
 def unhook(scanner: WorkspaceScanner, home: Home) -> list[str]:
     """Removes each `.git` file that leads to such a clone. Returns the submodules' paths."""
     unhooked = []
-    waiting = [(home.record.path.removesuffix(".git"), home.files.folder)]
-    for prefix, folder in waiting:  # It grows by each clone, which may have submodules too.
-        for path, clone in _clones(scanner.root, prefix, folder):
-            if len(waiting) > _MOST_CLONES or scanner.hidden_rule(path, True):
-                continue
-            waiting.append((f"{path}/", clone))
-            target = named_directory(scanner.root / path / ".git")
-            if target and not os.path.lexists(target):
-                with suppress(OSError), nofollow.open_folder(scanner.root / path) as parent:
-                    os.unlink(".git", dir_fd=parent)
-                    unhooked.append(path)
+    declared = _declared(scanner.root, home.record.path.removesuffix(".git"), home.files.folder)
+    for path, clone in islice(declared, _MOST_CLONES):
+        if not nofollow.is_folder(clone) or scanner.hidden_rule(path, True):
+            continue
+        target = named_directory(scanner.root / path / ".git")
+        if target and not os.path.lexists(target):
+            with suppress(OSError), nofollow.open_folder(scanner.root / path) as parent:
+                os.unlink(".git", dir_fd=parent)
+                unhooked.append(path)
     return unhooked
 
 
@@ -63,12 +62,14 @@ def set_aside_commits(home: Home, report: GitReport) -> None:
         report.tell_of_submodules_lost(error)
 
 
-def _clones(root: Path, prefix: str, folder: Path) -> Iterator[tuple[str, Path]]:
-    """Each submodule of the checkout at `prefix` that has a clone in the git directory `folder`."""
-    if not nofollow.is_folder(folder / "modules"):
-        return
-    for setting in git_config.parse(read_text(root / prefix / ".gitmodules")):
-        name, path = setting.subsection or "", setting.value
-        is_path = setting.name == "submodule.*.path" and not (path_fault(name) or path_fault(path))
-        if is_path and nofollow.is_folder(folder / "modules" / name):
-            yield prefix + path, folder / "modules" / name
+def _declared(root: Path, prefix: str, folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each submodule of the checkout at `prefix`, and where `folder` would have its clone."""
+    waiting = [(prefix, folder)]
+    for checkout, own in waiting:  # It grows by each submodule, which may have submodules too.
+        if not nofollow.is_folder(own / "modules"):
+            continue
+        for setting in git_config.parse(read_text(root / checkout / ".gitmodules")):
+            name, path = setting.subsection or "", setting.value
+            if setting.name == "submodule.*.path" and not (path_fault(name) or path_fault(path)):
+                yield checkout + path, own / "modules" / name
+                waiting.append((f"{checkout}{path}/", own / "modules" / name))

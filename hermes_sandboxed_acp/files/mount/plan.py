@@ -26,6 +26,7 @@ from ...policy.files.paths import ancestors, within
 from ...state import folder_key
 from .. import nofollow
 from ..git.private import PrivateRepositories
+from ..git.private_checkout import exclude_at_any_level
 from ..git.private_directory import Places, PrivateDirectory
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
@@ -82,6 +83,7 @@ class Plan:
         self.closed: set[str] = set()
         # For each private folder that starts as a copy, where the container finds the original.
         self.seeds: dict[str, str] = {}
+        self.git_template = ""  # where the container has ours, if it needs one
         self._owner, self._is_read_folder = owner, read_folder
         self._ours = f"{_OURS}/read/{folder_key(self.root)}" if read_folder else _OURS
         self._masked, self._read_only_paths = needing_a_mount(self.tree)
@@ -160,6 +162,7 @@ class Plan:
             self._cover(path, self._mask(path))
         if not self.read_only:
             self._pin_parent_folders()
+            self._add_git_template()
         for path, entry in self._covered.items():
             self._hold(self.root / path, entry)
 
@@ -193,6 +196,18 @@ class Plan:
             self._cover(path, self._staging.file(f"pointers/{len(self.mounts)}", pointer))
             self._add(directory.folder, places.directory, read_only)
         self._add(directory.history.folder, places.history, True)
+
+    def _add_git_template(self) -> None:
+        """Keep the masks out of a repository that the agent begins with `git init`.
+
+        It would commit `.env` as an empty file, and the user's next `git stash` would empty theirs.
+        """
+        if ".git" in self.tree.repositories or not self._masked:
+            return
+        self._staging.file("template/info/exclude", exclude_at_any_level(self._masked))
+        template = make_readable_folder(self._staging.folder / "template/hooks").parent
+        self.git_template = f"{self._ours}/git-template"
+        self._add(template, self.git_template, True)
 
     def _mask(self, path: str) -> Path:
         """Make the empty file or folder that is mounted over a hidden path.

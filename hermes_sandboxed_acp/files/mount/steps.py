@@ -167,7 +167,9 @@ class Steps:
         if tree is before:
             return
         changes = tracker.advance(tree, {""} if plan.read_only else plan.out_of_reach(tree))
-        is_agents_work = self.in_turn and not plan.read_only
+        # Under `serve`, one turn can end while another goes on.
+        is_any_turn = self.in_turn or bool(self.undo and self.undo.is_in_turn)
+        is_agents_work = is_any_turn and not plan.read_only
         if not is_agents_work:
             # A dependency folder or repository that appears now is the host's, and needs a mount.
             new_names = {p.rpartition("/")[2] for p in tree.changed if p not in before.entries}

@@ -71,7 +71,7 @@ class MountedWorkspace:
         notices.tell_of_scan(self._reporter, self._scanner, plan.tree)
         self._preparing = asyncio.ensure_future(asyncio.to_thread(self._while_starting, plan))
         mounts = [plan.mounts[target].mount for target in sorted(plan.mounts)]
-        return Layout(mounts, owner, self._environment())
+        return Layout(mounts, owner, self._environment(plan))
 
     async def enter(self, channel: Channel) -> None:
         assert self._steps.current and self._preparing
@@ -196,12 +196,14 @@ class MountedWorkspace:
         self._ledger.checkpoint.note_alive()
         self._heartbeat = asyncio.get_running_loop().call_later(HEARTBEAT_SECONDS, self._beat)
 
-    def _environment(self) -> dict[str, str]:
+    def _environment(self, plan: Plan) -> dict[str, str]:
         # Our mounts may belong to another user than the container's, and git would refuse them.
         env = git_environment({"safe.directory": "*"}, self._users_env)
         # Ordinary runs of Python then write no bytecode, so a flagged .pyc is a planted one.
         if "PYTHONDONTWRITEBYTECODE" not in self._users_env:
             env["PYTHONDONTWRITEBYTECODE"] = "1"
+        if plan.git_template:
+            env["GIT_TEMPLATE_DIR"] = plan.git_template
         return env
 
     async def _seed_private_folders(self, plan: Plan, channel: Channel) -> None:

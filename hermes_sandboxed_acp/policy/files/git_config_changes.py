@@ -6,9 +6,13 @@ learn to pass over the one that names a program. So each is on one of two lists,
 
 import re
 from collections.abc import Collection, Iterable
+from itertools import islice
 from typing import Literal
 
 from .git_config import PREFERENCES, Setting
+
+# An agent may have written both files, so their product is bounded.
+_MOST_DECLARED, _MOST_ORIGINS, _MAX_ORIGIN = 10_000, 10, 1000
 
 # Agents set these to get their work done, and lose nothing if the user never has them.
 _PASSING = re.compile(
@@ -50,11 +54,12 @@ def kind_of(
 
 def submodule_urls(gitmodules: Iterable[Setting], origins: Collection[str]) -> set[Setting]:
     """What `git submodule init` may copy from `.gitmodules`, in a clone of one of `origins`."""
+    short = [origin for origin in origins if len(origin) <= _MAX_ORIGIN][:_MOST_ORIGINS]
     return {
         setting._replace(value=_resolved(setting.value, origin))
-        for setting in gitmodules
+        for setting in islice(gitmodules, _MOST_DECLARED)
         if setting.name == "submodule.*.url"
-        for origin in origins
+        for origin in short
     }
 
 
