@@ -15,7 +15,7 @@ from ..errors import SandboxError, TurnTimeout
 from ..policy.secrets.redaction import Redactor
 from ..policy.secrets.stream_masking import StreamMasker
 from ..report import escaping
-from ..report.work_done import work_in_brief
+from ..report.work_done import lost_history, work_in_brief
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.command import Command
 from ..turns.run_policy import RunPolicy
@@ -114,9 +114,9 @@ class _Execution:
             await building_if_missing(self._settings, self._sandbox.start)
             status = await self._run(command)
         finally:
-            # A script may be reading the command's own stderr, so only a person is told.
+            # A script may be reading the command's own stderr, so it is told only of a loss.
             brief = work_in_brief(command.result, self._sandbox.reporter.redactor)
-            if brief and os.isatty(2):
+            if brief and (os.isatty(2) or lost_history(command.result.refs)):
                 say(brief)
             if command.result.notice:
                 say(command.result.notice)

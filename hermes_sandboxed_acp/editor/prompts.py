@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from ..acp.framing import INVALID_REQUEST, RpcError, encode, part, success
 from ..records import Json
 from ..report import escaping
-from ..report.work_done import work_in_brief
+from ..report.work_done import brief_report
 from ..turns.prompt import Prompt
 from ..turns.turn import Turn
 from .backend import Backend
@@ -132,9 +132,8 @@ class Prompts:
             await agent.runner.run(turn, prompt, timeout=self._timeout)
         finally:
             await self._backend.saved_sessions.save()
-            redactor = agent.reporter.redactor
-            ours = (work_in_brief(prompt.result, redactor), redactor.redact(prompt.result.notice))
-            await self._notices.append_to_reply(session_id, "\n".join(filter(None, ours)))
+            told = brief_report(prompt.result, agent.reporter.redactor)
+            await self._notices.append_to_reply(session_id, told)
         return response
 
 

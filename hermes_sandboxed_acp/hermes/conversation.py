@@ -19,7 +19,7 @@ from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Denial, Json, TurnResult
 from ..report import escaping
 from ..report.notices import turn_notice
-from ..report.work_done import work_in_brief
+from ..report.work_done import brief_report
 from ..turns.conversation import Conversation
 from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
@@ -106,9 +106,9 @@ class HermesConversation:
         try:
             return await self._answer(request, reply)
         except SandboxError as error:
-            if not error.result or not error.result.notice:
+            if not (error.result and (told := self._report_of(error.result))):
                 raise
-            remedy = f"{error.remedy}\n{error.result.notice}".strip()
+            remedy = f"{error.remedy}\n{told}".strip()
             raise SandboxError(error.code, error.message, remedy) from None
         finally:
             await self._conversation.stand_by()
@@ -163,6 +163,9 @@ class HermesConversation:
         for notice in self._notices.take():
             text.add_notice(self._clean(notice), request.home)
 
+    def _report_of(self, result: TurnResult) -> str:
+        return brief_report(result, self._conversation.reporter.redactor)
+
     def _clean(self, text: str) -> str:
         return escaping.terminal(self._redactor.redact(text))
 
@@ -215,8 +218,7 @@ class HermesConversation:
             # After a failure or a cancellation, this waits for the next reply. An error alone will
             # not do, because Hermes cuts it short, or shows none.
             if reported := self._conversation.last_result:
-                self._tell(work_in_brief(reported, self._conversation.reporter.redactor))
-                self._tell(reported.notice)
+                self._tell(self._report_of(reported))
         if reply.is_cancelled:
             raise cancelled()
         if not reply.stream:

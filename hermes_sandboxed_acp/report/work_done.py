@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..policy.files.paths import within
 from ..policy.secrets.redaction import Redactor
 from ..records import Commit, RefChange, TurnResult, Undoable
 from . import escaping
@@ -46,8 +47,8 @@ def work_done(result: TurnResult, redactor: Redactor, *, elsewhere: Path | None 
     if result.refs:
         lines += ["In git:", *_ref_lines(result)]
     if result.undo:
-        lines += ["   ".join(_commands(result.undo)), *_limits(result.undo, redactor)]
-    return "\n".join(lines)
+        lines += ["   ".join(_commands(result, result.undo)), *_limits(result.undo, redactor)]
+    return "\n".join(filter(None, lines))
 
 
 def work_in_brief(result: TurnResult, redactor: Redactor) -> str:
@@ -62,18 +63,28 @@ def work_in_brief(result: TurnResult, redactor: Redactor) -> str:
     if result.refs:
         sentences.append(f"In git: {_in_a_line([*map(describe_ref, result.refs)], '; ')}.")
     # Under Hermes a command has its full path, so two would not fit in a line.
-    lines = [" ".join(sentences), *_commands(result.undo), *_limits(result.undo, redactor)]
+    lines = [" ".join(sentences), *_commands(result, result.undo), *_limits(result.undo, redactor)]
     return "\n".join(lines)
+
+
+def brief_report(result: TurnResult, redactor: Redactor) -> str:
+    """All that follows an agent's reply in an editor or in Hermes. It is often empty."""
+    parts = (work_in_brief(result, redactor), redactor.redact(result.notice))
+    return "\n".join(filter(None, parts))
 
 
 def work_in_review(result: TurnResult) -> str:
     return "\n".join(["In git, once applied:", *_ref_lines(result)]) if result.refs else ""
 
 
+def lost_history(refs: Sequence[RefChange]) -> list[RefChange]:
+    """Each branch, tag or stash that no longer has what it had."""
+    return [ref for ref in refs if ref.change in ("deleted", "rewritten")]
+
+
 def lost_history_notice(refs: Sequence[RefChange], undo: Undoable | None) -> str:
-    """For every front: a branch, tag or stash that no longer has what it had."""
-    lost = [ref for ref in refs if ref.change in ("deleted", "rewritten")]
-    if not lost:
+    """For every front. Give `undo` where no summary of the turn names that command."""
+    if not (lost := lost_history(refs)):
         return ""
     lines = [f"  {_name(ref)} was {ref.change}; it was at {short(ref.before)}" for ref in lost]
     lines = ["The agent deleted or rewrote history:", *_first(lines, _MOST_REFS)]
@@ -138,7 +149,11 @@ def _in_a_line(items: Sequence[str], separator: str = ", ") -> str:
     return separator.join(items[:_MOST_IN_A_LINE]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _commands(undo: Undoable) -> list[str]:
+def _commands(result: TurnResult, undo: Undoable) -> list[str]:
+    """There are none if all that the turn changed is beyond `undo`."""
+    paths, lost = [change.path for change in result.changes or ()], set(undo.not_covered)
+    if lost and not result.refs and all(within(path, lost) is not None for path in paths):
+        return []
     return [f"To see it: acp-sandbox diff {undo.turn}", f"To undo it: acp-sandbox undo {undo.turn}"]
 
 

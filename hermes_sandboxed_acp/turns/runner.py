@@ -189,7 +189,7 @@ class TurnRunner:
         # What was flagged earlier is named even if this turn's own changes are unknown.
         notices = (
             turn_notice(changes, result.denials, self._reporter.run_id),
-            self._lost_history(result.refs, result.undo),
+            self._lost_history(result.refs),
             sandbox.workspace.notice(),
         )
         result.notice = "\n".join(filter(None, notices))
@@ -246,7 +246,7 @@ class TurnRunner:
             self._reporter.event("ref", **asdict(ref))
         return refs
 
-    def _lost_history(self, refs: list[RefChange], undo: Undoable | None) -> str:
+    def _lost_history(self, refs: list[RefChange], undo: Undoable | None = None) -> str:
         is_on_the_host = self._sandbox.settings.workspace.mode == "direct"
         return lost_history_notice(refs, undo) if is_on_the_host else ""
 

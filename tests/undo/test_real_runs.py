@@ -77,7 +77,8 @@ def test_overlapping_turns_of_an_editor_are_undone_together_without_the_users_ed
     editor.prompt(second, "os.system('git branch -qD side; rm -r src')")
     if not any(message.get("id") == slow for message in editor.seen):
         editor.response(slow)
-    assert re.search(r"side was deleted.*\n *`acp-sandbox undo \S+\.\d`", "".join(editor.chunks()))
+    said = "".join(editor.chunks())
+    assert "side was deleted" in said and re.search(r"acp-sandbox undo \S+\.\d\n", said)
     project.undo()
     assert (project.tree(), project.git_state()) == before
 
@@ -127,6 +128,8 @@ def test_an_editors_turn_has_the_agents_changes_and_none_of_the_users(project, r
     project.undo(re.search(r"To undo it: acp-sandbox undo (\S+)", said)[1])
     assert project.tree() == before
     assert editor.prompt(third, "pass") == []
+    said = "".join(editor.prompt(third, "os.system('echo K=1 > .env')"))
+    assert "Undo does not cover: .env" in said and "To undo it" not in said
 
 
 def test_a_direct_turn_on_a_copy_is_undone_too(project, monkeypatch):

@@ -121,7 +121,7 @@ class UndoRecorder:
     def conclude(
         self, changes: Sequence[Change], *, others_go_on: bool = False, is_complete: bool = True
     ) -> Undoable | None:
-        """Ends the turn whose report has `changes`. None if there is nothing to take back."""
+        """Ends the turn whose report has `changes`. None if it changed nothing."""
         if not (is_complete or others_go_on):
             with self._busy:
                 self._give_up()
@@ -135,7 +135,7 @@ class UndoRecorder:
                     record.save(self._store)
                 else:
                     self._end(record)
-                if record.turn:
+                if not record.is_empty:
                     lost = tuple(sorted(record.not_covered))
                     undoable = Undoable(record.name, lost, tuple(others))
                 tidying.tidy_if_due(self._store)
