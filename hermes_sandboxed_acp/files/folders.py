@@ -64,11 +64,11 @@ def choose_folders(
     settings: Settings,
     folder: Path,
     sockets: Sequence[Path] = (),
-    editors_folders: Sequence[Path] = (),
+    editors_folders: Sequence[Path] | None = None,
 ) -> Folders:
     """The folders of a run that starts in `folder`. Raises UsageError.
 
-    `editors_folders` are the additional directories that an editor asks for.
+    `editors_folders` are the additional directories that an editor asks for, if there is one.
     """
     start = check_location(folder, sockets)
     top = _repository(settings, start, sockets)

@@ -27,7 +27,7 @@ class ReadChoice:
 
 
 def choose_read_folders(
-    settings: Settings, root: Path, sockets: Sequence[Path], editors_folders: Sequence[Path]
+    settings: Settings, root: Path, sockets: Sequence[Path], editors_folders: Sequence[Path] | None
 ) -> ReadChoice:
     """`root` is the workspace. A folder that was typed as a flag and is refused raises."""
     choice = ReadChoice()
@@ -41,11 +41,11 @@ def choose_read_folders(
                 # Such a folder cannot be shown, but it allows what an editor asks for below it.
                 asked = [
                     path
-                    for path in editors_folders
+                    for path in editors_folders or ()
                     if _is_beside(path, root, folder)
                     and not hiding_rule(settings.workspace, path, folder)
                 ]
-                if not asked:
+                if not asked and (is_flag or editors_folders is None):
                     remedy = "Name the folders beside the workspace instead, or use --repo."
                     raise _refused(folder, "holds the workspace", remedy)
                 wanted += asked

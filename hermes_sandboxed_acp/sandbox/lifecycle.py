@@ -64,7 +64,7 @@ class Sandbox:
         reporter: Reporter,
         *,
         environ: Mapping[str, str] = os.environ,
-        editors_folders: Sequence[Path] = (),
+        editors_folders: Sequence[Path] | None = None,
     ) -> None:
         self.settings, self.reporter, self.environ = settings, reporter, environ
         self.logins = Logins(settings.profile, reporter)

@@ -38,7 +38,7 @@ class ShownFolders:
         settings: Settings,
         folder: Path | Folders | None,
         reporter: Reporter,
-        editors_folders: Sequence[Path],
+        editors_folders: Sequence[Path] | None,
     ) -> None:
         self._settings, self._reporter = settings, reporter
         self._folder, self._editors_folders = folder, editors_folders

@@ -8,8 +8,10 @@ from click.testing import CliRunner
 from support.monorepo import SECRET, git, repository
 
 from hermes_sandboxed_acp.cli import policy as policy_command
+from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import UsageError
 from hermes_sandboxed_acp.files.enclosing import remember_planted
+from hermes_sandboxed_acp.files.folders import choose_folders
 from hermes_sandboxed_acp.policy.files.patterns import seen_from
 from hermes_sandboxed_acp.records import Change
 from hermes_sandboxed_acp.state import folder_key
@@ -195,6 +197,14 @@ def test_the_key_serves_every_project(rig, shop, policy):
         report = policy(folder)
         assert paths(report["read"]) == {str(rig.home / "docs")}
         assert not {".", "packages/ui"} & paths(report["protected"])
+
+
+def test_a_key_that_only_allows_an_editors_directories_is_no_mistake_under_serve(rig, shop):
+    rig.configure(workspace={"read": [str(shop.root)]})
+    for editors_folders, is_told in ((None, True), ([], False)):
+        folders = choose_folders(load(), shop.web, editors_folders=editors_folders)
+        assert folders.read == ()
+        assert any("holds the workspace" in note for note in folders.notes) == is_told
 
 
 def test_read_is_no_way_around_a_rule(rig, shop, policy):
