@@ -42,10 +42,13 @@ def test_a_plain_edit_in_one_session_does_not_erase_the_flag_from_another(rig):
 
 
 def test_a_prompt_that_waits_for_a_new_container_holds_up_no_other_request(rig):
+    rig.write({"old": ""})
     client = editor(rig)
     working, waiting, cancelled = client.open(), client.open(), client.open()
     client.prompt(waiting, "pass")  # the scripted agent can load only a session with a history
-    long_turn = client.begin_prompt(working, write("started", 1) + wait_for("go"))
+    long_turn = client.begin_prompt(
+        working, write("started", 1) + wait_for("go") + "os.remove('old')"
+    )
     eventually((rig.workspace / "started").exists)
     rig.write({".env": "KEY=new"})  # the container has no mask for it
     next_turn = client.begin_prompt(waiting, "report(open('.env').read())")
@@ -60,6 +63,7 @@ def test_a_prompt_that_waits_for_a_new_container_holds_up_no_other_request(rig):
     assert "result" in client.response(next_turn)
     assert '""' in client.chunks() and "KEY=new" not in "".join(client.chunks())
     assert not (rig.workspace / "never").exists()
+    assert "deleted old" in "".join(client.chunks()), "the long turn's report has its later work"
 
 
 def select(option_id, category=None):
