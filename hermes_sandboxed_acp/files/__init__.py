@@ -17,10 +17,11 @@ implementations:
 
 They share the rest:
 
-    location.py     which folders may be a workspace
+    folders.py      which folders the agent is shown; location.py, which ones may be
     scan/           what in the folder is hidden and read-only
     changes/        judging, merging, storing and applying changes
-    git/            repositories, and the one launcher of the host's git
+    git/            the agent's private repositories, and the one launcher of the host's git
+    undo/           recording a direct turn, and taking it back
     walk.py         listing a tree, and nofollow.py opening a file, without following a symlink
     refusals.py     the refusals of ACP file requests that need no scan
     staging.py      a folder of our own for what we mount
