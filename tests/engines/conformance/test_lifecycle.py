@@ -3,10 +3,24 @@
 import json
 import os
 import shutil
+import tempfile
 
+import pytest
 from support.commits import assert_two_commits, start_repository, two_commits
 from support.rig import IMAGE, eventually
 from support.trees import git, tree_of
+
+
+@pytest.fixture
+def state_keeps_case(target, rig):
+    """The imitated share lists `HEAD` as `head`, which neither macOS nor Windows does.
+
+    A private git directory cannot be copied from there, so only the workspace stays on it.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        if target.name == "docker-folding":
+            rig.env["ACP_SANDBOX_HOME"] = folder
+        yield
 
 
 def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
@@ -38,6 +52,7 @@ def test_the_next_run_sees_an_edit_on_the_host(target, rig):
     assert os.listdir(rig.workspace) == ["file"]
 
 
+@pytest.mark.usefixtures("state_keeps_case")
 def test_exec_carries_input_output_and_status_and_commits_arrive_and_are_undone(target, rig):
     rig.write({"tracked": "1", "removed": "1", ".env": "SECRET=1"})
     start_repository(rig)
@@ -62,6 +77,7 @@ def test_exec_carries_input_output_and_status_and_commits_arrive_and_are_undone(
     assert git(rig.workspace, "status", "--porcelain") == b"?? untracked\n"
 
 
+@pytest.mark.usefixtures("state_keeps_case")
 def test_review_mode_leaves_the_folder_alone_until_apply(target, rig):
     start_repository(rig)
     script = f"echo new | tee file > other; {two_commits('file')}"

@@ -56,4 +56,5 @@ def test_a_daemon_that_is_out_before_the_start_is_a_clear_error(rig, how):
         result = rig.turn("touch ran")
 
     assert (result["status"], os.listdir(rig.workspace)) == (3, []) and result["error"]["remedy"]
+    rig.configure()  # On a busy machine, a daemon that has just come back may need longer.
     assert rig.turn("echo again")["text"].strip() == "again"
