@@ -3,7 +3,7 @@
 It is run as `list_git_directories.py ACTION FOLDER`, and reads its request from stdin:
 
     list    gives every name in some git directories a stamp
-    repack  drops from their packs what they can borrow from the history
+    git     runs one git command in each, to put what it holds into a form that can be copied
 
 The agent owns the image and can replace this program, so the host trusts none of its answers.
 """
@@ -57,13 +57,15 @@ def listing() -> None:
         print(json.dumps(stamps if len(found) <= most else {}))
 
 
-def repack() -> None:
-    """Reads {"directories", "seconds"}, and prints 0 when it is over. A failure changes nothing."""
+def run_git() -> None:
+    """Reads {"directories", "arguments", "seconds"}, and prints 0 when it is over.
+
+    A failure is not reported, since the host's next listing shows what came of it.
+    """
     request = json.load(sys.stdin)
     deadline = time.monotonic() + request["seconds"]
     for directory in request["directories"]:
-        # These are the options of `git gc`, which keep even the objects that no ref reaches.
-        command = ["git", f"--git-dir={directory}", "repack", "-A", "-d", "-l", "-q"]
+        command = ["git", f"--git-dir={directory}", *request["arguments"]]
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):
             subprocess.run(command, stdout=subprocess.DEVNULL, timeout=deadline - time.monotonic())
     print(0)
@@ -71,4 +73,4 @@ def repack() -> None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
-    {"list": listing, "repack": repack}[sys.argv[1]]()
+    {"list": listing, "git": run_git}[sys.argv[1]]()

@@ -289,3 +289,16 @@ def test_guarded_files_follow_a_switch_that_had_to_wait(rig, host, talk, branche
     assert (done := rig.cli("apply", "--allow-executable")).returncode == 0, done.stderr
     assert (host.git("branch", "--show-current"), host.status()) == ("side", [])
     assert "modified .vscode/tasks.json (editor settings" in done.stderr
+
+
+def test_names_that_differ_only_in_case_never_meet_in_the_state_folder(rig, host, talk):
+    agent = talk("direct")
+    agent.turn("git branch Fix; git branch A/x; git commit -qm Two --allow-empty; git branch fix")
+    agent.turn("git branch a/y")
+    assert [host.subjects(name)[0] for name in ("Fix", "fix", "a/y")] == ["First", "Two", "Two"]
+
+    agent.turn("touch .git/head; git branch later", fails="git_failed")
+    paths = [str(path).lower() for path in rig.state.rglob("*")]
+    assert len(paths) == len(set(paths)) and "for one: head" in agent.denials[0].rule
+    agent.turn("rm .git/head")
+    assert host.subjects("later")[0] == "Two"

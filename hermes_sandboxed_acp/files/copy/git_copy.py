@@ -16,6 +16,7 @@ from pathlib import Path
 from ...channel.host import Channel
 from ...errors import SandboxError
 from ...records import Change, Denial
+from ...report import escaping
 from ...report.reporter import Reporter
 from ..changes.checkouts import dotgit_of
 from ..changes.edits import CHUNK
@@ -36,6 +37,7 @@ _ATTEMPTS = 4
 
 _REFUSED = "a part of it was refused"
 _BUSY = "git was still running"
+_ALIKE = "a file system may take two of its names for one"
 _TOO_MANY = f"it has more than {mirror.MAX_NAMES:,} files"
 _TOO_LARGE = f"at most {mirror.MAX_BYTES >> 30} GiB comes back from a git directory"
 
@@ -62,6 +64,7 @@ class CopiedRepositories:
         self._denied: set[Denial] = set()
         self._flagged: list[Change] = []
         self._failure: SandboxError | None = None
+        self._obstacle = ""  # Only that of the latest look counts, since a turn may remove it.
 
     # From the user's repositories into the container.
 
@@ -135,13 +138,13 @@ class CopiedRepositories:
         """Returns why the private directories are not what the container has, if they are not."""
         listing = partial(transfer.git_listings, channel, self._root, self._mirrors, mirror.SKIPPED)
         listed = await listing(mirror.MAX_NAMES)
-        # `git repack -a` packs the whole history with the agent's work, which may then not fit.
-        if bulky := [p for p in listed if self._mirrors[p].has_new_large_pack(listed[p])]:
-            await transfer.repack(channel, self._root, bulky)
+        if await self._make_portable(channel, listed):
             listed = await listing(mirror.MAX_NAMES)
         for _ in range(_ATTEMPTS):
             if listed.keys() != self._mirrors.keys():
                 return _TOO_MANY
+            if alike := [name for names in listed.values() for name in mirror.alike(names)]:
+                return f"{_ALIKE}: {self._review.name_for(escaping.line(min(alike)))}"
             due = await asyncio.to_thread(self._differing, listed)
             for one in due:
                 await one.fetch(channel)
@@ -151,6 +154,19 @@ class CopiedRepositories:
                     await asyncio.to_thread(one.install)
                 return ""
         return _BUSY
+
+    async def _make_portable(
+        self, channel: Channel, listed: Mapping[str, Mapping[str, str]]
+    ) -> bool:
+        """Has git inside store the same work in a form that can come back. True if it had to."""
+        # `git repack -a` packs the whole history with the agent's work, which may then not fit.
+        # These options are those of `git gc`, and keep even the objects that no ref reaches.
+        if bulky := [p for p in listed if self._mirrors[p].has_new_large_pack(listed[p])]:
+            await transfer.run_git(channel, self._root, bulky, "repack", "-A", "-d", "-l", "-q")
+        # On a Mac, the files of the branches `Fix` and `fix` would be one. Packed refs are lines.
+        if clashing := [path for path in listed if mirror.alike(listed[path])]:
+            await transfer.run_git(channel, self._root, clashing, "pack-refs", "--all")
+        return bool(bulky or clashing)
 
     def _differing(self, listed: Mapping[str, Mapping[str, str]]) -> list[Mirror]:
         due = [one for path, one in self._mirrors.items() if one.differs_from(listed[path])]
@@ -164,10 +180,9 @@ class CopiedRepositories:
         works = [] if obstacle else self._private.take()
         refused = self._refused - {work.directory.path for work in works}
         refused |= {work.directory.path for work in works if work.taken.refused}
+        self._obstacle = obstacle
         if obstacle:
             self._deny(".git", obstacle, "It is tried again after the next turn.")
-            message = f"The agent's git work did not come back: {obstacle}."
-            self._failure = SandboxError("git_failed", message, "Nothing of yours was lost for it.")
         elif self._private.failure():
             obstacle = "it could not be checked"
         # A stash or a commit may be the last copy of a file that has left the folder.
@@ -220,6 +235,10 @@ class CopiedRepositories:
 
     def take_failure(self) -> SandboxError | None:
         failure, self._failure = self._failure, None
+        obstacle, self._obstacle = self._obstacle, ""
+        if obstacle:
+            message = f"The agent's git work did not come back: {obstacle}."
+            return SandboxError("git_failed", message, "Nothing of yours was lost for it.")
         return failure
 
 

@@ -13,10 +13,11 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ...channel.host import Channel
+from ...policy.files.names import fold
 from ..changes.edits import CHUNK, path_fault
 from ..changes.host_files import located, open_file, status_of
 from ..git.history import History
@@ -34,6 +35,7 @@ MAX_NAMES = 100_000
 MAX_BYTES = 1 << 30
 LARGE_PACK_BYTES = 8 << 20
 
+_REFLOGS = ("logs/refs/heads/", "logs/refs/remotes/", "logs/refs/tags/")
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)
 _FOLDER: Entry = (stat.S_IFDIR, 0, 0, 0, 0, 0, 0)  # A folder's times say nothing of interest.
 
@@ -175,10 +177,23 @@ class Mirror:
             known.pop(name, None)
 
 
+def alike(names: Iterable[str]) -> set[str]:
+    """The names that our state folder may take for another of them, as a Mac's does.
+
+    The reflogs of branches do not count. They never reach the user, so one is simply left behind.
+    """
+    return {name for name in _other_spellings(names) if not name.startswith(_REFLOGS)}
+
+
+def _other_spellings(names: Iterable[str]) -> set[str]:
+    first: dict[str, str] = {}
+    return {name for name in sorted(names) if first.setdefault(fold(name), name) != name}
+
+
 def _carried(stamps: Mapping[str, str]) -> dict[str, Status]:
     """What git is still writing stays behind, and so does a name that no honest listing has."""
     carried, folders = {}, {""}
-    for name in sorted(stamps):
+    for name in sorted(stamps.keys() - _other_spellings(stamps)):
         status = Status.of(stamps[name])
         unfinished = name.endswith(".lock") or (name.startswith("objects/") and "tmp" in name)
         if unfinished or name in SKIPPED or path_fault(name) or transfer.is_too_deep(name):

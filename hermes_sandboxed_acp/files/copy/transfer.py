@@ -137,10 +137,10 @@ async def git_listings(
     return listings
 
 
-async def repack(channel: Channel, root: Path, directories: Collection[str]) -> None:
-    """Has the container's git drop from these git directories what they can borrow."""
-    request = {"directories": list(directories), "seconds": _SECONDS / 2}
-    async with _asking(channel, "repack", root, request, _GIT_PROGRAM) as answers:
+async def run_git(channel: Channel, root: Path, directories: Collection[str], *args: str) -> None:
+    """Runs the container's git in each of these git directories. It may have failed."""
+    request = {"directories": list(directories), "arguments": args, "seconds": _SECONDS / 2}
+    async with _asking(channel, "git", root, request, _GIT_PROGRAM) as answers:
         await answers.number()
 
 
