@@ -45,16 +45,17 @@ venv() {
     say "Making the environment $folder"
     rm -rf "$folder"
     uv venv --seed --python "$PYTHON" "$folder"
-    (cd "$ROOT" && uv pip install --python "$folder" --compile-bytecode "$@")
+    (cd "$ROOT" && uv pip install --python "$folder" "$@")
     echo "$inputs" >"$folder/inputs"
 }
 
+# These two are compiled ahead, because tests also run them as users who cannot write bytecode there.
 user_venv() {
-    venv user --constraints constraints.txt --editable .
+    venv user --compile-bytecode --constraints constraints.txt --editable .
     BIN=$VENVS/user/bin
 }
 
 dev_venv() {
-    venv dev --constraints constraints.txt --editable '.[dev]'
+    venv dev --compile-bytecode --constraints constraints.txt --editable '.[dev]'
     BIN=$VENVS/dev/bin
 }
