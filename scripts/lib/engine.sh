@@ -67,21 +67,28 @@ daemon_answers() {
 
 start_daemon() {
     local deadline pid
-    ! daemon_answers || return 0
-    stop_daemon  # or rather, what a killed one left
-    command -v dockerd >/dev/null || install_docker
+    # One that runs is never replaced, even if it is slow to answer: another script may be using it.
+    if ! pid=$(process_in "$DAEMON/docker.pid"); then
+        stop_daemon  # or rather, what a killed one left
+        command -v dockerd >/dev/null || install_docker
+        launch_daemon
+        pid=$!
+    fi
+    deadline=$((SECONDS + 120))
+    until daemon_answers; do
+        if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
+            fail "$(tail -n 5 "$CACHE/dockerd.log")" "dockerd does not answer. Its whole log is $CACHE/dockerd.log."
+        fi
+        sleep 0.2
+    done
+}
+
+launch_daemon() {
     echo '{}' >"$DAEMON/daemon.json"
     # These options keep it from adding a bridge, firewall rules or forwarding to the machine.
     setsid dockerd --bridge=none --iptables=false --ip6tables=false --ip-forward=false --ip-masq=false \
         --config-file "$DAEMON/daemon.json" --data-root "$DAEMON_DATA" --exec-root "$DAEMON/exec" \
         --pidfile "$DAEMON/docker.pid" --host "$DOCKER_HOST" </dev/null >"$CACHE/dockerd.log" 2>&1 7>&- 9>&- &
-    pid=$! deadline=$((SECONDS + 120))
-    until daemon_answers; do
-        if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
-            fail "$(tail -n 5 "$CACHE/dockerd.log")" "dockerd did not start. Its whole log is $CACHE/dockerd.log."
-        fi
-        sleep 0.2
-    done
 }
 
 # The package would start the system's daemon, now and at every boot, and that one does change the networking.

@@ -71,3 +71,15 @@ def test_an_engine_that_the_user_named_is_never_replaced(script, tmp_path):
     assert done.returncode == 1
     assert f"Cannot reach Docker at unix://{tmp_path}/none.sock" in done.stderr
     assert not (tmp_path / "dockerd.log").exists()
+
+
+def test_one_that_misses_an_answer_is_not_replaced_under_its_users(script):
+    done = script(
+        'use_private_daemon; cat "$DAEMON/docker.pid"; echo\n'
+        'daemon_answers() { [[ -e $CACHE/asked ]] || { touch "$CACHE/asked"; false; }; }\n'
+        "(use_private_daemon)\n"
+        'cat "$DAEMON/docker.pid"'
+    )
+
+    first, last = done.stdout.split()
+    assert first == last, done.stderr
