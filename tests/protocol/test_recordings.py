@@ -31,6 +31,12 @@ SIGN_INS_KEPT = {
 }
 
 
+def is_our_summary(message):
+    """The replayer logs into the workspace, so `serve` ends each turn by naming that change."""
+    content = message.get("params", {}).get("update", {}).get("content", {})
+    return "acp-sandbox:" in str(content) and "received.jsonl" in str(content)
+
+
 @pytest.mark.parametrize("agent", SIGN_INS_KEPT)
 def test_a_recording_replays_with_nothing_lost(rig, agent):
     text = (
@@ -45,7 +51,10 @@ def test_a_recording_replays_with_nothing_lost(rig, agent):
         rig, "--workspace", rig.workspace, "--image", IMAGE, "--", "python3", "-c", REPLAYER
     )
     for entry in entries:
-        client.write(entry["message"]) if entry["from"] == "client" else client.read()
+        if entry["from"] == "client":
+            client.write(entry["message"])
+        elif is_our_summary(client.read()):
+            client.read()
     assert client.leave() == 0
 
     from_agent, from_client = (
@@ -58,7 +67,7 @@ def test_a_recording_replays_with_nothing_lost(rig, agent):
     # These two capabilities invite draft methods, which the guard does not pass.
     offered["agentCapabilities"].pop("providers", None)
     offered["agentCapabilities"].get("mcpCapabilities", {}).pop("acp", None)
-    assert client.seen == from_agent
+    assert [message for message in client.seen if not is_our_summary(message)] == from_agent
     received = [
         json.loads(line) for line in (rig.workspace / "received.jsonl").read_text().splitlines()
     ]
