@@ -4,6 +4,9 @@ import socket
 import pytest
 from support.rig import Rig
 
+# A failed assertion in these helpers then shows its values.
+pytest.register_assert_rewrite("support.faults", "support.puppet")
+
 
 def pytest_sessionstart(session):
     """Agents and Hermes call home, so they may run only where there is no way out."""

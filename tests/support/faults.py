@@ -1,6 +1,5 @@
 """Kills or freezes one process in one phase of a sandbox, and checks what must hold after."""
 
-import contextlib
 import json
 import os
 import signal
@@ -22,9 +21,10 @@ import time
 open("held", "a").close()
 while not os.path.exists("released"): time.sleep(0.02)
 """
-# The files are saved by rename, so that a half-written file can only be our doing.
+# The agent may be killed between any two calls. So a prompt leaves its mark in one call, and the
+# files are saved by rename: a half-written file can then only be our doing.
 _WORK = f"""
-open("prompts", "a").write("x")
+open("prompt-" + os.urandom(8).hex(), "x").close()
 for name in {_NAMES}:
     with open("draft", "wb") as file: file.write(b"n" * {len(_NEW)})
     os.rename("draft", name)
@@ -100,8 +100,7 @@ class Fault:
         assert self._files() <= {"old", "new"}
         if answered and not self._error and (self._front == "run" or self.phase not in PHASES[:4]):
             assert self._files() == {"new"}, "work that was reported as done is lost"
-        with contextlib.suppress(FileNotFoundError):
-            assert (rig.workspace / "prompts").read_text() == "x"
+        assert len(list(rig.workspace.glob("prompt-*"))) <= 1, "the prompt was sent again"
         assert (
             sum(log.read_text().count('"prompt"') for log in rig.state.glob("audit/*.jsonl")) <= 1
         )
