@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .values import additive, boolean, choice, scalar, text
+from .values import additive, boolean, choice, mapping, relative_path, scalar, text
 
 
 def _folder(value: object) -> str:
@@ -31,3 +31,7 @@ class WorkspaceSettings:
     unprotect: tuple[str, ...] = additive(text)
     # Folders for which the container gets its own in place of the host's.
     private: tuple[str, ...] = additive(text)
+    # Each hidden file that shows another file's content, with that other file.
+    substitute: dict[str, str] = mapping(relative_path, relative_path)
+    # Folders of HOME that are kept for this workspace, besides the package managers' caches.
+    caches: tuple[str, ...] = additive(relative_path)
