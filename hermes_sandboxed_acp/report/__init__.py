@@ -16,5 +16,6 @@ Start with `reporter.py`, which the rest of the program calls. Then read:
     denials.py     a turn's denials, bounded by rule
     audit_log.py   the log's format and its bounds
     notices.py     the wording of the notice at the end of a turn
+    told.py        which standing warnings a workspace has had
     escaping.py    untrusted text for a terminal, a CI log or Markdown
 """

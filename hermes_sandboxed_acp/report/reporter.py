@@ -4,12 +4,14 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..policy.secrets.redaction import Redactor
 from ..records import Denial
 from .audit_log import AuditLog
 from .denials import MAX_DISTINCT, DenialCollector, Denials
+from .told import is_news
 
 # This many notices of one topic are shown in a turn. The rest are logged and counted.
 MAX_NOTICES_OF_A_TOPIC = 20
@@ -71,6 +73,19 @@ class Reporter:
             if self._notices_this_turn[topic] > MAX_NOTICES_OF_A_TOPIC:
                 return
         self._show(self.redactor.redact(message))
+
+    def tell_once(self, root: Path, message: str) -> None:
+        """Show a standing warning the first time that it holds for the workspace at `root`.
+
+        Every run logs it. What a turn did is no standing warning, and goes to `tell`.
+        """
+        if hash(message) in self._told:
+            return
+        if is_news(root, self.redactor.redact(message)):
+            self.tell(message)
+        else:
+            self._told.add(hash(message))
+            self.event("notice", message=message)
 
     def close(self) -> None:
         """End the run's log."""
