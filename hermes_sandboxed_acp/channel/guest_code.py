@@ -14,6 +14,7 @@ SUPERVISOR_MODULES = (
     "isolation",
     "processes",
     "mounts",
+    "home",
     "commands",
     "main",
 )

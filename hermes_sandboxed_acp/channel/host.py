@@ -21,6 +21,7 @@ from .streams import Exit, Process, Stream, Tail, feed
 from .wire import Duplex, Wire
 
 HOME = "/home/sandbox"
+CACHES_MOUNT = "/.acp-sandbox/caches"
 PROXY_PORT = 13128
 
 _UNANSWERED_HEARTBEATS = 12
@@ -54,6 +55,8 @@ class Setup:
 
     env: Mapping[str, str] = field(default_factory=dict)
     home_files: Mapping[str, bytes] = field(default_factory=dict)
+    # These folders of HOME become links into CACHES_MOUNT.
+    caches: Sequence[str] = ()
     # Programs that ignore the proxy can reach these hosts and ports by name.
     routes: Sequence[tuple[str, int]] = ()
     # The supervisor exits once it has heard nothing from us for this many seconds.
@@ -102,6 +105,8 @@ class Channel:
             "files": {
                 name: content.decode("latin-1") for name, content in setup.home_files.items()
             },
+            "caches_mount": CACHES_MOUNT,
+            "caches": setup.caches,
             "lease": setup.lease,
             "proxy_port": PROXY_PORT,
             "routes": setup.routes,

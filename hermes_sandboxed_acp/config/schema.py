@@ -10,6 +10,7 @@ from typing import Any
 
 from .approvals import Approvals, Reviewer
 from .build import Build
+from .caches import cache_folders
 from .hermes import HermesSettings
 from .kubernetes import Kubernetes
 from .login import Login
@@ -188,6 +189,22 @@ class Settings:
     profile: ProfileSettings = group(ProfileSettings)
     turns: TurnSettings = group(TurnSettings)
     sources: Sources = field(default_factory=Sources, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.workspace.caches:
+            self.cache_folders()  # A folder that may not be kept is an error for every command.
+
+    def cache_folders(self) -> list[str]:
+        """The folders of HOME that are kept for the workspace."""
+        given = self.environment
+        agents_files = (
+            *self.profile.login.files,
+            *self.profile.session_files,
+            *given.home_files,
+            *given.bundled_files,
+            *given.untrusted_project.home_files,
+        )
+        return cache_folders(self.workspace.caches, agents_files)
 
     @property
     def context_length(self) -> int:

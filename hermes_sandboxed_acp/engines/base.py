@@ -99,6 +99,14 @@ class Container(Wire, Protocol):
 
 
 class Engine(Protocol):
+    @property
+    def shares_state(self) -> bool:
+        """Whether `sharing` has found that folders of our state can be mounted."""
+
+    @property
+    def shares_kernel(self) -> bool:
+        """Whether, besides, such a mount is the folder itself, and no virtual machine's share."""
+
     async def sockets(self) -> Sequence[Path]:
         """Host files that give control of the engine, which no workspace may hold."""
 

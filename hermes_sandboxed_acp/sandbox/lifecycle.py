@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -18,12 +19,14 @@ from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, StartError
 from ..files.folders import Folders
 from ..files.opening import MountsCannotHold
+from ..files.private_store import no_eviction
 from ..files.view import View
 from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Change
 from ..report.reporter import Reporter
 from . import environment, start_errors
+from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
 from .retry import retry_start
 from .shown_folders import ShownFolders
 from .spec import container_spec, start_record
@@ -72,6 +75,7 @@ class Sandbox:
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}
         self._shown = ShownFolders(settings, folder, reporter, editors_folders)
+        self._caches = Caches(settings, reporter)
         self._engine = open_engine(settings.container)
         self._channel: Channel | None = None
         # Everything that must end with the present container, to be undone in reverse order.
@@ -184,6 +188,7 @@ class Sandbox:
                 self._sweep.cancel()
             self._shown.close()
             await self._engine.close()
+            await self._caches.close()
 
     def _move(self, event: Event) -> None:
         """The only place where the state changes.
@@ -202,7 +207,7 @@ class Sandbox:
         self._move(Event.LAUNCH)
         try:
             image = image_name(self.settings.profile)
-            layout = await self._shown.lay_out(self._engine, image)
+            layout = await self._lay_out(image)
             container, gateway = await self._create(image, layout)
             await self._prepare(container, gateway, layout)
             record = start_record(self.settings, image, container.image_id, self.view)
@@ -215,6 +220,14 @@ class Sandbox:
             if isinstance(error, StartError) and error.code == "image_missing":
                 raise start_errors.image_missing(error, self.settings) from None
             raise
+
+    async def _lay_out(self, image: str) -> Layout:
+        """What the shown folders need of the container, and the workspace's caches."""
+        async with no_eviction():
+            layout = await self._shown.lay_out(self._engine, image)
+            read = [folder.root for folder in self.view.read]
+            caches = self._caches.lay_out(self._shown.project, read, self._engine, layout.owner)
+        return replace(layout, mounts=[*caches, *layout.mounts])
 
     async def _create(self, image: str, layout: Layout) -> tuple[Container, "Gateway"]:
         """From CREATING to PREPARING."""
@@ -248,10 +261,12 @@ class Sandbox:
         self.env.update(layout.env)
         git_files = environment.git_files(self._shown.project) if self._shown.project else {}
         setup = Setup(
-            env=environment.BASE_ENV,
-            home_files=git_files
+            env=environment.BASE_ENV | CACHE_ENV,
+            home_files=CACHE_SETTINGS
+            | git_files
             | environment.home_files(settings.environment)
             | gateway.home_files,
+            caches=self._caches.folders,
             routes=gateway.direct_routes,
             lease=settings.container.limits.lease,
             # A pod under a NetworkPolicy keeps its interface, and has a check of its own.

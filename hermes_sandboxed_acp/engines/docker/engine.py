@@ -62,6 +62,16 @@ class DockerEngine:
         self._connection: concurrent.futures.Future[Daemon] | None = None
         self._sharing: dict[Path | None, Sharing] = {}
 
+    @property
+    def shares_state(self) -> bool:
+        return Sharing.SHARED in self._sharing.values()
+
+    @property
+    def shares_kernel(self) -> bool:
+        if not (self.shares_state and self._connection):
+            return False
+        return bool(self._connection.result().info.get("KernelVersion") == os.uname().release)
+
     async def sockets(self) -> Sequence[Path]:
         address = find_address(self._kind)
         # The client's TLS key gives the same control as a socket does.
@@ -81,7 +91,7 @@ class DockerEngine:
         daemon = await self._daemon()
         if not self._sharing:
             await self.sharing(spec.image)
-        shared = Sharing.SHARED in self._sharing.values()
+        shared = self.shares_state
         if not shared:
             refuse_mounts(spec)
         api, name = daemon.client.api, new_name(spec.run_id)

@@ -109,6 +109,8 @@ class Pod(FramedWire):
 class KubernetesEngine:
     """Implements `Engine`. A cluster never shares our files, so every workspace is copied."""
 
+    shares_state = shares_kernel = False
+
     def __init__(self, settings: Kubernetes, runtime: str | None) -> None:
         self._settings = dataclasses.replace(
             settings, runtime_class=settings.runtime_class or runtime

@@ -7,6 +7,7 @@ import json
 import os
 import struct
 
+from .home import link_caches, write_home_files
 from .isolation import require_loopback_only
 from .listeners import start_listening
 from .loop import outbox
@@ -70,6 +71,8 @@ class Host:
         self,
         env: dict[str, str],
         files: dict[str, str],
+        caches_mount: str,
+        caches: list[str],
         lease: float,
         proxy_port: int,
         routes: list[tuple[str, int]],
@@ -79,12 +82,8 @@ class Host:
             require_loopback_only()
         self.lease = lease
         os.environ.update(env)
-        for name, content in files.items():
-            path = os.path.join(env["HOME"], name)
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            mode = 0o700 if content.startswith("#!") else 0o600
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
-                file.write(content.encode("latin-1"))  # JSON carried one character for each byte.
+        write_home_files(env["HOME"], files)
+        link_caches(env["HOME"], caches_mount, caches)
         failures = start_listening(proxy_port, routes)
         outbox.send(Kind.SETUP, 0, "; ".join(failures).encode())
 
