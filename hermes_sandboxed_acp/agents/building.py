@@ -18,7 +18,7 @@ from urllib3.exceptions import HTTPError
 from ..config.schema import Settings
 from ..engines.choice import docker_client
 from ..errors import StartError, UsageError
-from .images import Recipe, recipes
+from .images import Recipe, declared_args, recipes
 
 Progress = Callable[[str], None]
 
@@ -41,7 +41,7 @@ def build_image(
 ) -> str:
     """Build the agent's image and return its tag. This blocks. `fresh` uses no cached layer."""
     steps = recipes(settings.profile)
-    declared = steps[-1].declared_args()
+    declared = declared_args(steps[-1].dockerfile)
     if unknown := sorted(steps[-1].args.keys() - declared):
         cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
         raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
@@ -143,7 +143,7 @@ def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
         remedy = "Check the name, or name one that you have: --base IMAGE"
         remedy += (
             ", and for Node --build-arg NODE_IMAGE=IMAGE."
-            if "NODE_IMAGE" in recipe.declared_args()
+            if "NODE_IMAGE" in declared_args(recipe.dockerfile)
             else "."
         )
     else:

@@ -30,15 +30,16 @@ class Recipe:
         copied = [name.decode() for name in _COPIED_FILE.findall(source)]
         return {self.dockerfile: source, **{name: shipped(name).read_bytes() for name in copied}}
 
-    def declared_args(self) -> set[str]:
-        return {name.decode() for name in _ARGUMENT.findall(self.files()[self.dockerfile])}
-
     @property
     def tag(self) -> str:
         digest = hashlib.sha256(json.dumps(self.args, sort_keys=True).encode())
         for content in self.files().values():
             digest.update(content)
         return f"acp-sandbox/{self.name}:{digest.hexdigest()[:12]}"
+
+
+def declared_args(dockerfile: str) -> set[str]:
+    return {name.decode() for name in _ARGUMENT.findall(shipped(dockerfile).read_bytes())}
 
 
 def recipes(profile: ProfileSettings) -> list[Recipe]:
@@ -52,10 +53,13 @@ def recipes(profile: ProfileSettings) -> list[Recipe]:
         )
         raise UsageError("no_image", cause, remedy)
     args = {**build.args, **({"VERSION": build.version} if build.version else {})}
-    parent = build.base or args.get("BASE_IMAGE")
-    base = Recipe("shell", BASE_DOCKERFILE, {"BASE_IMAGE": parent} if parent else {})
+    args |= {"BASE_IMAGE": build.base} if build.base else {}
     if build.dockerfile == BASE_DOCKERFILE:
-        return [Recipe(base.name, base.dockerfile, args | base.args)]
+        return [Recipe("shell", BASE_DOCKERFILE, args)]
+    # Each argument goes to the Dockerfiles that declare it. One that none does is refused later.
+    of_base, of_agent = declared_args(BASE_DOCKERFILE), declared_args(build.dockerfile)
+    base = Recipe("shell", BASE_DOCKERFILE, {key: args[key] for key in args if key in of_base})
+    args = {key: args[key] for key in args if key in of_agent or key not in of_base}
     name = "-".join(re.findall("[a-z0-9]+", (profile.agent or "").lower())) or "agent"
     return [base, Recipe(name, build.dockerfile, args | {"BASE_IMAGE": base.tag})]
 

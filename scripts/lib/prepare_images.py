@@ -26,8 +26,9 @@ def say(text):
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
-def default_of(argument, dockerfile):
-    return re.search(f"^ARG {argument}=(.*)", shipped(dockerfile).read_text(), re.MULTILINE)[1]
+def default_of(argument):
+    source = shipped("images/Dockerfile.base").read_text()
+    return re.search(f"^ARG {argument}=(.*)", source, re.MULTILINE)[1]
 
 
 def has(image):
@@ -75,9 +76,7 @@ shell, *others = (load(file=no_config, agent=agent, environ={}) for agent in ("s
 api = docker_client(shell.container).api
 api.timeout = 600
 
-official = {"debian": default_of("BASE_IMAGE", "images/Dockerfile.base")}
-if any(settings.profile.build.dockerfile == "images/Dockerfile.npm" for settings in others):
-    official["node"] = default_of("NODE_IMAGE", "images/Dockerfile.npm")
+official = {"debian": default_of("BASE_IMAGE"), "node": default_of("NODE_IMAGE")}
 absent = {kind: image for kind, image in official.items() if not has(image)}
 
 try:

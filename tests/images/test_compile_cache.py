@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-NODE, HELPER = "/opt/node/bin/node", "/opt/agent/compile-cache.cjs"
+NODE, HELPER = "/opt/acp-sandbox/node/bin/node", "/opt/agent/compile-cache.cjs"
 
 
 @pytest.mark.parametrize("owner", [0, 1234])
