@@ -20,6 +20,7 @@ They share the rest:
     folders.py      which folders the agent is shown; location.py, which ones may be
     scan/           what in the folder is hidden and read-only
     changes/        judging, merging, storing and applying changes
+    dependencies/   the agent's own copies of node_modules and virtual environments
     git/            the agent's private repositories, and the one launcher of the host's git
     undo/           recording a direct turn, and taking it back
     walk.py         listing a tree, and nofollow.py opening a file, without following a symlink

@@ -84,9 +84,13 @@ def open_workspace(
     reporter: Reporter,
     *,
     shares_files: bool,
+    shares_state: bool = False,
     read_folder: bool = False,
 ) -> Workspace:
-    """`shares_files` is false where a probe has found that mounts cannot hold."""
+    """`shares_files` is false where a probe has found that mounts cannot hold.
+
+    `shares_state` says that even a copy can have folders of our state mounted into it.
+    """
     # Each kind is imported only when it is used, because imports are most of our start-up time.
     if folder is None:
         from .empty import EmptyWorkspace
@@ -104,7 +108,13 @@ def open_workspace(
         from .copy.workspace import CopiedWorkspace
 
         return CopiedWorkspace(
-            own, root, reporter, config_file=config_file, users_env=env, read_folder=read_folder
+            own,
+            root,
+            reporter,
+            config_file=config_file,
+            users_env=env,
+            shares_state=shares_state,
+            read_folder=read_folder,
         )
     from .mount.workspace import MountedWorkspace
 
@@ -114,6 +124,5 @@ def open_workspace(
         reporter,
         config_file=config_file,
         users_env=env,
-        start_timeout=settings.turns.start_timeout,
         read_folder=read_folder,
     )

@@ -134,15 +134,17 @@ class ShownFolders:
         if self._chosen:
             may_mount = bool(to_mount) and sharing is Sharing.SHARED
             await self._read_folders.open(self._chosen.read, engine, image, may_mount=may_mount)
-        self._open_workspace(sharing is Sharing.SHARED and not reason, reason)
+        self._open_workspace(sharing is Sharing.SHARED, reason)
 
-    def _open_workspace(self, mounts_hold: bool, reason: str) -> None:
-        mode = self._settings.workspace.mode
+    def _open_workspace(self, shares_state: bool, reason: str) -> None:
+        """`reason` says why the folder itself cannot be mounted, if there is one."""
+        mode, mounts_hold = self._settings.workspace.mode, shares_state and not reason
         self._workspace = opening.open_workspace(
             self._settings,
             self._chosen.workspace if self._chosen else None,
             self._reporter,
             shares_files=mounts_hold,
+            shares_state=shares_state,
         )
         self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
         if reason:

@@ -20,13 +20,15 @@ from ...report.reporter import Reporter
 from ...state import state_home
 from .. import refusals, start_clock
 from ..changes.merge import merge_changes
-from ..changes.rules import ChangeRules
+from ..changes.rules import STAYING_FOLDERS, ChangeRules
+from ..dependencies.on_a_copy import CopiedDependencies
 from ..git.environment import git_environment
 from ..git.private import PrivateRepositories
 from ..listing import listing
 from ..location import owner_of
 from ..undo.recorder import UndoRecorder
 from ..workspace import Layout
+from . import transfer
 from .container_copy import ContainerCopy
 from .content_store import ContentStore
 from .git_copy import CopiedRepositories
@@ -49,6 +51,7 @@ class CopiedWorkspace:
         *,
         config_file: str | None,
         users_env: Mapping[str, str],
+        shares_state: bool = False,
         read_folder: bool = False,
     ) -> None:
         """`read_folder` is true for a folder of `workspace.read`, which has runs of its own."""
@@ -68,6 +71,8 @@ class CopiedWorkspace:
             root, self._private, self._review, self._contents, reporter, direct=direct
         )
         self._copy = ContainerCopy()
+        self._dependencies = CopiedDependencies(scanner, reporter, may_mount=shares_state)
+        self._is_read_folder = read_folder
         self._report = TurnReport(root, reporter, direct=direct)
         shared = (self._rules, self._contents, reporter, self._review, self._git, self._copy)
         self._sender = Sender(*shared, tell_of_earlier_runs=not read_folder)
@@ -82,15 +87,20 @@ class CopiedWorkspace:
     async def lay_out(self) -> Layout:
         with self._reporting_disk_errors(), start_clock.stopped():
             await asyncio.to_thread(self._sender.read_users_folder, for_new_container=True)
+            owner = owner_of(self.root)
+            dependencies = self._dependencies.lay_out(self._sender._wanted, owner)
+        if not self._is_read_folder:
+            self._dependencies.tell_if_absent()
         # Some engines give the volume's top folder to root, and git distrusts such a repository.
         env = git_environment({"safe.directory": "*"}, self._users_env)
-        return Layout([Volume(str(self.root))], owner_of(self.root), env)
+        return Layout([Volume(str(self.root)), *dependencies], owner, env)
 
     async def enter(self, channel: Channel) -> None:
         self._copy.empty()
         self._receiver.start_afresh()
         with self._reporting_disk_errors():
             await self._sender.send(channel)
+        await self._dependencies.enter(channel)
         await self._begin_undo_record()
 
     async def begin_turn(self, channel: Channel) -> bool:
@@ -99,7 +109,10 @@ class CopiedWorkspace:
         with self._reporting_disk_errors():
             await self._collect(channel)  # A background process may have written between turns.
             await asyncio.to_thread(self._sender.read_users_folder)
+            if not self._dependencies.is_current(self._sender._wanted):
+                return False
             await self._sender.send(channel)
+        await self._dependencies.follow_host(channel)
         await self._begin_undo_record()
         return True
 
@@ -120,6 +133,10 @@ class CopiedWorkspace:
         changes, failure = self._report.take(outcome)
         git_failure = self._git.take_failure()
         self._failure = failure or git_failure
+        if not self._failure:  # Otherwise the agent may yet mend its work, in this container.
+            await self._dependencies.keep_installs(
+                channel, await self._folders_kept_inside(channel), self._copy.state.tree
+            )
         brought_along, self._brought_along = self._brought_along, []
         return merge_changes(self._git.take_flagged(), [*changes, *brought_along])
 
@@ -149,9 +166,13 @@ class CopiedWorkspace:
         }
         tree = self._rules.scanner.tree
         protected = [path for path in tree.protected if path in tree.entries]
+        own = self._dependencies.paths
         lists = {
             "Hidden, so they are absent and must not be created": list(tree.hidden),
-            "Dependency folders that are absent; you may install your own": list(tree.dependencies),
+            "Your own, to install into; they can be emptied, but not removed": own,
+            "Dependency folders that are absent; you may install your own": [
+                path for path in tree.dependencies if path not in own
+            ],
             "Not to be changed": protected if self._mode == "direct" else [],
         }
         lines = [f"You work on a copy of the project. {fate[self._mode]}"]
@@ -163,6 +184,7 @@ class CopiedWorkspace:
     def close(self) -> None:
         self._private.stop()
         self._private.close()
+        self._dependencies.close()
         if self.undo:
             self.undo.close()
         self._contents.close()
@@ -182,6 +204,12 @@ class CopiedWorkspace:
     async def _collect(self, channel: Channel) -> None:
         if self._mode != "readonly":
             await self._receiver.collect(channel)
+
+    async def _folders_kept_inside(self, channel: Channel) -> list[str]:
+        """The container's listing gives such a folder no stamp."""
+        tree = self._copy.state.tree
+        stamps = (await transfer.listing(channel, self.root, STAYING_FOLDERS, tree)).stamps
+        return [path for path, stamp in stamps.items() if not stamp]
 
     async def _begin_undo_record(self) -> None:
         if self.undo:

@@ -2,7 +2,8 @@
 
 The folder is bind-mounted at its own path. An empty file or folder, called a mask, is mounted over
 each hidden path, and each protected path is mounted again read-only. Each `.git` is covered
-by a private directory from `files/git/`.
+by a private directory from `files/git/`, and each dependency folder by a copy from
+`files/dependencies/`.
 
 The invariant: no turn starts unless the mounts cover all that the latest scan asks for, and every
 change that the agent makes appears in a report: this run's, or the next run's if this is killed.
@@ -16,7 +17,6 @@ loop. They call the others in this order:
 
     recovery.py         reports what a killed run left
     plan.py             turns a scan into mounts
-    private_folders.py  the container's own dependency folders
     verification.py     checks that the engine mounted what was scanned
     lost_mounts.py      stops the agent when the host takes a mount away
     polling.py          lets the private git directories follow the host during a turn

@@ -8,13 +8,11 @@ _MOST_NAMED = 20
 
 def briefing(scanner: WorkspaceScanner, *, read_only: bool) -> str:
     tree = scanner.tree
-    shared = [path for path, kind in tree.dependencies.items() if kind == "shared"]
-    private = [path for path, kind in tree.dependencies.items() if kind == "private"]
     protected = [path for path in tree.protected if path in tree.entries]
     lists = {
         "Hidden, so they look empty and cannot be changed": list(tree.hidden),
-        "Read-only": [*protected, *shared],
-        "Your own folders, empty at first, in place of the user's": private,
+        "Read-only": protected,
+        "Your own, to install into; they can be emptied, but not removed": list(tree.dependencies),
     }
     lines = [f"{label}: {listing(paths, _MOST_NAMED)}." for label, paths in lists.items() if paths]
     if read_only or "" in tree.protected:

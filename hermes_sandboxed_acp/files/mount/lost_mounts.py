@@ -6,8 +6,7 @@ channel then fails with `mount_lost`. So a turn ends as it does when its contain
 changes are in the workspace and are reported, and the next prompt gets a new container.
 
 Only the mounts that keep a secret from the agent, or keep it from code that the host runs unasked,
-are watched. A dependency folder that the host replaces is no reason to end a turn; the change
-report flags it.
+are watched. Those on dependency folders do both.
 """
 
 from collections.abc import Callable, Collection, Sequence

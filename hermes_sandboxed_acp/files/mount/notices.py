@@ -15,7 +15,10 @@ _MOST_NAMED = 5
 def tell_of_scan(reporter: Reporter, scanner: WorkspaceScanner, tree: Tree) -> None:
     if unscanned := [path for path, rule in tree.hidden.items() if rule == UNSCANNED]:
         names = listing(unscanned, _MOST_NAMED)
-        reporter.tell(f"Hidden, because it is unreadable or too deep to scan for secrets: {names}.")
+        reporter.tell_once(
+            scanner.root,
+            f"Hidden, because it is unreadable or too deep to scan for secrets: {names}.",
+        )
     if "" in tree.protected:
         rule = tree.protected[""]
         reporter.tell(
@@ -24,7 +27,7 @@ def tell_of_scan(reporter: Reporter, scanner: WorkspaceScanner, tree: Tree) -> N
     matches = (scanner.rules.private(path, True) for path in tree.dependencies)
     if scanner.settings.private and not any(matches):
         remedy = "Create the folder first; it may stay empty."
-        reporter.tell(f"`workspace.private` matches no folder. {remedy}")
+        reporter.tell_once(scanner.root, f"`workspace.private` matches no folder. {remedy}")
 
 
 def tell_of_stranded_reviews(reporter: Reporter, root: Path) -> None:

@@ -7,7 +7,7 @@ For a project with `a/.env`, `.vscode`, `.venv` and `.git`, the plan is:
     project/a       project/a                           writable, but a mount point cannot move
     project/a/.env  an empty file (a mask)              read-only
     project/.vscode project/.vscode                     read-only
-    project/.venv   a private folder in our state       writable
+    project/.venv   the agent's copy, in our state      writable
     project/.git    a private git directory             writable; its history is mounted read-only
 
 A mount sits on an inode, not on a name, and vanishes when the host replaces what it sits on. The
@@ -25,6 +25,7 @@ from ...errors import StartError, TransientStartError, UsageError
 from ...policy.files.paths import ancestors, within
 from ...state import folder_key
 from .. import nofollow
+from ..dependencies.copies import DependencyCopies, shown_dependencies
 from ..git.private import PrivateRepositories
 from ..git.private_checkout import exclude_at_any_level
 from ..git.private_directory import Places, PrivateDirectory
@@ -32,9 +33,8 @@ from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
 from ..staging import Staging, make_readable_folder
 from ..walk import CTIME, DEVICE, INODE, MODE, Entry, entry_of
-from .private_folders import PrivateFolder
 
-MAX_MOUNTS = 1000
+MAX_MOUNTS = 5000
 
 _MAX_HELD = 100  # folders kept open, which is well under the usual limit on descriptors
 _OURS = "/.acp-sandbox"  # where our own mounts are in the container
@@ -71,6 +71,7 @@ class Plan:
         self,
         scanner: WorkspaceScanner,
         repositories: PrivateRepositories,
+        dependencies: DependencyCopies,
         owner: tuple[int, int],
         *,
         read_only: bool,
@@ -81,8 +82,6 @@ class Plan:
         self.mounts: dict[str, Planned] = {}  # by target
         # The folders in which the container cannot change the host's files, so rescans skip them.
         self.closed: set[str] = set()
-        # For each private folder that starts as a copy, where the container finds the original.
-        self.seeds: dict[str, str] = {}
         self.git_template = ""  # where the container has ours, if it needs one
         self._owner, self._is_read_folder = owner, read_folder
         self._ours = f"{_OURS}/read/{folder_key(self.root)}" if read_folder else _OURS
@@ -91,7 +90,7 @@ class Plan:
         self._held: dict[Path, int] = {}  # the descriptors that `_hold` keeps open
         self._staging = Staging()
         try:
-            self._make(repositories)
+            self._make(repositories, dependencies)
         except BaseException:
             self.close()
             raise
@@ -116,15 +115,15 @@ class Plan:
         return self._masked
 
     def protected_paths(self) -> set[str]:
-        """The paths whose mounts keep the agent from a real `.git`, or from writing host code."""
-        git = self._covered.keys() & self.tree.repositories
-        return git if self.read_only else git | self._read_only_paths
+        """The paths whose mounts keep the agent from the host's own folders and from host code."""
+        private = self._covered.keys() & {*self.tree.repositories, *self.tree.dependencies}
+        return private if self.read_only else private | self._read_only_paths
 
     def out_of_reach(self, tree: Tree) -> set[str]:
         """Folders in which only the host can have changed anything."""
         return {
             path
-            for path in (*self._masked, *self._read_only_paths, *self.closed, *tree.searched)
+            for path in (*self._masked, *self._read_only_paths, *self.closed)
             if self.intact(path, tree)
         }
 
@@ -133,7 +132,7 @@ class Plan:
             os.close(self._held.popitem()[1])
         self._staging.close()
 
-    def _make(self, repositories: PrivateRepositories) -> None:
+    def _make(self, repositories: PrivateRepositories, dependencies: DependencyCopies) -> None:
         tree = self.tree
         self._add(self.root, str(self.root), self.read_only)
         # Nobody else can reach this file, so verification.py learns from it how the engine works.
@@ -141,15 +140,8 @@ class Plan:
         self._add(self.marker, f"{self._ours}/marker", True)
         for path in self._read_only_paths:
             self._bind(path, read_only=True)
-        for path, kind in tree.dependencies.items():
-            if within(path, tree.hidden) is not None:
-                continue
-            if kind == "shared":
-                self._bind(path, read_only=True)
-            elif self._is_read_folder:
-                self._cover(path, self._empty_folder())
-            else:
-                self._add_private(path)
+        for path, copy in dependencies.open(shown_dependencies(tree), self._owner).items():
+            self._cover(path, copy, read_only=self._is_read_folder)
         repositories.open(self._owner, self._places_of)
         for directory in repositories.directories:
             is_protected = within(directory.path, tree.protected) is not None
@@ -157,7 +149,7 @@ class Plan:
         for path in repositories.unverified:
             if S_ISREG(tree.entries[path][MODE]):
                 self._bind(path, read_only=True)
-        self.closed = {*tree.dependencies, *tree.repositories} - tree.searched
+        self.closed = {*tree.dependencies, *tree.repositories}
         for path in self._masked:
             self._cover(path, self._mask(path))
         if not self.read_only:
@@ -223,13 +215,6 @@ class Plan:
 
     def _empty_folder(self) -> Path:
         return make_readable_folder(self._staging.folder / f"folders/{len(self.mounts)}")
-
-    def _add_private(self, path: str) -> None:
-        folder, entry = PrivateFolder(self.root, path), self.tree.entries[path]
-        self._cover(path, folder.open(self._owner), read_only=False)
-        if folder.starts_from(entry):
-            self.seeds[path] = f"{self._ours}/seeds/{len(self.seeds)}"
-            self._add(self.root / path, self.seeds[path], True, entry)
 
     def _bind(self, path: str, *, read_only: bool) -> None:
         """Mount a path of the workspace onto itself."""

@@ -86,8 +86,7 @@ def _unreported_changes(found: Checkpoint, scanner: WorkspaceScanner) -> list[Ch
         changed = [path for path in changed if not is_later(path)]
     tracker = ChangeTracker(scanner, _baseline(found, changed))
     # The container could not write to the closed folders, so whatever happened there is the user's.
-    out_of_reach = {*closed, *fresh.searched}
-    changes = tracker.advance(replace(tree, changed=changed), out_of_reach)
+    changes = tracker.advance(replace(tree, changed=changed), closed)
     if found.in_turn:
         changes = [c for c in changes if c.host_executable or not is_later(c.path)]
     else:
@@ -102,7 +101,7 @@ def _unreported_changes(found: Checkpoint, scanner: WorkspaceScanner) -> list[Ch
 def _closed_folders(scanner: WorkspaceScanner) -> set[str]:
     """The folders whose contents the present scan may lack."""
     tree = scanner.tree
-    return {*tree.dependencies, *tree.repositories} - tree.searched
+    return {*tree.dependencies, *tree.repositories}
 
 
 def _new_or_changed(found: Checkpoint, tree: Tree) -> list[str]:

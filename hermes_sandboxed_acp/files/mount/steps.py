@@ -9,27 +9,30 @@
 Each step blocks, and only one may run at a time. `workspace.py` sees to both.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from ...guest.environments import is_installed
+from ...policy.files.paths import within
 from ...records import Change
 from ...report.reporter import Reporter
 from ..changes.merge import merge_changes
+from ..dependencies.copies import DependencyCopies
+from ..dependencies.installs import MountPoints, may_be_taken_over
 from ..git.private import PrivateRepositories
 from ..scan.scanner import WorkspaceScanner
-from ..scan.tree import Tree
+from ..scan.tree import Tree, differing
 from ..undo.recorder import UndoRecorder
 from . import notices
 from .ledger import Ledger
 from .plan import Plan
-from .private_folders import PrivateFolder
 from .recovery import report_killed_runs
 from .tracker import ChangeTracker, matters_between_turns
 
-_MAX_SEEDS = 20  # new dependency folders whose content is carried over to the next container
+# It blocks until no process is left in the container, and says whether it could see to that.
+StopAgent = Callable[[], bool]
 
 
 class _Current(NamedTuple):
@@ -48,6 +51,8 @@ class Steps:
         self.repositories = PrivateRepositories(
             scanner, reporter, mode=settings.mode, undo=self.undo
         )
+        self.dependencies = DependencyCopies(scanner, reporter, read_folder=read_folder)
+        self._mount_points = MountPoints(scanner.root)
         self.ledger = Ledger(scanner.root, reporter.run_id)
         self.current: _Current | None = None
         self.is_stale = False  # whether the container must be replaced before the next turn
@@ -61,12 +66,15 @@ class Steps:
             self._deliver()
             self._catch_up_with_git()
             self._drop_plan()
+        if not self.read_only:
+            self._scanner.mount_points = self._mount_points.make()
         self._scanner.scan()
         if not self._is_read_folder:
             self._finish_killed_runs()
         plan = Plan(
             self._scanner,
             self.repositories,
+            self.dependencies,
             owner,
             read_only=self.read_only,
             read_folder=self._is_read_folder,
@@ -121,13 +129,15 @@ class Steps:
             for path in self.repositories.coming_or_going()
         )
 
-    def end_turn(self) -> None:
+    def end_turn(self, stop_agent: StopAgent | None) -> None:
+        """Without `stop_agent`, a new dependency folder stays where it is, and is flagged."""
         if self.current and not self.current.plan.read_only:
-            self._catch_up_with_git()
+            self._catch_up_with_git(stop_agent)
         self.in_turn = False
 
     def close(self) -> None:
         self._drop_plan()
+        self._mount_points.close()
         self.repositories.close()
         if self.undo:
             self.undo.close(unobserved=self.ledger.report_is_owed)
@@ -146,26 +156,29 @@ class Steps:
             if flagged := self.repositories.deliver(work):
                 self._record(flagged)
 
-    def _catch_up_with_git(self) -> None:
+    def _catch_up_with_git(self, stop_agent: StopAgent | None = None) -> None:
         brought = self.repositories.bring_along()
-        self._catch_up()
+        self._catch_up(stop_agent)
         # The tracker takes a change in a read-only folder for the user's own.
         known = self.ledger.paths()
         if unseen := [change for change in brought if change.path not in known]:
             self._record(unseen)
 
-    def _catch_up(self) -> None:
-        self._rescan()
+    def _catch_up(self, stop_agent: StopAgent | None = None) -> None:
+        self._rescan(stop_agent)
         if self.undo:
             self.undo.observe()
 
-    def _rescan(self) -> None:
+    def _rescan(self, stop_agent: StopAgent | None) -> None:
         assert self.current
         plan, tracker = self.current
         before = self._scanner.tree
         tree = self._scanner.rescan(plan.closed)
         if tree is before:
             return
+        if stop_agent and self.in_turn and self._take_over_installs(tree, stop_agent):
+            tree = self._scanner.rescan(plan.closed)
+            tree.changed = differing(before.entries, tree.entries)
         changes = tracker.advance(tree, {""} if plan.read_only else plan.out_of_reach(tree))
         # Under `serve`, one turn can end while another goes on.
         is_any_turn = self.in_turn or bool(self.undo and self.undo.is_in_turn)
@@ -179,11 +192,26 @@ class Steps:
                 for change in filter(matters_between_turns, changes)
             ]
         self._record(changes, since=before)
-        if is_agents_work:
-            for path in sorted(tracker.new_dependencies)[:_MAX_SEEDS]:
-                # On a full state disk the private folder starts empty, and the report still comes.
-                with suppress(OSError):
-                    PrivateFolder(self._scanner.root, path).note_made_inside(tree.entries[path])
+
+    def _take_over_installs(self, tree: Tree, stop_agent: StopAgent) -> bool:
+        """Move what the agent installed out of the user's folder. Says whether there was any.
+
+        The agent is stopped first, or a process inside such a folder would move along with it.
+        """
+        assert self.current
+        plan, tracker = self.current
+        out_of_reach, root = plan.out_of_reach(tree), self._scanner.root
+        installed = {
+            path: root / path
+            for path in tracker.appeared_in(tree)
+            if may_be_taken_over(path)
+            and within(path, out_of_reach) is None
+            and is_installed(str(root / path))
+        }
+        if not (installed and stop_agent()):
+            return False
+        self.dependencies.take_over(installed)
+        return True
 
     def _record(self, changes: Sequence[Change], since: Tree | None = None) -> None:
         assert self.current

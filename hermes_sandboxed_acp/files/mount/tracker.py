@@ -59,7 +59,7 @@ class ChangeTracker:
         tracker = cls(scanner, Baseline(tree, {}, {}))
         for path in tree.entries:
             # A manifest with an unusual spelling is passed over, so its first edit is flagged.
-            if path.endswith(MANIFESTS) and not within(path, tree.searched):
+            if path.endswith(MANIFESTS):
                 tracker._read_manifest(path)
         return tracker
 
@@ -68,6 +68,16 @@ class ChangeTracker:
         """Dependency folders that the container made, and may go on writing."""
         folders = self.baseline.whole_folders
         return {path for path, reason in folders.items() if reason == DEPENDENCY_FOLDER}
+
+    def appeared_in(self, tree: Tree) -> list[str]:
+        """The outermost dependency folders that `tree` has and the baseline lacks."""
+        known, found = self.baseline.tree.entries, set(self.baseline.whole_folders)
+        for path in tree.changed:
+            is_new = _is_folder(tree.entries.get(path)) and path not in known
+            is_outermost = is_new and within(path, found) is None
+            if is_outermost and _whole_reason(path, tree) == DEPENDENCY_FOLDER:
+                found.add(path)
+        return sorted(found - self.baseline.whole_folders.keys())
 
     def advance(self, tree: Tree, out_of_reach: Container[str]) -> list[Change]:
         """Report `tree.changed`, and make `tree` the baseline.
@@ -104,7 +114,7 @@ class ChangeTracker:
             return self._describe_within(whole, path, kind, _is_folder(after or before))
         # The scan lists nothing inside these, so the folder itself stands for its contents.
         was_closed = path in old.dependencies or path in old.repositories
-        if is_folder and (was_closed or not was_folder) and (reason := self._whole_reason(path)):
+        if is_folder and (was_closed or not was_folder) and (reason := _whole_reason(path, tree)):
             self.baseline.whole_folders[path] = reason
             self.new_whole_folders.append(path)
             return Change(path, kind, True, reason)
@@ -143,14 +153,6 @@ class ChangeTracker:
         if is_git_data(path[len(whole) + 1 :]):
             return None
         return Change(path, kind) if kind == "deleted" else Change(path, kind, True, reason)
-
-    def _whole_reason(self, folder: str) -> str:
-        """Why this folder is reported as a whole, or "" if it is an ordinary one."""
-        name, entries = folded_name(folder), self.baseline.tree.entries
-        if name == ".git":
-            return GIT_DIRECTORY
-        signs = [sign for sign in _ENVIRONMENT_SIGNS if f"{folder}/{sign}" in entries]
-        return DEPENDENCY_FOLDER if name in DEPENDENCY_NAMES or is_environment(signs) else ""
 
     def _read(self, path: str, entry: Entry) -> bytes | None:
         if S_ISLNK(entry[MODE]):
@@ -193,6 +195,15 @@ def matters_between_turns(change: Change) -> bool:
     Bytecode is not, since every run of Python on the host writes some.
     """
     return change.host_executable and change.change != "deleted" and change.reason != BYTECODE
+
+
+def _whole_reason(folder: str, tree: Tree) -> str:
+    """Why this folder is reported as a whole, or "" if it is an ordinary one."""
+    name = folded_name(folder)
+    if name == ".git":
+        return GIT_DIRECTORY
+    signs = [sign for sign in _ENVIRONMENT_SIGNS if f"{folder}/{sign}" in tree.entries]
+    return DEPENDENCY_FOLDER if name in DEPENDENCY_NAMES or is_environment(signs) else ""
 
 
 def _existing(folders: Mapping[str, str], tree: Tree) -> dict[str, str]:

@@ -8,10 +8,10 @@ never waits for that lock.
 import asyncio
 import threading
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
 
-from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...config.workspace import WorkspaceSettings
 from ...errors import AgentError, SandboxError, UsageError
@@ -27,10 +27,11 @@ from .briefing import briefing
 from .lost_mounts import watch_mounts
 from .plan import Plan
 from .polling import Poller
-from .private_folders import PrivateFolder
 from .recovery import HEARTBEAT_SECONDS
-from .steps import Steps
+from .steps import Steps, StopAgent
 from .verification import verify
+
+_STOP_SECONDS = 10
 
 
 class MountedWorkspace:
@@ -47,15 +48,15 @@ class MountedWorkspace:
         *,
         config_file: str | None,
         users_env: Mapping[str, str],
-        start_timeout: float,
         read_folder: bool = False,
     ) -> None:
         self.root = root
-        self._reporter, self._users_env, self._start_timeout = reporter, users_env, start_timeout
+        self._reporter, self._users_env = reporter, users_env
         self._scanner = WorkspaceScanner(settings, root, config_file)
         self._steps = Steps(self._scanner, reporter, read_folder=read_folder)
         self._repositories, self._ledger = self._steps.repositories, self._steps.ledger
-        self.undo = self._steps.undo
+        self.undo, self._dependencies = self._steps.undo, self._steps.dependencies
+        self._open_turns = 0  # those begun since the last one ended; `serve` can have several
         self._busy = threading.Lock()
         self._closed = False
         self._stopped_the_agent = False
@@ -70,6 +71,7 @@ class MountedWorkspace:
         self._stopped_the_agent = False
         notices.tell_of_scan(self._reporter, self._scanner, plan.tree)
         self._preparing = asyncio.ensure_future(asyncio.to_thread(self._while_starting, plan))
+        self._dependencies.start_filling()
         mounts = [plan.mounts[target].mount for target in sorted(plan.mounts)]
         return Layout(mounts, owner, self._environment(plan))
 
@@ -79,6 +81,7 @@ class MountedWorkspace:
         # This comes first, as a folder that is still being filled could fail the verification.
         with start_clock.stopped():
             await self._preparing
+        await self._dependencies.until_filled()
         await verify(plan, channel)
         await watch_mounts(
             channel,
@@ -89,23 +92,28 @@ class MountedWorkspace:
             in_turn=lambda: self._steps.in_turn,
             is_expected=lambda: self._stopped_the_agent,
         )
-        await self._seed_private_folders(plan, channel)
+        await self._dependencies.enter(channel)
         self._ledger.report_is_owed = True  # An agent can write as early as its handshake.
         self._beat()
         notices.tell_of_failed_checkpoint(self._reporter, self._ledger.checkpoint)
 
     async def begin_turn(self, channel: Channel) -> bool:
         is_current = await asyncio.to_thread(self._begin)
-        if is_current and self._repositories.directories:
+        if not is_current:
+            return False
+        await self._dependencies.follow_host(channel)
+        self._open_turns += 1
+        if self._repositories.directories:
             self._following.start()
-        return is_current
+        return True
 
     async def end_turn(self, channel: Channel | None) -> list[Change] | None:
         self._following.stop()
+        is_alone, self._open_turns = self._open_turns <= 1, 0
         try:
             if await asyncio.to_thread(self._deliver_git_work):
                 await self._stop_the_agent(channel)
-            await asyncio.to_thread(self._end)
+            await asyncio.to_thread(self._end, self._stopper(channel) if is_alone else None)
         except (UsageError, OSError) as error:
             self._steps.is_stale = True
             self._reporter.tell(
@@ -136,6 +144,7 @@ class MountedWorkspace:
     def close(self) -> None:
         self._closed = True
         self._repositories.stop()
+        self._dependencies.close()
         self._following.stop()
         if self._heartbeat:
             self._heartbeat.cancel()
@@ -173,9 +182,9 @@ class MountedWorkspace:
         with self._busy:
             return self._steps.deliver_git_work()
 
-    def _end(self) -> None:
+    def _end(self, stop_agent: StopAgent | None) -> None:
         with self._busy:
-            self._steps.end_turn()
+            self._steps.end_turn(stop_agent)
 
     def _release_when_idle(self) -> None:
         with self._busy:
@@ -188,6 +197,20 @@ class MountedWorkspace:
         if channel:
             with suppress(AgentError):  # The container has then ended by itself.
                 await channel.kill_all()
+
+    def _stopper(self, channel: Channel | None) -> StopAgent:
+        """`_stop_the_agent`, for a step that runs in a thread."""
+        loop = asyncio.get_running_loop()
+
+        def stop_agent() -> bool:
+            # The loop may be closed by now, or the turn's task cancelled.
+            with suppress(RuntimeError, TimeoutError, CancelledError):
+                stopping = asyncio.run_coroutine_threadsafe(self._stop_the_agent(channel), loop)
+                stopping.result(_STOP_SECONDS)
+                return True
+            return False
+
+        return stop_agent
 
     def _beat(self) -> None:
         """Keep the checkpoint's time fresh, so that the next run can tell when we died."""
@@ -205,11 +228,3 @@ class MountedWorkspace:
         if plan.git_template:
             env["GIT_TEMPLATE_DIR"] = plan.git_template
         return env
-
-    async def _seed_private_folders(self, plan: Plan, channel: Channel) -> None:
-        if not plan.seeds:
-            return
-        copies = [(source, str(self.root / path)) for path, source in plan.seeds.items()]
-        await channel.call(guest_source("seed_folders.py"), copies, timeout=self._start_timeout)
-        for path in plan.seeds:
-            PrivateFolder(self.root, path).note_copied()

@@ -12,7 +12,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from ...policy.files.host_executable import DEPENDENCY_FOLDER
-from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, within
+from ...policy.files.paths import DEPENDENCY_NAMES, PathRules
 from ..git import repositories
 from ..location import installations
 from ..walk import MODE
@@ -41,8 +41,8 @@ class ProtectionFinder:
     def examine(self, tree: Tree, path: str) -> None:
         """Judge a path that is new, changed or gone."""
         self.found.pop(path, None)
-        parent, _, name = path.rpartition("/")
-        if path not in tree.entries or within(parent, tree.searched):
+        name = path.rpartition("/")[2]
+        if path not in tree.entries:
             return
         mode = tree.entries[path][MODE]
         if rule := self._rules.protected(path, S_ISDIR(mode) or S_ISLNK(mode)):

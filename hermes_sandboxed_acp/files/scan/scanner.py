@@ -11,7 +11,6 @@ A rescan repeats step 2 only for the paths that changed.
 """
 
 import os
-import sys
 from collections.abc import Collection, Container, Iterable
 from pathlib import Path
 from stat import S_ISREG
@@ -33,8 +32,13 @@ from .tree import CONFIG_FILE, PathIndex, Tree, differing, outermost
 PATTERN_LISTS = ("hide", "reveal", "protect", "unprotect", "private")
 
 _GIT_DIRECTORY = "git directory"
+_OTHER_SPELLING = "another spelling of a dependency folder"
 # No setting frees these.
-_REMEDIES = {CONFIG_FILE: "Edit it yourself.", _GIT_DIRECTORY: "Use git's own commands."}
+_REMEDIES = {
+    CONFIG_FILE: "Edit it yourself.",
+    _GIT_DIRECTORY: "Use git's own commands.",
+    _OTHER_SPELLING: "Spell it as it is listed.",
+}
 
 
 class WorkspaceScanner:
@@ -50,6 +54,8 @@ class WorkspaceScanner:
         self._secrets = SecretFinder(root, self.rules, symlinks)
         self._protection = ProtectionFinder(root, self.rules, symlinks, config_file)
         self._git_directories: set[str] = set()
+        # Empty folders that stand in for dependency folders which only the agent has.
+        self.mount_points: Container[str] = ()
         self._adopt(Tree())
 
     @property
@@ -64,9 +70,7 @@ class WorkspaceScanner:
             self.root, closes=lambda path, names: self._leaves_closed(tree, path, names)
         )
         tree.repositories = [
-            path
-            for path in tree.entries
-            if (path == ".git" or path.endswith("/.git")) and not within(path, tree.searched)
+            path for path in tree.entries if path == ".git" or path.endswith("/.git")
         ]
         self._secrets.reset()
         self._protection.reset()
@@ -85,7 +89,7 @@ class WorkspaceScanner:
         entries, opaque = walk(self.root, skip)
         if entries == old.entries and opaque == old.opaque:
             return old
-        tree = Tree(entries, opaque, dependencies=old.dependencies, searched=old.searched)
+        tree = Tree(entries, opaque, dependencies=old.dependencies)
         tree.changed = differing(old.entries, entries)
         for path in old.repositories:
             # A `.git` that is a symlink has no mount on it, so one that changed may be the agent's.
@@ -119,7 +123,7 @@ class WorkspaceScanner:
         if self._is_in_private_folder(path):
             return None
         if self.dependency_index.find(path):
-            return "the host's dependency folder"
+            return _OTHER_SPELLING
         found = self.protected_index.find(path)
         if found is not None:
             return self.tree.protected[found]
@@ -130,11 +134,15 @@ class WorkspaceScanner:
                 return rule
         return None
 
+    def secret_links(self) -> list[str]:
+        """The symlinks that have the name of a secret."""
+        return [link for link in self._secrets.candidate_links if self.rules.hidden(link, False)]
+
     def dependency_folder_around(self, path: str) -> str | None:
         """The dependency folder that is or holds this folder. It asks the disk, not a scan."""
         for folder in (*ancestors(path), path):
             names = names_in(self.root / folder)
-            if self._dependency_kind(folder, folder.rpartition("/")[2], names):
+            if self._is_dependency_folder(folder, names):
                 return folder
         return None
 
@@ -150,8 +158,7 @@ class WorkspaceScanner:
             remedy = "Use --mode direct or --mode review."
             return Denial("fs", path, "the workspace is read-only", remedy)
         if write and (rule := self.protected_rule(inner)):
-            key = "private" if self.dependency_index.find(inner) else "unprotect"
-            remedy = _REMEDIES.get(rule, f"Add it to `workspace.{key}`.")
+            remedy = _REMEDIES.get(rule, "Add it to `workspace.unprotect`.")
             return Denial("fs", path, f"read-only: {rule}", remedy)
         if not write and self.rules.revealed(inner, False):
             return None
@@ -159,26 +166,18 @@ class WorkspaceScanner:
 
     def _leaves_closed(self, tree: Tree, path: str, names: Collection[str]) -> bool:
         """Whether the walk stays out of the folder that holds `names`. Notes dependency folders."""
-        if tree.searched and within(path, tree.searched):
-            return False
-        name = path.rpartition("/")[2]
-        kind = self._dependency_kind(path, name, names)
-        if kind is None:
-            return name == ".git"
-        tree.dependencies[path] = kind
-        if kind == "shared" and any(f"{name}/" in pattern for pattern in self.settings.hide):
-            tree.searched.add(path)
-            return False
-        return True
+        if self._is_dependency_folder(path, names):
+            tree.dependencies[path] = "private"
+            return True
+        return path.rpartition("/")[2] == ".git"
 
-    def _dependency_kind(self, path: str, name: str, names: Collection[str]) -> str | None:
-        # A virtual environment names the host's interpreter, so it cannot work in the container.
-        if is_environment(names) or self.rules.private(path, True):
-            return "private"
-        if name in DEPENDENCY_NAMES:
-            # Native modules that were built for another system cannot either.
-            return "shared" if sys.platform == "linux" else "private"
-        return None
+    def _is_dependency_folder(self, path: str, names: Collection[str]) -> bool:
+        return (
+            path.rpartition("/")[2] in DEPENDENCY_NAMES
+            or is_environment(names)
+            or self.rules.private(path, True)
+            or (not names and path in self.mount_points)
+        )
 
     def _examine(self, tree: Tree, paths: Iterable[str]) -> None:
         entries, may_apply, secrets = tree.entries, self.rules.may_apply, self._secrets
@@ -206,8 +205,7 @@ class WorkspaceScanner:
 
     def _is_in_private_folder(self, path: str) -> bool:
         """The container has its own folder there. Only the exact spelling leads to that one."""
-        folder = within(path, self.tree.dependencies)
-        return folder is not None and self.tree.dependencies[folder] == "private"
+        return within(path, self.tree.dependencies) is not None
 
 
 def _git_directories_elsewhere(root: Path, tree: Tree) -> set[str]:

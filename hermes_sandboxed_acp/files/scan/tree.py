@@ -26,10 +26,8 @@ class Tree:
     # The same for read-only paths. Some may not exist yet, such as a folder that git's config
     # names for hooks.
     protected: dict[str, str] = field(default_factory=dict)
-    # Each dependency folder, as "shared" (the host's, read-only) or "private" (the container has
-    # its own). Their contents are not listed.
+    # Each dependency folder, for which the container has its own. Their contents are not listed.
     dependencies: dict[str, str] = field(default_factory=dict)
-    # The shared dependency folders that were listed after all, because a `hide` pattern names them.
     searched: set[str] = field(default_factory=set)
     # The path of each `.git`.
     repositories: list[str] = field(default_factory=list)
