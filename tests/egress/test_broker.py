@@ -209,6 +209,22 @@ def test_our_certificates_verify_in_strict_mode_and_offer_http_1_1(scene):
         assert client.selected_alpn_protocol() == "http/1.1"
 
 
+def test_a_client_with_only_http_2_is_refused_with_the_remedy_but_only_if_brokered(scene, ca):
+    context = ca.client_context()
+    context.set_alpn_protocols(["grpc-exp", "h2"])
+    context.wrap_socket(scene.running.tunnel("b.test", 443), server_hostname="b.test").close()
+    with pytest.raises(OSError):
+        context.wrap_socket(scene.running.tunnel("a.test", 443), server_hostname="a.test")
+    (denial,) = scene.running.denials()
+    assert denial.target == "a.test:443" and "HTTP/2" in denial.rule
+    assert "A_KEY `mode: direct`" in denial.remedy
+
+
+def test_grpc_is_given_the_same_roots_as_openssl(scene):
+    env = scene.running.env
+    assert env["GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"] == env["SSL_CERT_FILE"]
+
+
 def test_the_cursor_profile_selects_http_1_1(rig):
     assert json.loads(load(agent="cursor").environment.home_files[".cursor/cli-config.json"])[
         "network"

@@ -12,8 +12,8 @@ Protocol = Literal["tls", "http", "other"]
 MAX_CLIENT_HELLO = 64 << 10
 MAX_FIRST_LINE = 16 << 10
 
-# The numbers of a record type, a handshake message and an extension, from RFC 8446 and RFC 6066.
-_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME = 22, 1, 0
+# The numbers of a record type, a handshake message and two extensions (RFC 8446, 6066 and 7301).
+_HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME, _ALPN = 22, 1, 0, 16
 # A record starts with its type (1 byte), a version (2) and its length (2).
 _RECORD_HEADER = 5
 # A handshake message starts with its type (1 byte) and its length (3).
@@ -49,6 +49,7 @@ class ClientHelloReader:
 
     def __init__(self) -> None:
         self.received = bytearray()  # all that was fed, to be replayed to the server
+        self.offered: tuple[str, ...] = ()  # the protocols that a whole message offers, as `h2`
         self._next_record = 0
         self._message = bytearray()
 
@@ -68,7 +69,8 @@ class ClientHelloReader:
             self._next_record = end
             length = int.from_bytes(self._message[1:_MESSAGE_HEADER])
             if len(self._message) >= _MESSAGE_HEADER + length:
-                return _server_names(bytes(self._message))
+                names, self.offered = _names_and_protocols(bytes(self._message))
+                return names
         return None
 
 
@@ -91,7 +93,7 @@ class _Cursor:
         return self.take(self.number(size_of_length))
 
 
-def _server_names(message: bytes) -> tuple[str, ...]:
+def _names_and_protocols(message: bytes) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """Every name, although the standard permits one: servers differ in which of two they use."""
     handshake = _Cursor(message)
     if handshake.number(1) != _CLIENT_HELLO:
@@ -101,7 +103,7 @@ def _server_names(message: bytes) -> tuple[str, ...]:
     for size_of_length in (1, 2, 1):  # the session id, cipher suites and compression methods
         hello.vector(size_of_length)
 
-    names = []
+    names, protocols = [], []
     extensions = _Cursor(hello.vector(2) if hello.rest else b"")
     while extensions.rest:
         kind, content = extensions.number(2), extensions.vector(2)
@@ -110,4 +112,8 @@ def _server_names(message: bytes) -> tuple[str, ...]:
             while entries.rest:
                 entries.take(1)  # the type of name, of which only one was ever defined
                 names.append(entries.vector(2).decode("latin-1"))
-    return tuple(names)
+        elif kind == _ALPN:
+            entries = _Cursor(_Cursor(content).vector(2))
+            while entries.rest:
+                protocols.append(entries.vector(1).decode("latin-1"))
+    return tuple(names), tuple(protocols)

@@ -45,6 +45,8 @@ class Attempt:
     address: str | None = None
     # The names in the TLS ClientHello. None means that no ClientHello was read.
     server_names: tuple[str, ...] | None = None
+    # The protocols that it offers to speak inside TLS.
+    offered: tuple[str, ...] = ()
     request: Request | None = None
     # The request's body as it was sent. It is read only when `Allow.needs_body` asks for it.
     body: bytes | None = None
@@ -125,6 +127,8 @@ class EgressPolicy:
             if named != target:
                 return _denial(target, Objection(f"{place} names another host, {named}"))
 
+        if objection := self._protocol_objection(target, attempt.offered):
+            return _denial(target, objection)
         if attempt.request is None:
             return Allow(target, rule)
         return self._decide_request(target, rule, attempt.request, attempt.body)
@@ -163,6 +167,17 @@ class EgressPolicy:
             return _denial(target, Objection(str(error), HOSTED_TOOLS_REMEDY))
         removal = _denial(target, Objection(removed, HOSTED_TOOLS_REMEDY)) if removed else None
         return Allow(target, rule, filtered_body=filtered_body, removal=removal)
+
+    def _protocol_objection(self, target: Endpoint, offered: Sequence[str]) -> Objection | None:
+        """Such a client would hang up after our handshake, with an error that names no cause."""
+        if "h2" not in offered or "http/1.1" in offered:
+            return None
+        if variables := " and ".join(grant.variable for grant in grants_for(self._grants, target)):
+            return Objection(
+                "the client speaks only HTTP/2, as gRPC does, and the credential broker does not",
+                f"To permit it, give {variables} `mode: direct`, or have the client use REST.",
+            )
+        return None
 
     def _deny_list_objection(self, endpoint: Endpoint) -> Objection | None:
         for entry in self._deny:
