@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Sequence
 
+from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import Allow, Attempt, Decision, EgressPolicy
 from ..policy.network.hosts import HTTPS_PORT, Endpoint
 from ..records import Denial
 from ..report.reporter import Reporter
 
 # A model request is held in memory to be checked. This many may be held at once, so that the
-# agent's 256 connections cannot each make the host hold one of the largest size (G5).
+# agent's many connections cannot each make the host hold one of the largest size (G5).
 _MAX_HELD_BODIES = 4
 
 
@@ -54,6 +55,15 @@ class Checkpoint:
         A lookup has no port, so the usual one is assumed.
         """
         self._log(self.policy.decide(Attempt(name, HTTPS_PORT)))
+
+    def note_excess(self, limit: int) -> Refused:
+        """Reports a connection that was turned away unread, because `limit` others are open."""
+        remedy = "Have the program open fewer at once."
+        if limit < MAX_CONNECTIONS:
+            remedy = "To permit more, raise the host's limit on open files (ulimit -Hn)."
+        denial = Denial("network", "any host", f"{limit} connections are open already", remedy)
+        self._log(denial)
+        return Refused(denial)
 
     def _enforce(self, decision: Decision) -> Allow:
         self._log(decision)

@@ -60,6 +60,14 @@ class Connection:
             if self._speaks_http:
                 await self._close_gently()
 
+    async def turn_away(self, limit: int) -> None:
+        """Refuses at once. A wait could be endless, as the others may be kept alive and idle."""
+        refusal = self._services.checkpoint.note_excess(limit)
+        with contextlib.closing(self._stream), contextlib.suppress(OSError):
+            await self._answer(HTTPStatus.SERVICE_UNAVAILABLE, f"acp-sandbox refused {refusal}")
+            if self._speaks_http:
+                await self._close_gently()
+
     async def _accept_decide_dial_relay(self) -> None:
         attempt, is_tunnel = await self._accept()
         allowed = await self._services.checkpoint.admit(attempt)
@@ -146,7 +154,7 @@ class Connection:
                 while (names := reader.feed(data)) is None:
                     if not (data := await self._client.read()):
                         raise ConnectionResetError("the connection ended within the ClientHello")
-            attempt = Attempt(str(target), server_names=names)
+            attempt = Attempt(str(target), server_names=names, offered=reader.offered)
         except ValueError as error:
             attempt = Attempt(str(target), unreadable=str(error))
         await self._services.checkpoint.admit(attempt)

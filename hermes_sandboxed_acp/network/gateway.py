@@ -7,11 +7,13 @@ from typing import Any
 
 from ..channel.wire import Duplex
 from ..config.network import Credential, Network
+from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import EgressPolicy, allowed_endpoints
 from ..report.reporter import Reporter
 from .broker import read_grants, vendor_api_for
 from .checkpoint import Checkpoint
 from .dialler import Dialler
+from .open_files import room_for_sockets
 from .services import Services
 from .streams import stop
 from .trust_store import TRUST_ENV, HostTrust, certificates_in, read_ca_bundle, trust_files
@@ -32,6 +34,7 @@ class Gateway:
         reporter: Reporter,
     ) -> None:
         self._serving: set[asyncio.Task[Any]] = set()
+        self._admitted = 0  # The others in `_serving` are being turned away.
 
         allowed = allowed_endpoints(network.allow)
         grants = read_grants(credentials, environ, allowed)
@@ -83,7 +86,13 @@ class Gateway:
         task = asyncio.current_task()
         assert task
         self._serving.add(task)
+        connection = Connection(stream, self._services, authority)
+        # Each connection has buffers in our memory and a socket, so their number is bounded (G5).
+        room = room_for_sockets(self._admitted + 1)
+        admitted = self._admitted < min(MAX_CONNECTIONS, room)
+        self._admitted += admitted
         try:
-            await Connection(stream, self._services, authority).serve()
+            await (connection.serve() if admitted else connection.turn_away(self._admitted))
         finally:
+            self._admitted -= admitted
             self._serving.discard(task)

@@ -13,12 +13,17 @@ NUMBER = struct.Struct("!I")
 PAIR = struct.Struct("!HH")
 
 MAX_PAYLOAD = 256 << 10
-MAX_CONNECTIONS = 256
+# The proxy serves this many connections at once. The channel carries twice as many, so that the
+# ones beyond can be told why they are refused.
+MAX_CONNECTIONS = 512
 
 # A sender may have this many unacknowledged bytes on one stream. The outward window is the smaller
 # one, because those bytes wait in the host's memory.
 WINDOW_IN = 2 << 20
 WINDOW_OUT = 256 << 10
+
+# The host's time zone is in this folder of HOME, under its name, for an image that lacks it.
+ZONES = ".acp-sandbox/zoneinfo/"
 
 
 class Kind(IntEnum):

@@ -1,4 +1,4 @@
-"""One pipe, terminal or socket in the container, joined to one stream of the channel."""
+"""Carries bytes: between a descriptor and a stream of the channel, or between two sockets."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from .loop import READ, WRITE, do_nothing, outbox, unwatch, watch
 from .protocol import MAX_PAYLOAD, NUMBER, WINDOW_IN, WINDOW_OUT, Kind
 
 PIPE_CAPACITY = 1 << 20
+BRIDGE_PIECE = 64 << 10
 NO_FD = -1
 
 streams: dict[int, Stream] = {}
@@ -117,10 +118,7 @@ class Stream:
         """Pass the host's EOF on. A terminal has no way to close only one direction."""
         self.input_ended = False
         if self.sock:
-            try:  # noqa: SIM105 - importing contextlib would slow every start
-                self.sock.shutdown(socket.SHUT_WR)
-            except OSError:
-                pass
+            shut_down_writing(self.sock)
         elif self.input_fd not in (self.fd, NO_FD):
             unwatch(self.input_fd)
             os.close(self.input_fd)
@@ -134,3 +132,52 @@ class Stream:
             unwatch(descriptor)
             os.close(descriptor)
         self.on_close()
+
+
+class Bridge:
+    """Joins two sockets in the container. Each is read only when the other has taken the last."""
+
+    def __init__(
+        self, first: dict[socket.socket, bytes], on_close: Callable[[], None] = do_nothing
+    ) -> None:
+        """`first` has the two sockets, each with what it is to be sent before anything else."""
+        self.pending, self.on_close = first, on_close
+        one, other = first
+        self.peers = {one: other, other: one}
+        self.ended: set[socket.socket] = set()
+        self.ready()
+
+    def ready(self) -> None:
+        for source, sink in self.peers.items():
+            self.carry(source, sink)
+        finished = len(self.ended) == len(self.peers)
+        for sock, peer in self.peers.items():
+            wants_read = 0 if sock in self.ended or self.pending[peer] else READ
+            watch(sock.fileno(), wants_read | (WRITE if self.pending[sock] else 0), self.ready)
+            if finished:
+                sock.close()
+        if finished:
+            self.on_close()
+
+    def carry(self, source: socket.socket, sink: socket.socket) -> None:
+        if source in self.ended:
+            return
+        try:
+            self.pending[sink] = data = self.pending[sink] or source.recv(BRIDGE_PIECE)
+            if data:
+                self.pending[sink] = data[sink.send(data) :]
+                return
+        except BlockingIOError:
+            return
+        except OSError:
+            pass  # A reset ends this direction. The other may still hold an answer.
+        self.pending[sink] = b""
+        self.ended.add(source)
+        shut_down_writing(sink)
+
+
+def shut_down_writing(sock: socket.socket) -> None:
+    try:  # noqa: SIM105 - importing contextlib would slow every start
+        sock.shutdown(socket.SHUT_WR)
+    except OSError:
+        pass
