@@ -61,6 +61,6 @@ def test_pass_env_cannot_undo_the_broker():
     settings = EnvironmentSettings(pass_env=("KEY", "UNUSED", "PLAIN"), credentials=credentials)
     host = {"KEY": "real", "UNUSED": "real", "PLAIN": "passed", "OTHER": "stays out"}
 
-    env = agent_env(settings, host, {"KEY": "placeholder"})
+    env = agent_env(settings, host | {"TZ": "UTC"}, {"KEY": "placeholder"})
 
-    assert env == {"KEY": "placeholder", "PLAIN": "passed"}
+    assert env == {"KEY": "placeholder", "PLAIN": "passed", "TZ": "UTC"}
