@@ -6,6 +6,7 @@ in which the rest of the program learns that a container is gone.
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 from collections.abc import Callable, Coroutine, Mapping, Sequence
@@ -26,6 +27,7 @@ PROXY_PORT = 13128
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300
+_COUNT_SECONDS = 2
 _DAY = 86_400  # `select` refuses a wait of centuries, which `limits.lease` may ask for.
 
 # This takes the paths that lost their mounts and whether a program may have been running then.
@@ -57,6 +59,7 @@ class Setup:
     home_files: Mapping[str, bytes] = field(default_factory=dict)
     # These folders of HOME become links into CACHES_MOUNT.
     caches: Sequence[str] = ()
+    umask: int = 0o022
     # Programs that ignore the proxy can reach these hosts and ports by name.
     routes: Sequence[tuple[str, int]] = ()
     # The supervisor exits once it has heard nothing from us for this many seconds.
@@ -87,6 +90,7 @@ class Channel:
         self._connections: set[asyncio.Task[None]] = set()
         self._background: list[asyncio.Task[None]] = []
         self._unanswered = 0
+        self._memory_kills = self._memory_kills_taken = 0
         # The watched paths, each with what reports its loss.
         self._hidden: dict[str, OnMountLost] = {}
         self._protected: dict[str, OnMountLost] = {}
@@ -107,6 +111,7 @@ class Channel:
             },
             "caches_mount": CACHES_MOUNT,
             "caches": setup.caches,
+            "umask": setup.umask,
             "lease": setup.lease,
             "proxy_port": PROXY_PORT,
             "routes": setup.routes,
@@ -187,6 +192,16 @@ class Channel:
         # Each process's EXIT came before the answer, so any that is left was started since.
         self._programs_may_run &= bool(self._processes)
 
+    async def take_memory_kills(self) -> int:
+        """How many processes the memory limit has killed since the last call.
+
+        Each answer to a heartbeat has the count. If none comes, the one before must do.
+        """
+        with contextlib.suppress(AgentError, TimeoutError):
+            await asyncio.wait_for(self._ask(Kind.HEARTBEAT), _COUNT_SECONDS)
+        taken, self._memory_kills_taken = self._memory_kills_taken, self._memory_kills
+        return self._memory_kills - taken
+
     async def close(self) -> None:
         self._fail(AgentError("sandbox_closed", "The sandbox was closed."))
         await asyncio.gather(*self._background, *self._connections, return_exceptions=True)
@@ -241,6 +256,8 @@ class Channel:
 
     def _receive(self, frame: Frame) -> None:
         kind, number, payload = frame
+        if kind is Kind.HEARTBEAT and payload:
+            self._memory_kills = max(self._memory_kills, *unpack(NUMBER, payload))
         if kind in (Kind.DATA, Kind.CREDIT, Kind.EOF, Kind.CLOSE):
             if not (stream := self._streams.get(number)):
                 return  # We closed the stream while this frame was on its way.

@@ -39,22 +39,24 @@ COMMAND_LINE = "the command line"  # the name of the layer of flags
 ENGINES = ("docker", "podman", "kubernetes")
 PERMISSIONS = ("deny", "allow", "ask", "smart")
 
-_LEAST_MEMORY = 32 << 20
+_LEAST_AMOUNT = 32 << 20
 
 
-def _memory(value: Any) -> int:
-    if (amount := size(value)) < _LEAST_MEMORY:
+def _amount(value: Any) -> int:
+    if (amount := size(value)) < _LEAST_AMOUNT:
         raise ValueError(f"{value!r} is less than 32m; give a unit, as in 4g")
     return amount
 
 
 @dataclass(frozen=True)
 class Limits:
-    memory: int = scalar(_memory, 4 << 30)
+    memory: int = scalar(_amount, 4 << 30)
     cpus: float = scalar(positive, 2.0)
     pids: int = scalar(count, 1024)
     # The seconds for which a container outlasts an owner that has gone silent.
     lease: float = scalar(positive, 600.0)
+    # The room on this machine's disk for the caches and dependency copies of all workspaces.
+    kept: int = scalar(_amount, 20 << 30)
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,11 @@ class ContainerSpec:
     # The caller gives up after this many seconds. An engine that waits in a queue stops earlier.
     start_timeout: float = 90.0
 
+    @property
+    def shared_memory(self) -> int:
+        """The size of /dev/shm. It counts as memory, and when full must leave processes some."""
+        return self.limits.memory // 2
+
 
 def refuse_mounts(spec: ContainerSpec) -> None:
     """For an engine that does not share our files, where the same path is someone else's."""
@@ -104,8 +109,8 @@ class Engine(Protocol):
         """Whether `sharing` has found that folders of our state can be mounted."""
 
     @property
-    def shares_kernel(self) -> bool:
-        """Whether, besides, such a mount is the folder itself, and no virtual machine's share."""
+    def has_our_mounts(self) -> bool:
+        """Whether, besides, such a mount is the folder itself, and not a share of it."""
 
     async def sockets(self) -> Sequence[Path]:
         """Host files that give control of the engine, which no workspace may hold."""

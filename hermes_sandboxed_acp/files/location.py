@@ -86,6 +86,15 @@ def owner_of(root: Path) -> tuple[int, int]:
     return found.st_uid, found.st_gid
 
 
+def host_umask() -> int:
+    """The user's umask, less any bits that would lock the container's user out of their files."""
+    with suppress(OSError, IndexError):
+        return int(Path("/proc/self/status").read_bytes().split(b"\nUmask:")[1][:5], 8) & 0o077
+    # Elsewhere it can be read only by setting it, so another thread must meet the strictest one.
+    os.umask(mask := os.umask(0o077))
+    return mask & 0o077
+
+
 def installations() -> dict[Path, str]:
     """The code that runs on the host the next time the user starts us or Hermes, with its rule.
 

@@ -15,6 +15,7 @@ import sys
 from typing import Any
 
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+ACL = "system.posix_acl_access"
 
 
 def open_parent(path: str, create: bool) -> int:
@@ -48,27 +49,58 @@ def read(path: str, limit: int) -> str:
 
 
 def write(path: str, content: str) -> None:
-    """Create or replace a regular file, with any folders that it needs, and keep its mode."""
+    """Create or replace a regular file, with any folders that it needs. Who may use it stays."""
     folder, name = open_parent(path, create=True), os.path.basename(path)
-    mode = None
-    if os.access(name, os.F_OK, dir_fd=folder):
-        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
-        if not stat.S_ISREG(mode):
-            raise OSError(errno.EINVAL, "not a regular file")
-        # A rename would replace even a read-only file, so first make sure that we may write it.
-        os.close(os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder))
-    # The text goes to a draft first, so that a kill or a full disk leaves the old file whole.
+    data = content.encode(errors="replace")
+    if not os.access(name, os.F_OK, dir_fd=folder):
+        replace(folder, name, data, None)
+        return
+    if not stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+        raise OSError(errno.EINVAL, "not a regular file")
+    # A rename would replace even a read-only file, so first make sure that we may write it.
+    with open(
+        os.open(name, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "wb"
+    ) as old:
+        try:
+            replace(folder, name, data, old.fileno())
+        except PermissionError:
+            # The file or its folder is another user's, so no new file of ours can stand for it.
+            # The room is taken first, so that a full disk leaves the old text whole.
+            if data:
+                os.posix_fallocate(old.fileno(), 0, len(data))
+            old.write(data)
+            old.truncate()
+
+
+def replace(folder: int, name: str, data: bytes, old: int | None) -> None:
+    """The text goes to a draft first, so that a kill or a full disk leaves the old file whole."""
     draft = f".acp-sandbox-{os.urandom(6).hex()}"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder)
     try:
         with open(descriptor, "wb") as file:
-            if mode is not None:
-                os.fchmod(descriptor, mode & 0o777)
-            file.write(content.encode(errors="replace"))
+            if old is not None:
+                copy_access(old, descriptor)
+            file.write(data)
         os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
     except OSError:
         os.unlink(draft, dir_fd=folder)
         raise
+
+
+def copy_access(old: int, new: int) -> None:
+    """Give the new file the old one's owner, group, mode and ACL, or raise PermissionError."""
+    wanted, got = os.fstat(old), os.fstat(new)
+    try:
+        if (wanted.st_uid, wanted.st_gid) != (got.st_uid, got.st_gid):
+            os.fchown(new, wanted.st_uid, wanted.st_gid)
+        os.fchmod(new, wanted.st_mode & 0o777)
+        if ACL in os.listxattr(old):
+            os.setxattr(new, ACL, os.getxattr(old, ACL))
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # A rootless engine has no number for that user or group.
+            raise PermissionError(errno.EPERM, error.strerror) from None
+        if error.errno != errno.ENOTSUP:
+            raise
 
 
 def main() -> None:

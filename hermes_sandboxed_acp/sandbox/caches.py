@@ -4,6 +4,8 @@ The caches are one folder of our state, mounted once. The supervisor links each 
 With a mount for each, the engine would follow the symlinks that an earlier agent left on the way.
 """
 
+import asyncio
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +14,10 @@ from ..channel.host import CACHES_MOUNT, HOME
 from ..config.caches import PNPM_STORE
 from ..config.schema import Settings
 from ..engines.base import Engine, Mount
+from ..engines.blocking import in_background
+from ..files import private_tidying
 from ..files.private_store import CACHES, HeldStore
+from ..report import escaping
 from ..report.reporter import Reporter
 
 # The caches and the workspace are different mounts, and no hard link can join those. uv would warn
@@ -60,8 +65,20 @@ class Caches:
         return [Mount(source, CACHES_MOUNT, read_only=False)]
 
     async def close(self) -> None:
+        """Let go of the stores. They have grown only now, so this is when the cap is applied."""
+        if not self._stores:
+            return
         while self._stores:
             self._stores.popitem()[1].release()
+        cap = self._settings.container.limits.kept
+        # Ctrl-C need not wait for this thread, since an eviction may be cut short at any point.
+        tidying = in_background(lambda: private_tidying.tidy_if_due(cap))
+        with contextlib.suppress(OSError):
+            for freed in await asyncio.wrap_future(tidying):
+                self._reporter.tell(
+                    f"Removed {escaping.line(freed.description)}, since more than "
+                    f"{cap >> 20:,} MiB was kept for workspaces. Raise limits.kept to keep more."
+                )
 
 
 def _own_folder(folder: Path, owner: tuple[int, int]) -> Path:

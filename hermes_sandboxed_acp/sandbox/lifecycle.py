@@ -15,9 +15,12 @@ from ..channel.streams import Process
 from ..channel.wire import Duplex
 from ..config.schema import Settings
 from ..engines.base import Container
+from ..engines.blocking import in_background
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, StartError
+from ..files import staging
 from ..files.folders import Folders
+from ..files.location import host_umask
 from ..files.opening import MountsCannotHold
 from ..files.private_store import no_eviction
 from ..files.view import View
@@ -28,6 +31,7 @@ from ..report.reporter import Reporter
 from . import environment, start_errors
 from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
 from .retry import retry_start
+from .room import Room
 from .shown_folders import ShownFolders
 from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
@@ -82,6 +86,7 @@ class Sandbox:
         self._teardown = contextlib.AsyncExitStack()
         self._removal: asyncio.Task[None] | None = None
         self._sweep: asyncio.Task[None] | None = None
+        self._memory_kills = 0
 
     async def __aenter__(self) -> Self:
         try:
@@ -148,6 +153,7 @@ class Sandbox:
 
     async def end_turn(self) -> list[Change] | None:
         """`Workspace.end_turn`, for every folder that is shown."""
+        await self._tell_of_memory_kills()
         return await self._shown.end_turn(self.channel if self.running else None)
 
     async def halt(self) -> None:
@@ -232,10 +238,13 @@ class Sandbox:
     async def _create(self, image: str, layout: Layout) -> tuple[Container, "Gateway"]:
         """From CREATING to PREPARING."""
         project = self._shown.project
-        spec = container_spec(self.settings, self.reporter.run_id, image, project, layout)
-        # The proxy's imports and certificates overlap the container's start.
-        pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
         async with contextlib.AsyncExitStack() as teardown:
+            room = Room(self._engine, layout, self.settings.container.limits.memory, self.reporter)
+            teardown.push_async_callback(asyncio.to_thread, room.close)
+            layout = replace(layout, mounts=[*room.mounts, *layout.mounts])
+            spec = container_spec(self.settings, self.reporter.run_id, image, project, layout)
+            # The proxy's imports and certificates overlap the container's start.
+            pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
             try:
                 container = await self._engine.start(spec)
                 teardown.push_async_callback(container.remove)
@@ -267,6 +276,7 @@ class Sandbox:
             | environment.home_files(settings.environment)
             | gateway.home_files,
             caches=self._caches.folders,
+            umask=host_umask(),
             routes=gateway.direct_routes,
             lease=settings.container.limits.lease,
             # A pod under a NetworkPolicy keeps its interface, and has a check of its own.
@@ -281,10 +291,22 @@ class Sandbox:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
             raise start_errors.preparation_failed(error, stderr) from None
         for warning in container.warnings:
-            self.reporter.tell(warning)
+            self.reporter.tell_once(self.workspace.root, warning)
         if unrouted:
             self.reporter.tell(
                 f"Programs that ignore HTTPS_PROXY will miss some allowed hosts ({unrouted})."
+            )
+
+    async def _tell_of_memory_kills(self) -> None:
+        """The victim is often a compiler that the agent ran, which leaves only "Killed"."""
+        if self._channel and (new := await self._channel.take_memory_kills()):
+            # A notice is shown once in a run, so each of these has the total so far.
+            self._memory_kills += new
+            victims = "a process" if self._memory_kills == 1 else f"{self._memory_kills} processes"
+            limit = self.settings.container.limits.memory >> 20
+            self.reporter.tell(
+                f"The container ran out of memory ({limit} MiB), which has killed {victims}. "
+                "Raise limits.memory."
             )
 
     async def _remove(self, teardown: contextlib.AsyncExitStack) -> None:
@@ -306,8 +328,10 @@ class Sandbox:
 
     async def _sweep_leftovers(self) -> None:
         """Remove what dead owners left. This run does not depend on it, and the next tries too."""
+        rooms = in_background(lambda: staging.sweep(staging.ROOMS))
         with contextlib.suppress(SandboxError):
             await self._engine.sweep()
+        await asyncio.wrap_future(rooms)
 
 
 async def _serve(gateway: "Gateway", stream: Duplex, target: str) -> None:

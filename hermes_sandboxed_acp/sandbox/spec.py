@@ -9,7 +9,7 @@ from typing import Any
 
 from ..channel.host import HOME, bootstrap_command
 from ..config.schema import Settings
-from ..engines.base import LABEL, ContainerSpec, Scratch
+from ..engines.base import LABEL, ContainerSpec
 from ..files.view import View
 from ..files.workspace import Layout
 
@@ -18,8 +18,6 @@ def container_spec(
     settings: Settings, run_id: str, image: str, folder: Path | None, layout: Layout
 ) -> ContainerSpec:
     limits = settings.container.limits
-    # These folders count as memory. When both are full, half of the limit is left to processes.
-    scratch = [Scratch(target, limits.memory // 4) for target in (HOME, "/tmp")]
     set_by_user = [
         name
         for name in ("memory", "cpus", "pids")
@@ -33,7 +31,7 @@ def container_spec(
         home=HOME,
         limits=limits,
         required_limits=frozenset(set_by_user),
-        mounts=[*scratch, *layout.mounts],
+        mounts=layout.mounts,
         start_timeout=settings.turns.start_timeout,
         labels={
             f"{LABEL}.workspace": str(folder) if folder else "",

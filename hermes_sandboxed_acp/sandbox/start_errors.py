@@ -6,6 +6,7 @@ import shlex
 from ..agents.images import can_build, image_name
 from ..config.schema import Settings
 from ..errors import AgentError, StartError, TransientStartError
+from ..state import state_home
 
 # If the user set one of these, `acp-sandbox build` needs their config to make the same image.
 _IMAGE_KEYS = (
@@ -50,6 +51,12 @@ def preparation_failed(error: AgentError, stderr: str) -> StartError:
             "Docker's snap cannot run containers with no-new-privileges: replace it with the "
             "docker.io or docker-ce package, or use Podman. On any other engine, check that the "
             "image's python3 has no file capabilities.",
+        )
+    if "No space left on device" in stderr:
+        return StartError(
+            "disk_full",
+            "There is no room for the files of the container's HOME.",
+            f"Make room on the engine's disk or in {state_home()}, as with `acp-sandbox prune`.",
         )
     if stderr:
         return StartError(

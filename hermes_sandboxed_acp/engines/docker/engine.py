@@ -25,7 +25,7 @@ from .attach import Attachment, attach
 from .daemon import Daemon, connect
 from .errors import translate_refusals, unreachable
 from .request import RESOLVER, check_created, container_user, creation_request
-from .sharing import probe
+from .sharing import has_our_mounts, probe
 from .volumes import archive_of, chown_volumes
 
 
@@ -61,16 +61,11 @@ class DockerEngine:
         self._kind, self._runtime = kind, runtime
         self._connection: concurrent.futures.Future[Daemon] | None = None
         self._sharing: dict[Path | None, Sharing] = {}
+        self.has_our_mounts = False
 
     @property
     def shares_state(self) -> bool:
         return Sharing.SHARED in self._sharing.values()
-
-    @property
-    def shares_kernel(self) -> bool:
-        if not (self.shares_state and self._connection):
-            return False
-        return bool(self._connection.result().info.get("KernelVersion") == os.uname().release)
 
     async def sockets(self) -> Sequence[Path]:
         address = find_address(self._kind)
@@ -85,6 +80,8 @@ class DockerEngine:
             folders = [state_folder("etc"), *([folder] if folder else [])]
             with daemon.translate_errors(), translate_refusals(image, self._runtime):
                 self._sharing[folder] = await bounded(lambda: probe(daemon, image, folders))
+                if self._sharing[folder] is Sharing.SHARED and not self.has_our_mounts:
+                    self.has_our_mounts = await bounded(lambda: has_our_mounts(daemon, folders[:1]))
         return self._sharing[folder]
 
     async def start(self, spec: ContainerSpec) -> Container:

@@ -4,6 +4,7 @@
 mounts to what Docker and Podman each accept.
 """
 
+import hashlib
 import resource
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..base import HOSTNAME, NOBODY, ContainerSpec, Mount, Scratch, Volume
 from ..limits import report_dropped
 from ..owner import labels_for
 from .daemon import Daemon
+from .groups import container_groups, lost_groups_warning
 
 Json = dict[str, Any]
 
@@ -49,6 +51,7 @@ def _hardening(spec: ContainerSpec) -> Json:
         # This is the sum of memory and swap, so the container gets no swap.
         "MemorySwap": spec.limits.memory,
         "PidsLimit": spec.limits.pids,
+        "ShmSize": spec.shared_memory,
         # The supervisor listens on ports 53 and 443 of loopback, and has no capability.
         "Sysctls": {"net.ipv4.ip_unprivileged_port_start": "0"},
     }
@@ -72,7 +75,10 @@ def creation_request(
         host["NanoCpus"] = int(max(0.01, min(spec.limits.cpus, daemon.info.get("NCPU") or 1)) * 1e9)
     if runtime:
         host["Runtime"] = runtime
-    files = _accounts(user, spec.home)
+    # Where no file of the host is mounted, a group would give nothing.
+    groups = container_groups(spec, daemon) if shares_files else {}
+    host["GroupAdd"] = list(map(str, groups))
+    files = _accounts(user, groups, spec.home)
     if skips_network_setup:
         files |= {"hosts": _HOSTS, "resolv.conf": [RESOLVER]}
     else:
@@ -86,7 +92,7 @@ def creation_request(
         host["UsernsMode"] = "keep-id"
     elif daemon.podman and daemon.address.socket:
         host["Ulimits"] = _reachable_ulimits()
-    etc = _etc_mounts(files, user, spec.home) if shares_files else []
+    etc = _etc_mounts(files) if shares_files else []
     for mount in [*etc, *spec.mounts]:
         _add_mount(host, mount, user, daemon)
     return {
@@ -148,7 +154,7 @@ def check_created(
         "The engine needs those cgroup controllers; "
         "a rootless one needs cgroup v2, with them delegated."
     )
-    return report_dropped(dropped, spec, daemon.name, remedy)
+    return report_dropped(dropped, spec, daemon.name, remedy) + lost_groups_warning(spec, daemon)
 
 
 def _add_mount(
@@ -205,7 +211,7 @@ def _refuse_characters(characters: str, target: str, daemon: Daemon, source: str
                 )
 
 
-def _accounts(user: tuple[int, int], home: str) -> dict[str, list[str]]:
+def _accounts(user: tuple[int, int], others: dict[int, str], home: str) -> dict[str, list[str]]:
     """The lines of /etc/passwd and /etc/group. git and `whoami` fail for a uid without a name."""
     uid, gid = user
     users = {
@@ -214,12 +220,13 @@ def _accounts(user: tuple[int, int], home: str) -> dict[str, list[str]]:
     }
     users[uid] = f"{'sandbox' if uid else 'root'}:x:{uid}:{gid}::{home}:/bin/sh"
     groups = {gid: f"sandbox:x:{gid}:", 0: "root:x:0:", NOBODY[1]: "nogroup:x:65534:"}
+    groups |= {number: f"{name}:x:{number}:sandbox" for number, name in others.items()}
     return {"passwd": list(users.values()), "group": list(groups.values())}
 
 
-def _etc_mounts(files: dict[str, list[str]], user: tuple[int, int], home: str) -> list[Mount]:
-    """Write the files into our state, once for each user, and mount them under /etc."""
-    folder = state_folder("etc", "{}-{}{}".format(*user, home.replace("/", "-")))
+def _etc_mounts(files: dict[str, list[str]]) -> list[Mount]:
+    """Write the files into our state, once for each content, and mount them under /etc."""
+    folder = state_folder("etc", hashlib.sha256(repr(files).encode()).hexdigest()[:16])
     for name, lines in files.items():
         if not (folder / name).exists():
             write_atomically(folder / name, "".join(f"{line}\n" for line in lines).encode(), 0o644)

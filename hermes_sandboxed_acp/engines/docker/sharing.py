@@ -36,7 +36,7 @@ def probe(daemon: Daemon, image: str, folders: Sequence[Path]) -> Sharing:
     # Under userns-remap no container can have the user's uid, so a mount would be of no use.
     if daemon.has("userns"):
         return Sharing.UNSEEN
-    if _has_our_mounts(daemon, folders):
+    if has_our_mounts(daemon, folders):
         return Sharing.SHARED
     # Podman cannot be asked about a marker: it would make a folder of that name on its machine.
     # And a marker says nothing about another file system that is mounted further down.
@@ -45,7 +45,7 @@ def probe(daemon: Daemon, image: str, folders: Sequence[Path]) -> Sharing:
     return _ask_about_markers(daemon, image, folders)
 
 
-def _has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
+def has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
     """Whether the engine is a process of this machine, with the same mounts at these paths.
 
     This is the ordinary case on Linux, and it takes no request to the engine.

@@ -31,12 +31,15 @@ def chown_volumes(
         }
         for volume in volumes
     ]
-    with unstarted_container(daemon, inspected["Image"], mounts) as second:
+    # Each archive costs the daemon a process, so there is one for all the volumes.
+    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
         for volume in volumes:
             folder = tarfile.TarInfo(volume)
             folder.type, folder.mode = tarfile.DIRTYPE, 0o755
             folder.uid, folder.gid = user
-            api.put_archive(second, "/", archive_of(folder))
+            writer.addfile(folder)
+    with unstarted_container(daemon, inspected["Image"], mounts) as second:
+        api.put_archive(second, "/", archive.getvalue())
 
 
 def archive_of(entry: tarfile.TarInfo, content: bytes = b"") -> bytes:

@@ -109,7 +109,7 @@ class Pod(FramedWire):
 class KubernetesEngine:
     """Implements `Engine`. A cluster never shares our files, so every workspace is copied."""
 
-    shares_state = shares_kernel = False
+    shares_state = has_our_mounts = False
 
     def __init__(self, settings: Kubernetes, runtime: str | None) -> None:
         self._settings = dataclasses.replace(

@@ -138,7 +138,8 @@ def _volumes(spec: ContainerSpec, settings: Kubernetes) -> tuple[list[Json], lis
         {"name": "etc", "mountPath": f"/etc/{file}", "subPath": file, "readOnly": True}
         for file in ("passwd", "group")
     ]
-    for number, mount in enumerate(sorted(spec.mounts, key=lambda mount: mount.target)):
+    wanted = [Scratch("/dev/shm", spec.shared_memory), *spec.mounts]
+    for number, mount in enumerate(sorted(wanted, key=lambda mount: mount.target)):
         name = f"v{number}"
         if isinstance(mount, Scratch):
             medium, size, read_only = "Memory", max(mount.size, 4096), mount.read_only

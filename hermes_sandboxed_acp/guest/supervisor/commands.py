@@ -12,7 +12,7 @@ from .isolation import require_loopback_only
 from .listeners import start_listening
 from .loop import outbox
 from .mounts import mount_watch
-from .processes import kill_every_other_process, reap, signal_group, spawn
+from .processes import kill_every_other_process, memory_kills, reap, signal_group, spawn
 from .protocol import HEADER, MAX_PAYLOAD, NUMBER, PAIR, Kind
 from .streams import Stream, streams
 
@@ -52,7 +52,7 @@ class Host:
             if number in streams:
                 apply_to_stream(streams[number], kind, payload)
         elif kind == Kind.HEARTBEAT:
-            outbox.send(Kind.HEARTBEAT)
+            outbox.send(Kind.HEARTBEAT, 0, NUMBER.pack(memory_kills()))
         elif kind == Kind.SETUP:
             self.set_up(**json.loads(payload))
         elif kind == Kind.WATCH_MOUNTS:
@@ -73,6 +73,7 @@ class Host:
         files: dict[str, str],
         caches_mount: str,
         caches: list[str],
+        umask: int,
         lease: float,
         proxy_port: int,
         routes: list[tuple[str, int]],
@@ -84,6 +85,7 @@ class Host:
         os.environ.update(env)
         write_home_files(env["HOME"], files)
         link_caches(env["HOME"], caches_mount, caches)
+        os.umask(umask)
         failures = start_listening(proxy_port, routes)
         outbox.send(Kind.SETUP, 0, "; ".join(failures).encode())
 

@@ -138,18 +138,27 @@ def report_exit(number: int, code: int) -> None:
         if stream_number in streams:
             streams[stream_number].process_exited()
     status = 128 - code if code < 0 else code
-    outbox.send(Kind.EXIT, number, PAIR.pack(status, code != 0 and kernel_killed_for_memory()))
+    outbox.send(Kind.EXIT, number, PAIR.pack(status, code != 0 and memory_kills() > 0))
 
 
-def kernel_killed_for_memory() -> bool:
+def memory_kills() -> int:
+    """How many processes the kernel has killed for want of memory since we started."""
+    return max(0, cgroups_memory_kills() - KILLS_BEFORE_US)
+
+
+def cgroups_memory_kills() -> int:
     """The first file is that of cgroup v2, and the second that of v1."""
     for path in ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control"):
-        if os.access(path, os.R_OK):
+        try:
             with open(path) as counters:
-                return any(
-                    line.startswith("oom_kill ") and int(line.split()[1]) for line in counters
-                )
-    return False
+                return sum(int(row.split()[1]) for row in counters if row.startswith("oom_kill "))
+        except OSError:
+            pass
+    return 0
+
+
+# An engine that enforces no limit gives us no cgroup of our own.
+KILLS_BEFORE_US = cgroups_memory_kills()
 
 
 def signal_group(number: int, signal_number: int) -> None:
