@@ -32,6 +32,7 @@ from ..git.private_directory import Places, PrivateDirectory
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
 from ..staging import Staging, make_readable_folder
+from ..substitutes import sources, substitutes
 from ..walk import CTIME, DEVICE, INODE, MODE, Entry, entry_of
 
 MAX_MOUNTS = 5000
@@ -86,6 +87,10 @@ class Plan:
         self._owner, self._is_read_folder = owner, read_folder
         self._ours = f"{_OURS}/read/{folder_key(self.root)}" if read_folder else _OURS
         self._masked, self._read_only_paths = needing_a_mount(self.tree)
+        self._substitutes = substitutes(scanner)
+        self._substitute_sources = {
+            source: self.tree.entries[source] for source in sources(scanner).values()
+        }
         self._covered: dict[str, Entry] = {}  # what each mount in the workspace sits on
         self._held: dict[Path, int] = {}  # the descriptors that `_hold` keeps open
         self._staging = Staging()
@@ -108,6 +113,8 @@ class Plan:
         if not self.read_only:
             missing |= read_only - self._read_only_paths
         if any(within(path, exempt) is None for path in missing):
+            return False
+        if any(tree.entries.get(path) != then for path, then in self._substitute_sources.items()):
             return False
         return all(self.intact(path, tree) for path in self._covered)
 
@@ -202,13 +209,16 @@ class Plan:
         self._add(template, self.git_template, True)
 
     def _mask(self, path: str) -> Path:
-        """Make the empty file or folder that is mounted over a hidden path.
+        """Make the empty file or folder, or the substitute, that is mounted over a hidden path.
 
         /dev/null would not do for a file, because git cannot add a device.
         """
         entries = self.tree.entries
         if not S_ISDIR(entries[path][MODE]):
             mode = _mask_mode(entries[path])
+            if path in self._substitutes:
+                name = f"substitutes/{len(self.mounts)}"
+                return self._staging.file(name, self._substitutes[path], mode)
             mask = self._staging.folder / f"empty-{mode:o}"
             return mask if mask.exists() else self._staging.file(mask.name, mode=mode)
         return self._empty_folder()
