@@ -75,16 +75,17 @@ class ClientFilter:
             message_filter.drop_mcp_servers(params, self._settings.pass_mcp_secrets, self._reporter)
 
     def _add_briefing(self, session: str, params: Json) -> None:
-        """Tell the agent about the sandbox, once in each session."""
-        if not self._settings.briefing or session in self._briefed_sessions:
-            return
+        """Tell the agent about the sandbox, once in each session, and pass on our notes for it."""
         blocks = objects(params, "prompt")
         # An agent would take the briefing for an argument of a slash command, so it waits.
         if blocks and str(blocks[0].get("text", "")).lstrip().startswith("/"):
             return
-        self._briefed_sessions.add(session)
-        text = notices.briefing(self._view.briefing(), self._network.allow)
-        params["prompt"] = [*blocks, {"type": "text", "text": f"\n\n{text}"}]
+        texts = [f"[acp-sandbox] {note}" for note in self._reporter.take_notes_for_agent()]
+        if self._settings.briefing and session not in self._briefed_sessions:
+            self._briefed_sessions.add(session)
+            texts.append(notices.briefing(self._view.briefing(), self._network.allow))
+        if texts:
+            params["prompt"] = [*blocks, *({"type": "text", "text": f"\n\n{t}"} for t in texts)]
 
     def drop_sign_ins(self, message: Json) -> None:
         """Take sign-ins that act on the host out of an agent's message, and refuse them later."""

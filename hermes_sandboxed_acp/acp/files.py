@@ -5,7 +5,8 @@ reach only what the container could reach anyway. The checks here give the agent
 and the user a denial with its remedy.
 
 A secret in a file that the agent reads is replaced with a stand-in, so that it does not go to the
-model's vendor. When the agent writes the file back, the secret is put back.
+model's vendor. When the agent writes the file back, the secret is put back. A stand-in in any
+other file is written as it is, and both the agent and the user are told.
 """
 
 import asyncio
@@ -15,8 +16,10 @@ from typing import Any
 
 from ..channel.guest_code import guest_source
 from ..channel.host import Channel
+from ..files.refusals import relative
+from ..files.stray_masks import tell_of_masks_in
 from ..files.view import View
-from ..policy.secrets.redaction import has_stand_in, restore
+from ..policy.secrets.redaction import has_stand_in, restore, stand_ins_in
 from ..records import Denial, Json
 from ..report.reporter import Reporter
 from .framing import INTERNAL_ERROR, INVALID_PARAMS, NOT_FOUND, RpcError
@@ -95,8 +98,9 @@ class Files:
         if not isinstance(content, str):
             raise RpcError(INVALID_PARAMS, "`content` must be text")
         path, found = await self._fetch(params.get("path"), write=True)
+        current = str(found.get("content", ""))
         if has_stand_in(content):
-            content = await asyncio.to_thread(self._restore, content, str(found.get("content", "")))
+            content = await asyncio.to_thread(self._restore, content, current)
             if content is None:
                 remedy = "Have the agent read the file again before it writes it."
                 raise self._refuse(Denial("fs", path, "mask-over-secret", remedy))
@@ -104,6 +108,10 @@ class Files:
         if "error" in outcome:
             raise RpcError(INTERNAL_ERROR, f"Cannot write {path}: {outcome['error']}")
         self._reporter.event("file", action="write", path=path, characters=len(content))
+        if (masks := stand_ins_in(content)) and masks - stand_ins_in(current):
+            # The result of a write has no room for text, so only an error reaches the model.
+            said = tell_of_masks_in(self._reporter, [relative(self._view.roots[0], path) or path])
+            raise RpcError(INVALID_PARAMS, f"The file was written, but needs mending. {said}")
         return {}
 
     def _restore(self, content: str, current: str) -> str | None:

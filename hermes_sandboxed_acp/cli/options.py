@@ -57,6 +57,12 @@ _OPTIONS = {
         metavar="DIR",
         help="One more folder, read-only. Repeatable.",
     ),
+    "reveal": click.option(
+        "--reveal",
+        multiple=True,
+        metavar="PATTERN",
+        help="Show these hidden files; a line of .gitignore. Repeatable.",
+    ),
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
@@ -122,6 +128,7 @@ class Choices:
     workspace: Path | None
     repo: bool
     read: tuple[Path, ...]
+    reveal: tuple[str, ...]
     allow: tuple[str, ...]
     permission: str | None
     mode: str | None
@@ -140,6 +147,7 @@ class Choices:
             "workspace.read": [
                 str(Path(os.path.expanduser(path)).absolute()) for path in self.read
             ],
+            "workspace.reveal": list(self.reveal),
             "model": self.model,
             "timeout": self.timeout,
             "command": list(command),

@@ -6,14 +6,16 @@ read-only paths from the scanner, exactly as they do for a run.
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import click
 
 from ..config.schema import Settings, Sources
+from ..files import substitutes
 from ..files.folders import Shown, choose_folders
 from ..files.scan.scanner import WorkspaceScanner
+from ..files.settings_check import check_settings
 from ..records import Json
 from ..report import escaping
 from ..turns.run_policy import Front, RunPolicy
@@ -41,7 +43,12 @@ _SHOWN_AT_DEFAULT = (
 # The values of these maps are not shown, since they can be secrets or pages long.
 _NAMES_ONLY = ("env", "home_files", "empty_workspace_files", "replies")
 _MAX_COLUMN = 60
-_HEADINGS = {"hidden": "Hidden", "protected": "Read-only", "private": "The container's own folders"}
+_HEADINGS = {
+    "hidden": "Hidden",
+    "committed": "Readable in spite of their names",
+    "protected": "Read-only",
+    "private": "The container's own folders",
+}
 
 
 @click.command("policy")
@@ -78,9 +85,9 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
         folders = choose_folders(settings, start)
         folders.hide_linked_secrets()
         root, start = folders.workspace.root, folders.start
-        paths = _paths(settings, folders.workspace)
+        paths = _paths(settings, folders.workspace, notes.append)
         read = [
-            {"path": str(folder.root), "hidden": _paths(settings, folder)["hidden"]}
+            {"path": str(folder.root), "hidden": _paths(settings, folder, notes.append)["hidden"]}
             for folder in folders.read
         ]
         notes += folders.notes
@@ -150,28 +157,31 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _paths(settings: Settings, folder: Shown) -> Json:
+def _paths(settings: Settings, folder: Shown, tell: Callable[[str], None]) -> Json:
     """The hidden, read-only and private paths in `folder`, each with its rule."""
     scanner = WorkspaceScanner(folder.settings, folder.root, settings.sources.config_file)
     tree = scanner.scan()
+    check_settings(scanner, tell)
     # A rule also protects paths that do not exist yet. Only those that do are listed.
     protected = {
         path or ".": rule
         for path, rule in tree.protected.items()
         if not path or path in tree.entries
     }
-    for path in (*tree.repositories, *tree.dependencies):
+    for path in tree.repositories:
         if rule := scanner.protected_rule(path, True):
-            own = "; the agent's git works in a private one" if path in tree.repositories else ""
-            protected[path] = rule + own
-    private = {}
-    for path, kind in tree.dependencies.items():
-        if kind == "private":
-            is_listed = scanner.rules.private(path, True)
-            private[path] = (
-                "workspace.private" if is_listed else "the host's copy cannot work inside"
-            )
-    groups = {"hidden": tree.hidden, "protected": protected, "private": private}
+            protected[path] = f"{rule}; the agent's git works in a private one"
+    private = {
+        path: "workspace.private" if scanner.rules.private(path, True) else "dependency folder"
+        for path in tree.dependencies
+    }
+    shown = {path: f"; it shows {source}" for path, source in substitutes.sources(scanner).items()}
+    groups = {
+        "hidden": {path: rule + shown.get(path, "") for path, rule in tree.hidden.items()},
+        "committed": dict.fromkeys(tree.committed, "a committed fixture, or holds no secret"),
+        "protected": protected,
+        "private": private,
+    }
     return {
         key: [{"path": path, "rule": rules[path]} for path in sorted(rules)]
         for key, rules in groups.items()

@@ -24,7 +24,11 @@ They share the rest:
     git/            the agent's private repositories, and the one launcher of the host's git
     undo/           recording a direct turn, and taking it back
     walk.py         listing a tree, and nofollow.py opening a file, without following a symlink
+    substitutes.py  hidden files that show another file's content
+    stray_masks.py  files into which the agent has copied a mask
     refusals.py     the refusals of ACP file requests that need no scan
     staging.py      a folder of our own for what we mount
     listing.py      file names in a message
+
+settings_check.py refuses a setting that cannot take effect in this folder.
 """

@@ -139,7 +139,18 @@ def _widened(settings: WorkspaceSettings, root: Path, start: Path) -> WorkspaceS
         protect=patterns.also_in(settings.protect, way),
         unprotect=patterns.also_in(settings.unprotect, way),
         private=patterns.also_in(settings.private, way),
+        substitute=_substitutes_for_both(settings.substitute, root, start),
     )
+
+
+def _substitutes_for_both(written: dict[str, str], root: Path, start: Path) -> dict[str, str]:
+    """An entry holds wherever its source is: in the repository, in the package, or in both."""
+    found = {}
+    for path, source in written.items():
+        folders = [folder for folder in (root, start) if os.path.lexists(folder / source)]
+        for inner in (folder.relative_to(root) for folder in folders or [start]):
+            found[str(inner / path)] = str(inner / source)
+    return found
 
 
 def _for_reading(

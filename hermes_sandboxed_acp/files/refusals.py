@@ -1,6 +1,7 @@
 """The refusals of ACP file requests that do not depend on what the workspace holds."""
 
 import os
+import shlex
 from pathlib import Path
 
 from ..policy.files.names import folded_name
@@ -22,6 +23,11 @@ def outside(path: str) -> Denial:
     return Denial("fs", path, "outside the workspace", remedy)
 
 
+def reveal_remedy(pattern: str) -> str:
+    """hermes/remedies.py knows this wording, and leaves only the key."""
+    return f"Use --reveal {shlex.quote(pattern)} (`workspace.reveal`)."
+
+
 def by_hermes(path: str, *, write: bool) -> Denial | None:
     """What Hermes' own file tools refuse and none of our other rules does.
 
@@ -30,7 +36,7 @@ def by_hermes(path: str, *, write: bool) -> Denial | None:
     if not write:
         if folded_name(path) != ".envrc":
             return None
-        remedy = "Add it to `workspace.reveal`."
+        remedy = reveal_remedy(".envrc")
         return Denial("fs", path, "hidden: Hermes treats .envrc as a secret", remedy)
     listed = os.environ.get("HERMES_WRITE_SAFE_ROOT", "").split(os.pathsep)
     safe_roots = [os.path.realpath(os.path.expanduser(folder)) for folder in listed if folder]

@@ -4,6 +4,7 @@ One config serves many projects. So a setting is refused only if it names someth
 workspace and cannot do to it what it says. One that matches nothing here is passed over.
 """
 
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from stat import S_ISDIR, S_ISREG
 
@@ -108,7 +109,8 @@ def _protect_exception_faults(scanner: WorkspaceScanner, pattern: str) -> Iterat
 
 def _in_hidden_folder(scanner: WorkspaceScanner, pattern: str) -> Iterator[Fault]:
     for folder in _holding_a_match(scanner, pattern, scanner.tree.hidden):
-        remedy = f"Copy the file out of it, or show all of it with --reveal {folder}/"
+        option = f"--reveal {shlex.quote(f'{folder}/')} (`workspace.reveal`)"
+        remedy = f"Copy the file out of it, or show all of it with {option}"
         yield f"the whole folder {folder} is hidden", remedy
 
 

@@ -9,7 +9,7 @@ from ..report import escaping
 from . import refusals
 from .workspace import Workspace
 
-_REVEAL = "Add its full path to `workspace.reveal`."
+_REVEAL = "Give its full path to --reveal (`workspace.reveal`)."
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ _READS_CONFIG = (
     "run|serve|exec|build|login|models|doctor|policy|ps|prune|diff|apply|discard|reviews|undo"
 )
 _COMMAND = re.compile(rf"(?<![\w/.-])acp-sandbox (?:({_READS_CONFIG})|log|install-hermes)\b")
+# Hermes passes no flags, so of "--reveal PATTERN (`workspace.reveal`)" only the key is of use.
+_REVEAL = re.compile(r"--reveal (?:'([^'\n]*)' |(\S+) )?\(`workspace\.reveal`\)")
 
 
 def _own_program() -> str:
@@ -42,4 +44,9 @@ def with_hermes_commands(text: str, home: Path | None = None) -> str:
             command = f"HERMES_HOME={shlex.quote(str(home))} {command}"
         return f"{command} --hermes"
 
-    return _COMMAND.sub(rewritten, text)
+    return _COMMAND.sub(rewritten, _REVEAL.sub(_reveal_key, text))
+
+
+def _reveal_key(found: re.Match[str]) -> str:
+    pattern = found[1] or found[2]
+    return f"`workspace.reveal: ['{pattern}']`" if pattern else "`workspace.reveal`"

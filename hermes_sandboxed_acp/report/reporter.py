@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from .told import is_news
 
 # This many notices of one topic are shown in a turn. The rest are logged and counted.
 MAX_NOTICES_OF_A_TOPIC = 20
+MAX_NOTES_FOR_AGENT = 10
 _MAX_DENIAL_TEXT = 500
 
 
@@ -38,6 +39,7 @@ class Reporter:
         # The hashes of the notices so far, because each is given once in a run.
         self._told: set[int] = set()
         self._notices_this_turn: Counter[str] = Counter()
+        self._for_agent: deque[str] = deque(maxlen=MAX_NOTES_FOR_AGENT)
 
     def event(self, event: str, /, **fields: Any) -> None:
         """Write one record to the audit log."""
@@ -86,6 +88,15 @@ class Reporter:
         else:
             self._told.add(hash(message))
             self.event("notice", message=message)
+
+    def tell_agent(self, message: str) -> None:
+        """Keep a note for the agent's next prompt."""
+        if message not in self._for_agent:
+            self._for_agent.append(message)
+
+    def take_notes_for_agent(self) -> list[str]:
+        notes, self._for_agent = self._for_agent, deque(maxlen=MAX_NOTES_FOR_AGENT)
+        return list(map(self.redactor.redact, notes))
 
     def close(self) -> None:
         """End the run's log."""

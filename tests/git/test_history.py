@@ -150,23 +150,23 @@ def test_in_a_container_git_has_the_hosts_ids_and_settings_but_no_secret(rig, ho
 
 
 def test_a_visible_file_with_a_secrets_content_is_not_modified(host, agent):
-    host.commit({"defaults": "A=twin\n", ".env": "A=twin\n", "b.env": "", "empty": ""})
+    host.commit({"defaults": "KEY=twin\n", ".env": "KEY=twin\n", "b.env": "", "empty": ""})
     run = agent(host)
-    assert run.inside.git("show", "HEAD:defaults") == "A=twin"
+    assert run.inside.git("show", "HEAD:defaults") == "KEY=twin"
     assert not run.history.omitted
 
-    host.write({"defaults": "A=edited\n"})
+    host.write({"defaults": "KEY=edited\n"})
     host.commit({"other": "x"})
-    assert "-A=twin" in run.update().inside.git("diff")
-    host.commit({"defaults": "A=edited\n"})
+    assert "-KEY=twin" in run.update().inside.git("diff")
+    host.commit({"defaults": "KEY=edited\n"})
     assert "twin" not in run.update(keep=True).readable()
 
 
 def test_an_example_that_was_copied_to_env_is_whole_on_every_local_branch(host, agent):
-    host.commit({".env.example": "A=twin\n", ".env": "A=twin\n"})
+    host.commit({".env.example": "KEY=twin\n", ".env": "KEY=twin\n"})
     host.git("branch", "side")
-    host.commit({".env.example": "A=edited\n"})
-    assert agent(host).inside.git("show", "side:.env.example") == "A=twin"
+    host.commit({".env.example": "KEY=edited\n"})
+    assert agent(host).inside.git("show", "side:.env.example") == "KEY=twin"
     host.git("branch", "-D", "side")
     assert "twin" not in agent(host).readable()
 
@@ -314,7 +314,7 @@ def test_objects_elsewhere_are_read_only_if_the_user_vouches(rig, checkout, agen
         OTHER={other.folder}/.git/objects; git init -q; {plant}
         echo {other.git("rev-parse", "HEAD")} > .git/refs/heads/main
     """)
-    with pytest.raises(HistoryUnavailable, match=r"add \.git/objects to `workspace\.reveal`"):
+    with pytest.raises(HistoryUnavailable, match=r"--reveal \.git/objects "):
         agent(planted)
     assert "another project" in agent(planted, reveal=(".git/objects",)).readable()
 

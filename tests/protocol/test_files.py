@@ -108,16 +108,19 @@ def test_a_secret_is_masked_restored_to_its_own_file_and_to_no_other(rig):
     )
     script = """
 seen = text("app.py")
-write("app.py", seen.replace("retries = 1", "retries = 2")); write("copy.py", seen)
-report([seen, "error" in write("other.py", seen)])
+write("app.py", seen.replace("retries = 1", "retries = 2"))
+said = write("copy.py", seen)["error"]["message"]
+report([seen, "error" in write("other.py", seen), said, "error" in write("copy.py", seen)])
 """
     result = play(rig, PRELUDE + script, env={"DEPLOY_TOKEN": own})
-    seen, overwriting_another_secret_was_refused = reported(result)
+    seen, overwriting_another_secret_was_refused, said, said_again = reported(result)
     assert KEY not in seen and own not in seen and "retries = 1" in seen
     assert (
         rig.workspace / "app.py"
     ).read_text() == f"token = '{KEY}'\nown = '{own}'\nretries = 2\n"
     assert (rig.workspace / "copy.py").read_text() == seen
+    assert "mask was written to copy.py" in said and not said_again
+    assert "mask was written to copy.py" in result["stderr"]
     assert overwriting_another_secret_was_refused
     assert (rig.workspace / "other.py").read_text() == f"t = '{KEY[:-2]}zz'\n"
 

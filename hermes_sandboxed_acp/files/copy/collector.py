@@ -14,6 +14,7 @@ from typing import NamedTuple
 from ...channel.host import Channel
 from ...policy.files.paths import DEPENDENCY_NAMES, within
 from ...policy.secrets.redaction import Redactor
+from .. import substitutes
 from ..changes.credentials import adds_credential
 from ..changes.edits import (
     FOLDER,
@@ -88,6 +89,7 @@ class ChangeCollector:
         self._changed: dict[str, Status] = {}
         self._deleted: set[str] = set()
         self._staying: set[str] = set()
+        self._substituted = substitutes.sources(rules.scanner)
         self._unfetched = 0
 
         self.stamps, self.clock = dict(known.stamps), known.clock
@@ -193,12 +195,16 @@ class ChangeCollector:
     def _permitted(self, path: str, arriving: set[str]) -> bool:
         """A file over the size limit may be replaced or deleted only if it was moved."""
         before = self._known.tree.get(path)
-        fault = self._rules.fault(path)
+        # Only its content tells whether a substitute has changed, so `_accept` judges that.
+        fault = "" if self._is_substitute(path) else self._rules.fault(path)
         if not fault and before and is_too_large(before.size) and before.digest not in arriving:
             fault = TOO_LARGE
         if fault:
             self._refuse(path, fault)
         return not fault
+
+    def _is_substitute(self, path: str) -> bool:
+        return path in self._known.tree and path in self._substituted
 
     async def _receive(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         self._unfetched -= 1
@@ -233,6 +239,8 @@ class ChangeCollector:
         """Makes the last checks, which apply only if the path has really changed."""
         edit = Edit(self._known.tree.get(path), after)
         if edit.before != after:
+            if self._is_substitute(path):
+                return self._refuse(path, self._rules.fault(path))
             if adds_credential(self._redactor, path, edit, self._contents.chunks):
                 return self._refuse(path, HOLDS_CREDENTIAL)
             if self._keep_protected and self._rules.is_protected(path):

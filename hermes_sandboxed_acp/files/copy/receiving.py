@@ -11,6 +11,7 @@ from ...channel.host import Channel
 from ...errors import AgentError
 from ...records import Denial
 from ...report.reporter import Reporter
+from .. import stray_masks
 from ..changes.edits import TOO_MUCH, Edit, parents
 from ..changes.review_store import Review
 from ..changes.rules import ChangeRules
@@ -152,6 +153,12 @@ class Receiver:
         self._report.add_edits(
             edits, lambda joined: self._rules.classify(joined, read, self._review.edits)
         )
+        small = {
+            path: edit.after.digest
+            for path, edit in edits.items()
+            if edit.after and edit.after.digest and edit.after.size <= stray_masks.MAX_BYTES
+        }
+        stray_masks.tell_of_stray_masks(self._reporter, small, lambda path: read(small[path]))
         for path, edit in edits.items():
             if edit.after:
                 tree[path] = edit.after

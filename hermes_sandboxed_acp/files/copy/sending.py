@@ -2,15 +2,26 @@
 
 import itertools
 from collections.abc import Collection
+from functools import partial
 
 from ...channel.host import Channel
 from ...policy.files.paths import within
 from ...report.reporter import Reporter
 from ..changes import review_store
-from ..changes.edits import NOT_A_NAME, NOT_A_PLAIN_PATH, Entry, path_fault
+from ..changes.edits import (
+    FOLDER,
+    NOT_A_NAME,
+    NOT_A_PLAIN_PATH,
+    Entry,
+    file_entry,
+    parents,
+    path_fault,
+)
 from ..changes.rules import ChangeRules
 from ..listing import listing
 from ..mount.recovery import report_killed_runs
+from ..settings_check import check_settings
+from ..substitutes import substitutes
 from . import transfer
 from .collector import CopyState
 from .container_copy import ContainerCopy
@@ -43,6 +54,7 @@ class Sender:
         self._review, self._git, self._copy = review, git, copy
         self._snapshot = Snapshot(rules, contents)
         self._must_tell_of_earlier_runs = tell_of_earlier_runs
+        self._has_checked_settings = False
         self._wanted: dict[str, Entry] = {}
         self._given_up: set[str] = set()  # The user has let these refused paths go.
 
@@ -55,14 +67,21 @@ class Sender:
             self._review.catch_up(review, snapshot.entries)
         if self._must_tell_of_earlier_runs:
             self._tell_of_earlier_runs()
+        if not self._has_checked_settings:
+            check_settings(self._rules.scanner, partial(self._reporter.tell_once, self._rules.root))
+            self._has_checked_settings = True
         self._wanted = snapshot.overlaid(review.edits)
+        self._add_substitutes()
         self._given_up = {
             path for path in self._copy.refused if self._review.name_for(path) not in review.refused
         }
         if for_new_container:
             self._git.open()
         self._git.follow(review, snapshot.unreadable, discarded=discarded)
-        self._tell_of(snapshot.unreadable, "You may not read these, so the copy lacks them")
+        if snapshot.unreadable:
+            names = listing(snapshot.unreadable, _MOST_NAMED)
+            said = f"You may not read these, so the copy lacks them: {names}."
+            self._reporter.tell_once(self._rules.root, said)
         self._tell_of(
             snapshot.unsettled,
             "These kept changing while the project was copied, so the copy may lack them or have "
@@ -82,6 +101,12 @@ class Sender:
         self._git.delivered(stamps)
         stamps = {path: stamps.get(path, "") for path in self._wanted}
         copy.state, copy.in_sync = CopyState(dict(self._wanted), stamps, clock), True
+
+    def _add_substitutes(self) -> None:
+        """They are no part of the snapshot, so no review can take one for the user's file."""
+        for path, content in substitutes(self._rules.scanner).items():
+            if all(self._wanted.get(parent) == FOLDER for parent in parents(path)):
+                self._wanted.setdefault(path, file_entry(0o644, *self._contents.add([content])))
 
     def _tell_of_earlier_runs(self) -> None:
         """A run that was killed could not say what it left in the folder, or in a review."""

@@ -121,7 +121,8 @@ class Snapshot:
             return link_entry(target)
         with open_file(self._root, path) as file:
             opened = os.fstat(file.fileno())
-            if opened.st_ino != status[INODE] and self._may_be_hidden(path, opened):
+            is_same = (opened.st_ino, opened.st_ctime_ns) == (status[INODE], status[CTIME])
+            if not is_same and self._may_be_hidden(path, opened):
                 raise FileNotFoundError(errno.ENOENT, "Replaced since the scan", path)
             digest, size = self._contents.add(iter(functools.partial(file.read, CHUNK), b""))
             if os.fstat(file.fileno()).st_mtime_ns != opened.st_mtime_ns:
@@ -129,12 +130,12 @@ class Snapshot:
         return file_entry(opened.st_mode, digest, size)
 
     def _may_be_hidden(self, path: str, opened: os.stat_result) -> bool:
-        """Whether a file that replaced the scanned one needs a new scan before the agent gets it.
+        """Whether a file that changed since the scan needs a new scan before the agent gets it.
 
         It does if it is a hidden file under a new name, or if its content decides about hiding.
         """
         scanner = self._rules.scanner
-        if opened.st_nlink > 1 or scanner.rules.ambiguous(path):
+        if opened.st_nlink > 1 or scanner.rules.ambiguous(path) or path in scanner.tree.committed:
             return True
         if self._hidden_inodes is None:
             self._hidden_inodes = {

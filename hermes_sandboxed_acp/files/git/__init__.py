@@ -20,6 +20,7 @@ Start at `private.py`, `intake.py` and `host_update.py`. The work goes through t
       history_store.py        packs the rest, and keeps that between runs
       history_folder.py       fills one private directory's object folder
       history_filters.py      lists the contents of LFS and other filtered files
+    public_versions.py      the committed fixtures and environment files that are not hidden
     settings.py             the config, ignore and attribute files inside
       settings_reader.py      reads the host's config without starting git
       settings_ignores.py     stands in for an ignore file that the agent may not read

@@ -65,13 +65,21 @@ class History:
         """The files and folders of the checkout at which some commit or the index has a secret.
 
         A file that the agent can see today, such as an `.npmrc` that once had a token, is not one.
+        Nor is a committed fixture that it has deleted.
         """
         entries, hidden = self._scanner.tree.entries, self._scanner.hidden_index
+        public = set(self._record.get("public", ()))
         return [
             path
-            for path in self._record.get("paths", ())
-            if self._prefix + path not in entries or hidden.find(self._prefix + path) is not None
+            for path in self.secret_paths
+            if hidden.find(self._prefix + path) is not None
+            or (self._prefix + path not in entries and path not in public)
         ]
+
+    @property
+    def secret_paths(self) -> list[str]:
+        """As `hidden_paths`, with the files that the agent can see today."""
+        return list(self._record.get("paths", ()))
 
     def replace_refs(self) -> dict[str, str]:
         """The refs that the agent's repository needs, or git would call a placeholder corrupt."""

@@ -28,7 +28,7 @@ from ...state import state_home, write_atomically
 from .. import nofollow
 from ..scan.scanner import WorkspaceScanner
 from ..staging import make_readable_folder
-from . import history_search, history_source, history_store
+from . import history_search, history_source, history_store, public_versions
 from .history_filters import FilteredFiles
 from .history_rules import HistoryRules
 from .history_search import Version
@@ -46,8 +46,9 @@ _MAX_TWIN_BYTES = 64 << 20
 
 class Filled(NamedTuple):
     omitted: list[str]
-    shown: list[str]  # secret blobs that are given all the same, being a visible file's too
+    shown: list[str]  # secret blobs that are given all the same, being public or a visible file's
     paths: list[str]
+    public: list[str]  # those of `paths` that are tracked, and have a public version
     empty: str  # the id of the empty blob
     keeps: bool  # whether there is a pack of dropped objects
     complete: bool  # whether every filtered file could be listed
@@ -75,12 +76,14 @@ class FolderFiller:
         shown_before: Collection[str],
         keep: bool,
     ) -> Filled:
-        common = self._repository.common
+        common, root, rules = self._repository.common, self._scanner.root, self._scanner.rules
         if self._rules.all_hidden:
-            remedy = "Delete its `.git` file, or add that folder to `workspace.reveal`."
+            remedy = (
+                "Delete its `.git` file, or show that folder with --reveal (`workspace.reveal`)."
+            )
             raise HistoryUnavailable(self._checkout, "it is that of a hidden folder", remedy)
         try:
-            source = history_source.object_folder(self._scanner, self._repository, self._prefix)
+            source = history_source.object_folder(root, rules, self._repository, self._prefix)
             with (
                 history_store.locked(common, self._rules.key, self._format, self._stop) as store,
                 self._reading(source, store) as host,
@@ -88,6 +91,8 @@ class FolderFiller:
                 others = self._update_store(host, store, tips, state)
                 shown = set(self._twins(store.secret_blobs, state, shown_before))
                 shown |= self._examples(host, store.secret_blobs, state)
+                public = self._public(host, store.secret_paths, state)
+                shown |= store.secret_blobs & {blob for _, blob in public}
                 omitted = store.secret_blobs - shown
                 packs = [store.packs / layer.pack for layer in store.layers]
                 rest = sorted(host.describe((others | shown) - omitted))
@@ -102,7 +107,8 @@ class FolderFiller:
                     file.unlink()
                 paths, empty = sorted(store.secret_paths), self._format.blob_id(b"")
                 flags = (bool(kept), filtered.is_complete)
-                return Filled(sorted(omitted), sorted(shown), paths, empty, *flags)
+                tracked = sorted({path for path, _ in public} & state.index.keys())
+                return Filled(sorted(omitted), sorted(shown), paths, tracked, empty, *flags)
         except (GitFailed, OSError, Stopped) as error:
             raise HistoryUnavailable(self._checkout, *_cause_and_remedy(error)) from None
 
@@ -173,6 +179,17 @@ class FolderFiller:
         branches = [tip for name, tip in state.refs.items() if name.startswith("refs/heads/")]
         found = host.describe({f"{tip}:{path}" for tip in branches for path in examples})
         return secret & {about.id for about in found.values()}
+
+    def _public(
+        self, host: Objects, secret_paths: Collection[str], state: GitState
+    ) -> set[Version]:
+        """The committed fixtures and harmless environment files of every branch."""
+        paths = [path for path in secret_paths if self._rules.allows_public_versions(path)]
+        versions = public_versions.versions_at(
+            host, public_versions.first_tips(state, paths), paths
+        )
+        found = public_versions.public_among(host, self._repository, versions)
+        return {version for version, _ in found}
 
     def _dropped(
         self, folder: Path, store: Store, packs: list[Path], omitted: set[str]

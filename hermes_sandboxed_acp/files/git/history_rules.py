@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 
-from ...policy.files import git_config, names, paths
+from ...policy.files import committed, git_config, names, paths, secret_content
 from ...policy.files.names import fold
 from .. import nofollow
 from ..refusals import relative
@@ -55,7 +55,8 @@ class HistoryRules:
         ]
         facts = [patterns, prefixes, sorted(self._linked), self.all_hidden]
         digest = hashlib.sha256(json.dumps(facts).encode())
-        for module in (paths, names):  # Another release may have other tables.
+        # Another release may have other tables.
+        for module in (paths, names, secret_content, committed):
             digest.update(Path(str(module.__file__)).read_bytes())
         return digest.hexdigest()[:16]
 
@@ -70,6 +71,12 @@ class HistoryRules:
             and not _is_in_package(path)
             and any(self._rules.ambiguous(prefix + path) for prefix in self._prefixes)
         )
+
+    def allows_public_versions(self, path: str) -> bool:
+        """Whether only a default rule for the file itself hides it. Such a rule has exceptions."""
+        rules = {self._rules.hidden(prefix + path, False) for prefix in self._prefixes}
+        in_hidden_folder = self._hidden_folder(path.rpartition("/")[0])
+        return not (_USERS_RULE in rules or in_hidden_folder or fold(path) in self._linked)
 
     def _hidden_folder(self, folder: str) -> str | None:
         if folder not in self._folders:

@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import StartError
+from ...policy.files.paths import PathRules
 from ...report import escaping
 from .. import nofollow
-from ..scan.scanner import WorkspaceScanner
 from .launcher import IsolatedGit, git_over
 from .reading import hash_name, setting
 from .repositories import Repository, read_text
@@ -65,7 +65,7 @@ class Described(NamedTuple):
     size: int
 
 
-def object_folder(scanner: WorkspaceScanner, repository: Repository, prefix: str) -> Path:
+def object_folder(root: Path, rules: PathRules, repository: Repository, prefix: str) -> Path:
     """The repository's `objects`. Raises HistoryUnavailable if git would read beyond it.
 
     Alternates or a symlink could lead to any other repository of the user's. They could also lead
@@ -73,14 +73,14 @@ def object_folder(scanner: WorkspaceScanner, repository: Repository, prefix: str
     tell who wrote them, so the user has to vouch for them.
     """
     objects, name = repository.common / "objects", f"{prefix}.git/objects"
-    if scanner.rules.revealed(name, True):
+    if rules.revealed(name, True):
         return objects
     alternates = objects / "info/alternates"
     if _has_links(objects) or (os.path.lexists(alternates) and os.lstat(alternates).st_size):
         raise HistoryUnavailable(
-            scanner.root / prefix,
+            root / prefix,
             "it borrows objects from elsewhere, by alternates or a symlink",
-            f"If you set that up yourself, add {escaping.line(name)} to `workspace.reveal`.",
+            f"If that is your doing, use --reveal {escaping.line(name)} (`workspace.reveal`).",
         )
     return objects
 
@@ -188,10 +188,10 @@ def reading(
     repository: Repository,
     form: Format,
     objects: Path,
-    scratch: Path,
+    scratch: Path | None,
     stop: threading.Event,
 ) -> Iterator[Objects]:
-    """`Objects` for the folder `objects`. Its git directory is made in `scratch`."""
+    """`Objects` for the folder `objects`. Its git directory is made in `scratch`, if given."""
     with git_over(root, repository, [objects], parent=scratch, seconds=_SECONDS) as git:
         with (git.folder / "config").open("a") as config:
             config.write(_CONFIG)

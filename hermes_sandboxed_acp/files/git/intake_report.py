@@ -70,7 +70,7 @@ class Report:
         if self._source.is_mounted and (LARGER_THAN in fault or fault == TOO_MUCH):
             remedy = "What the agent has checked out stays in your folder: commit it on the host."
         if fault.endswith(HIDDEN):
-            remedy += " To let it change that file, add it to `workspace.reveal`."
+            remedy += " To let it change that file, give it to --reveal (`workspace.reveal`)."
         if len(self.refused) <= _MOST_REFUSALS:
             what = "further refs or staged files" if len(self.refused) == _MOST_REFUSALS else what
             self.refused.append(self._source.denial(what, fault, remedy))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from ...errors import SandboxError
+from ...policy.files.committed import may_be_public
 from ...records import Change, RefChange
 from ..scan.scanner import WorkspaceScanner
 from . import private_submodules
@@ -112,11 +113,16 @@ class Delivery:
         return changes
 
     def _note_versions(self, work: Work) -> None:
-        """A commit that changes a protected file is flagged, so the others need not be read."""
+        # A commit that changes a protected file is flagged, so the others need not be read.
         if work.taken.changes:
             from .private_versions import note_agents
 
             note_agents(self._scanner, work)
+        history = work.directory.history
+        if work.taken.update and history.omitted and any(map(may_be_public, history.secret_paths)):
+            from .private_versions import withhold_agents
+
+            withhold_agents(self._scanner, work)
 
     @contextmanager
     def _failing_the_turn(self, directory: PrivateDirectory) -> Iterator[None]:

@@ -8,15 +8,18 @@ on, so each such version is noted in `git-versions/` in our state, and never cou
 import fcntl
 import hashlib
 import os
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from ...state import folder_key, state_folder
 from ..scan.scanner import WorkspaceScanner
+from . import public_versions
+from .history_source import Format, Objects
 from .launcher import GitFailed, IsolatedGit, git_over, lines
 from .private_directory import Work
 from .repositories import Repository
-from .update import SYMBOLIC, GitState, GitUpdate, Staged
+from .update import SYMBOLIC, GitState, GitUpdate, Staged, blobs_of
 
 _HEADER = "format 1"  # Each further line is the digest of one version.
 _MAX_NOTED = 20_000  # With more than this, no version in that repository counts as the user's.
@@ -40,6 +43,32 @@ def note_agents(scanner: WorkspaceScanner, work: Work) -> None:
         changed = set(_rows(_log(git, [*new_tips, *(f"^{tip}" for tip in old_tips)], *options)))
         guarded = {v for v in changed if scanner.protected_rule(directory.prefix + v[0])}
         _note(directory.repository, guarded - _in_history(git, old_tips, guarded))
+
+
+def withhold_agents(scanner: WorkspaceScanner, work: Work) -> None:
+    """Keeps the work from making a secret public. Call this before it goes anywhere.
+
+    Raises GitFailed or OSError.
+    """
+    directory, update = work.directory, work.taken.update
+    repository, history = directory.repository, directory.history
+    staged = {(path, blob) for path, (_, after) in update.index.items() for blob in blobs_of(after)}
+    versions = {version for version in staged if version[1] in history.omitted}
+    old_tips = public_versions.branch_tips(work.base)
+    # A tag counts too, since the user may check it out.
+    new_tips = _tips([work.state.position.commit, *(new for _, new in update.refs.values())])
+    if not (new_tips := sorted(set(new_tips).difference(old_tips))) and not versions:
+        return
+    with git_over(scanner.root, repository, seconds=_SECONDS) as git:
+        if work.taken.pack:
+            git.run("index-pack", "--stdin", given=work.taken.pack)
+        objects = Objects(git, Format.of(repository), threading.Event())
+        versions |= public_versions.versions_at(objects, new_tips, history.secret_paths)
+        versions = {version for version in versions if version[1] in history.omitted}
+        paths = {path for path, _ in versions}
+        users = public_versions.first_tips(work.base, paths)
+        versions -= public_versions.versions_at(objects, users, paths)
+    public_versions.withhold(repository, {blob for _, blob in versions})
 
 
 def users_own(

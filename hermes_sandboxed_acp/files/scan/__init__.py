@@ -16,6 +16,7 @@ Start with scanner.py, which calls the others:
 
     tree.py             the result of a scan
     secrets.py          which paths are hidden (G1)
+    committed_files.py  which of those are shown after all, being committed fixtures
     protection.py       which paths are read-only because the host runs them (G4)
     symlinks.py         where a symlink leads
     hard_links.py       the other names of a file

@@ -19,8 +19,9 @@ from ...config.workspace import WorkspaceSettings
 from ...errors import UsageError
 from ...policy.files.names import folded_name
 from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, ancestors, is_environment, within
+from ...policy.files.patterns import literal
 from ...records import Denial
-from .. import refusals
+from .. import refusals, substitutes
 from ..git import repositories
 from ..nofollow import names_in
 from ..walk import MODE, walk
@@ -111,7 +112,7 @@ class WorkspaceScanner:
         found = self.hidden_index.find(path)
         if found is not None:
             return self.tree.hidden[found]
-        if self._is_in_private_folder(path):
+        if self._is_in_private_folder(path) or (path in self.tree.committed and not is_dir):
             return None
         for folder in ancestors(path):
             if rule := self.rules.hidden(folder, True):
@@ -152,7 +153,10 @@ class WorkspaceScanner:
         if inner is None:
             return refusals.outside(path)
         if rule := self.hidden_rule(inner):
-            remedy = _REMEDIES.get(rule, "Add it to `workspace.reveal`.")
+            if not write and inner in substitutes.sources(self):
+                return None
+            hidden = self.hidden_index.find(inner) or inner
+            remedy = _REMEDIES.get(rule) or refusals.reveal_remedy(f"/{literal(hidden)}")
             return Denial("fs", path, f"hidden: {rule}", remedy)
         if write and self.settings.mode == "readonly":
             remedy = "Use --mode direct or --mode review."

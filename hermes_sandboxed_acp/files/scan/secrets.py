@@ -2,7 +2,8 @@
 
 It works in two steps. `examine` judges one path by its name and content, and the answer is kept
 until that path changes. `hidden_paths` then adds what depends on the whole tree: the targets of
-secret symlinks, hard links, and the folders that could not be scanned.
+secret symlinks, hard links, and the folders that could not be scanned. It also asks git, once for
+all the new findings, which of them are committed fixtures or harmless environment files.
 """
 
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..git import repositories
 from ..refusals import relative
 from ..walk import MODE
 from . import hidden_targets
+from .committed_files import as_committed
 from .hard_links import hard_links_to
 from .symlinks import SymlinkResolver
 from .tree import UNSCANNED, Tree, outermost
@@ -30,24 +32,25 @@ class SecretFinder:
         # Symlinks with a name that may be secret. Their targets can come and go while they stay
         # the same, so they are examined again at every change.
         self.candidate_links: set[str] = set()
+        # The files of `found` that are shown after all. Like the rest, this verdict stands until
+        # the file changes, so that a commit cannot free a file which still has a mask on it.
+        self._committed: set[str] = set()
+        self._unasked: set[str] = set()
         self._stored_targets: dict[str, str] = {}
 
     def reset(self) -> None:
         self.found, self.candidate_links = {}, set()
+        self._committed, self._unasked = set(), set()
         self._stored_targets = hidden_targets.load(self._root)
 
     def examine(self, tree: Tree, path: str) -> None:
         """Judge a path that is new, changed or gone."""
         self.found.pop(path, None)
-        self.candidate_links.discard(path)
+        for known in (self.candidate_links, self._committed, self._unasked):
+            known.discard(path)
         if path not in tree.entries:
             return
         mode = tree.entries[path][MODE]
-        if within(path.rpartition("/")[0], tree.searched):
-            # Packages ship test keys and sample `.env` files, so only the user's patterns apply.
-            if not S_ISLNK(mode) and self._rules.hidden(path, S_ISDIR(mode)) == _USERS_RULE:
-                self.found[path] = _USERS_RULE
-            return
         if S_ISLNK(mode):
             rule = self._rule_for_link(tree, path)
         elif S_ISREG(mode) or S_ISDIR(mode):
@@ -57,19 +60,26 @@ class SecretFinder:
             rule = None if self._rules.revealed(path, False) else "socket, FIFO or device"
         if rule:
             self.found[path] = rule
+            if S_ISREG(mode) and rule != _USERS_RULE:
+                self._unasked.add(path)
 
     def hidden_paths(self, tree: Tree) -> dict[str, str]:
-        """Everything to hide, with its rule."""
+        """Everything to hide, with its rule. This also sets `tree.committed`."""
+        if self._unasked:
+            self._committed |= as_committed(self._root, self._rules, tree, self._unasked)
+            self._unasked = set()
         by_own_name = {
             path: rule
             for path, rule in self.found.items()
-            if not tree.is_link(path) and not _is_own_environment(tree, path, rule)
+            if not (tree.is_link(path) or path in self._committed)
+            and not _is_own_environment(tree, path, rule)
         }
         unscanned = dict.fromkeys(tree.opaque, UNSCANNED)
         hidden = self._targets(tree, by_own_name) | by_own_name | unscanned
         for path, rule in hard_links_to(hidden, tree.entries).items():
             if not self._rules.revealed(path, False):
                 hidden[path] = rule
+        tree.committed = {path for path in self._committed if within(path, hidden) is None}
         return outermost(hidden)
 
     def _rule_for_link(self, tree: Tree, link: str) -> str | None:
@@ -103,6 +113,8 @@ class SecretFinder:
         }
         for link in filter(tree.is_link, self.found):
             for path in self._symlinks.on_the_way_to(self._root / link):
+                if path in self._committed and self.found[link] != _USERS_RULE:
+                    continue
                 if path in tree.entries and not tree.is_link(path) and path not in already_hidden:
                     targets.setdefault(path, f"target of the symlink {link}")
         for dotgit in tree.repositories:

@@ -23,12 +23,13 @@ class Tree:
     opaque: set[str] = field(default_factory=set)
     # Each hidden path with its rule. The contents of a hidden folder are not repeated here.
     hidden: dict[str, str] = field(default_factory=dict)
-    # The same for read-only paths. Some may not exist yet, such as a folder that git's config
+    # The files with a secret's name that are shown, since they hold only what is committed.
+    committed: set[str] = field(default_factory=set)
+    # As `hidden`, for read-only paths. Some may not exist yet, such as a folder that git's config
     # names for hooks.
     protected: dict[str, str] = field(default_factory=dict)
     # Each dependency folder, for which the container has its own. Their contents are not listed.
     dependencies: dict[str, str] = field(default_factory=dict)
-    searched: set[str] = field(default_factory=set)
     # The path of each `.git`.
     repositories: list[str] = field(default_factory=list)
     # After a rescan, the paths that differ from the tree before this one.

@@ -1,8 +1,8 @@
 """Takes a file out of the store once it has become hidden.
 
-Everything goes of a path that a pattern now hides. A path that is hidden for its content, or for a
-link to it, loses only the copies of what it holds now: an agent can bring that about, and must not
-be able to erase the user's version with it.
+Everything goes of a path that `workspace.hide` now hides. Any other hidden path loses only the
+copies of what it holds now. An agent can bring that about, as by changing a committed fixture or a
+file that `--reveal` showed it for one run, and must not be able to erase the user's version so.
 """
 
 import json
@@ -70,8 +70,8 @@ def forget_hidden(record: Record, scanner: WorkspaceScanner) -> None:
 
 
 def _hidden_by_pattern(scanner: WorkspaceScanner, path: str) -> bool:
-    hidden = scanner.rules.hidden
-    return bool(hidden(path, False)) or any(hidden(folder, True) for folder in ancestors(path))
+    steps = (*ancestors(path), path)
+    return any(scanner.rules.hidden(step, step != path) == "workspace.hide" for step in steps)
 
 
 def _hidden_content(scanner: WorkspaceScanner, path: str) -> str:

@@ -10,6 +10,8 @@ Read in this order:
 
     names.py            whether two names are one file
     paths.py            the names that are hidden or read-only, and the user's patterns
+    secret_content.py   whether a file with an ambiguous name holds a secret
+    committed.py        the committed fixtures and environment files that are shown all the same
     host_executable.py  the changes that are flagged
     git_config.py       the part of git's config that the agent may see
     reply_paths.py      the paths in a reply that Hermes' gateway would send to a chat

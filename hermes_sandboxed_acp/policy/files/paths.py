@@ -8,12 +8,15 @@ they match every spelling. There are three groups of tables:
     protected   read-only, since the host runs it   .vscode/, .envrc, .husky/
 
 `PathRules` joins them with the user's patterns.
+committed.py has the exceptions for what is in git.
 """
 
 import re
 from collections.abc import Callable, Collection, Container, Sequence
 
 from .names import fold, fold_letters, folded_name
+from .secret_content import NEVER_SECRET_ENDINGS, SOURCE_ENDINGS
+from .secret_content import holds_secret as holds_secret
 
 # Virtual environments have no fixed name, so `is_environment` knows them by their contents.
 DEPENDENCY_NAMES = frozenset({"node_modules"})
@@ -101,22 +104,9 @@ _AMBIGUOUS_BEGINNINGS = (
     *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "credentials", "secrets.", "client_secret"),
     *("service-account", "service_account", "serviceaccount"),
 )
-# `credentials.py` is code that handles secrets, and the agent needs to read it.
-_SOURCE_ENDINGS = (
-    ".py",
-    ".js",
-    ".ts",
-    ".tsx",
-    ".go",
-    ".rs",
-    ".rb",
-    ".java",
-    ".c",
-    ".h",
-    ".md",
-    ".rst",
-    ".html",
-)
+# `CredentialsStore.kt` is code that handles secrets. Only a source file with one of these whole
+# names is where people write their keys down.
+_SOURCE_FOR_KEYS = ("secrets", "credentials")
 
 _PROTECTED_BY_KIND = {
     "editor settings": (
@@ -190,24 +180,6 @@ _LAST_PARTS = {
 _EXTENSIONS = {*_KEY_STORES, *_AMBIGUOUS_ENDINGS, ".env", ".code-workspace"}
 _FIRST_LETTERS = {name[:4] for name in (".env", *_AMBIGUOUS_BEGINNINGS)}
 
-_PRIVATE_KEY = (
-    rb"PRIVATE KEY(?: BLOCK)?-----|AGE-SECRET-KEY-|PuTTY-User-Key-File|OpenVPN Static key"
-    # In DER, a key of PKCS #1, PKCS #8 or SEC 1 is a sequence that opens with version 0 or 1.
-    rb"|\A\x30(?:\x82..|\x81.|.)\x02\x01[\x00\x01][\x02\x04\x30]"
-)
-# The whole file is one long token.
-_BARE_KEY = rb"\A\s*[A-Za-z0-9+/=_-]{24,}\s*\Z"
-_ASSIGNED_SECRET = (
-    # A key with a telling name,
-    rb"(?im)(?:token|_auth|authident|passw(?:or)?d|secret"
-    rb"""|(?:api|access|secret|private)[_-]?key|key-data)["']?"""
-    # is given a value that is neither a variable nor a placeholder,
-    rb"""[ \t]{0,8}[:=][ \t]{0,8}["']?"""
-    rb"""(?![$<%{]|var\.|your|changeme|xxx|true\b|false\b|null\b)[^\s"',]{4}"""
-    # or a URL has a password in it.
-    rb"|://[^\s/:@]{1,200}:(?!\$)[^\s/@]{1,200}@"
-)
-
 Matcher = Callable[[str, bool], bool]  # takes a path, and whether it is a folder
 
 
@@ -251,16 +223,9 @@ def is_environment_example(name: str) -> bool:
 
 
 def _is_named_like_env(name: str) -> bool:
-    return (name.startswith(".env") and not name.startswith(".envrc")) or name.endswith(".env")
-
-
-def holds_secret(path: str, content: bytes) -> bool:
-    """Whether a file with an ambiguous name holds a private key or a token."""
-    if re.search(_PRIVATE_KEY, content, re.DOTALL):
-        return True
-    if fold(path).endswith((".pem", ".asc")):
-        return False  # These are certificates and signatures, whose comments may say anything.
-    return bool(re.search(_BARE_KEY, content) or re.search(_ASSIGNED_SECRET, content))
+    if name.startswith(".envrc") or name.endswith(".d.ts"):
+        return name.endswith(".env")
+    return name.startswith(".env") or name.endswith(".env")
 
 
 def begins_secret_name(folder: str) -> bool:
@@ -372,12 +337,15 @@ class PathRules:
     def ambiguous(self, path: str) -> bool:
         """Whether this file is hidden if `holds_secret` says so."""
         name = folded_name(path)
-        begins_so = name.startswith((".envrc", *_AMBIGUOUS_BEGINNINGS))
-        is_ambiguous = (
-            name in _AMBIGUOUS_NAMES
-            or name.endswith(_AMBIGUOUS_ENDINGS)
-            or (begins_so and not name.endswith(_SOURCE_ENDINGS))
-        )
+        if name.endswith(SOURCE_ENDINGS):
+            is_ambiguous = name.rpartition(".")[0] in _SOURCE_FOR_KEYS
+        else:
+            begins_so = name.startswith((".envrc", *_AMBIGUOUS_BEGINNINGS))
+            is_ambiguous = (
+                name in _AMBIGUOUS_NAMES
+                or name.endswith(_AMBIGUOUS_ENDINGS)
+                or (begins_so and not name.endswith(NEVER_SECRET_ENDINGS))
+            )
         return is_ambiguous and not self.revealed(path, False)
 
     def protected(self, path: str, is_dir: bool) -> str | None:

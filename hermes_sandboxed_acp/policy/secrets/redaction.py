@@ -43,6 +43,7 @@ class Redactor:
         self.known: frozenset[str] = frozenset()
         # Stand-ins are keyed with this, so that the agent cannot use one to confirm a guess.
         self._salt = os.urandom(16)
+        self.has_masked = False  # whether any stand-in has been made
         for value in known:
             self.add(value)
 
@@ -99,6 +100,8 @@ class Redactor:
         # Plain and secret pieces alternate, beginning with a plain one.
         pieces = _pieces(text, edges[:-1], edges[1:])
         pieces[1::2] = map(line_by_line, pieces[1::2])
+        if by_secret:
+            self.has_masked = True
         return "".join(pieces), {name: secret for secret, name in by_secret.items()}
 
     def find(self, text: str) -> list[str]:
@@ -166,6 +169,10 @@ def restore(text: str, stand_ins: Mapping[str, str]) -> str:
 def has_stand_in(text: str) -> bool:
     """Whether the text holds anything in the form of a stand-in, from this run or another."""
     return re.search(_STAND_IN, text) is not None
+
+
+def stand_ins_in(text: str) -> set[str]:
+    return set(re.findall(_STAND_IN, text))
 
 
 def host_secrets(environ: Mapping[str, str]) -> list[str]:
