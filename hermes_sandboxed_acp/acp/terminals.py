@@ -16,6 +16,7 @@ from ..channel.streams import Process, Tail
 from ..records import Json
 from ..report.reporter import Reporter
 from .framing import INVALID_PARAMS, INVALID_REQUEST, NOT_FOUND, RpcError, objects
+from .turn_recorder import TurnRecorder
 
 MAX_TERMINALS = 32
 MAX_OUTPUT = 1 << 20
@@ -51,9 +52,11 @@ class Terminals:
         env: Mapping[str, str],
         folder_of: Callable[[Json], str],
         reporter: Reporter,
+        turns: Mapping[str, TurnRecorder] | None = None,
     ) -> None:
         self._channel, self._env, self._reporter = channel, env, reporter
         self._folder_of = folder_of
+        self._turns = {} if turns is None else turns
         self._open: dict[str, _Terminal] = {}
         self._numbers = itertools.count(1)
 
@@ -84,7 +87,10 @@ class Terminals:
     async def output(self, params: Json) -> Json:
         terminal = self._named(params)
         ended = {"exitStatus": await terminal.exit_status()} if terminal.process.outcome else {}
-        return {"output": self._text(terminal), "truncated": terminal.output.cut, **ended}
+        text = self._text(terminal)
+        if turn := self._turns.get(str(params.get("sessionId"))):
+            turn.missing.scan(text)
+        return {"output": text, "truncated": terminal.output.cut, **ended}
 
     async def wait_for_exit(self, params: Json) -> Json:
         return await self._named(params).exit_status()

@@ -4,13 +4,15 @@ The guard has masked the known secrets in an update before it arrives here.
 """
 
 import asyncio
+import itertools
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..errors import AgentError
 from ..records import Json, TurnResult
+from ..report.missing_commands import MissingCommands
 from ..report.reporter import Reporter
 from .framing import part
 
@@ -26,6 +28,11 @@ _DETAILS = ("rawInput", "rawOutput", "content", "locations")
 _MAX_FIELD = 32 << 10
 _DETAIL_BUDGET = 8 << 20
 
+# Agents put a command's output in any of these. Tools of other kinds show files, not output.
+_OUTPUTS = ("content", "rawOutput", "_meta")
+_KINDS_WITH_OUTPUT = ("execute", "other")
+_MAX_OUTPUT_PARTS = 200
+
 _MAX_USAGE_COUNTS = 20
 _MAX_TRAILING_SECONDS = 20
 
@@ -40,6 +47,16 @@ def _encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
+def _texts_in(values: list[Any]) -> Iterator[str]:
+    """The texts among the first parts of these JSON values, at any depth."""
+    for value in itertools.islice(values, _MAX_OUTPUT_PARTS):
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, dict | list):
+            parts = value.values() if isinstance(value, dict) else value
+            values += itertools.islice(parts, _MAX_OUTPUT_PARTS)
+
+
 class TurnRecorder:
     """Builds one turn's `result`. `on_update` also gets each update, to show it as it comes."""
 
@@ -51,6 +68,10 @@ class TurnRecorder:
         self._chunks = {"agent_message_chunk": bytearray(), "agent_thought_chunk": bytearray()}
         self._calls: dict[str, Json] = {}
         self._detail_left = _DETAIL_BUDGET
+        self.missing = MissingCommands()
+        # What an agent says while a command runs is that command's output, as the shell agent's is.
+        self._running_commands: set[str] = set()
+        self._read_reply = self.missing.reader()
         self._last_heard = 0.0
 
     def record(self, update: Json) -> None:
@@ -59,7 +80,9 @@ class TurnRecorder:
         kind = _label(update.get("sessionUpdate"))
         text = part(update, "content").get("text")
         if kind in self._chunks and isinstance(text, str):
-            self._chunks[kind] += text.encode(errors="replace")
+            self._chunks[kind] += (data := text.encode(errors="replace"))
+            if self._running_commands and kind == "agent_message_chunk":
+                self._read_reply(data)
             if len(self._chunks[kind]) > MAX_TEXT:
                 raise AgentError(
                     "reply_too_long",
@@ -124,8 +147,17 @@ class TurnRecorder:
         for key in _DETAILS:
             if update.get(key) is not None:
                 call[key] = self._kept(key, update[key])
+        self._watch_output(call, update)
         if call["status"] != before:
             self._reporter.event("tool_call", id=name, **{key: call[key] for key in _LABELS})
+
+    def _watch_output(self, call: Json, update: Json) -> None:
+        if call["kind"] == "execute" and call["status"] in ("pending", "in_progress"):
+            self._running_commands.add(call["toolCallId"])
+        else:
+            self._running_commands.discard(call["toolCallId"])
+        if call["kind"] in _KINDS_WITH_OUTPUT:
+            self.missing.scan("\n".join(_texts_in([update.get(key) for key in _OUTPUTS])))
 
     def _kept(self, key: str, value: Any) -> Any:
         """The detail itself if there is room, or else the start of its JSON text."""

@@ -15,6 +15,7 @@ from docker import APIClient
 from docker.errors import APIError, DockerException
 from urllib3.exceptions import HTTPError
 
+from ..config.build import PACKAGES_DOCKERFILE
 from ..config.schema import Settings
 from ..engines.choice import docker_client
 from ..errors import StartError, UsageError
@@ -37,17 +38,28 @@ _LINES_IN_AN_ERROR = 8
 
 
 def build_image(
-    settings: Settings, progress: Progress, *, also_as: Sequence[str] = (), fresh: bool = False
+    settings: Settings,
+    progress: Progress,
+    *,
+    also_as: Sequence[str] = (),
+    fresh: bool = False,
+    reuse_agent: bool = False,
 ) -> str:
-    """Build the agent's image and return its tag. This blocks. `fresh` uses no cached layer."""
+    """Build the agent's image and return its tag. This blocks. `fresh` uses no cached layer.
+
+    With `reuse_agent`, the packages go on top of the agent's image as it is, if the engine has it.
+    """
     steps = recipes(settings.profile)
-    declared = declared_args(steps[-1].dockerfile)
-    if unknown := sorted(steps[-1].args.keys() - declared):
-        cause = f"{steps[-1].dockerfile} has no build argument {unknown[0]}."
-        raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
+    for recipe in steps:
+        declared = declared_args(recipe.dockerfile)
+        if unknown := sorted(recipe.args.keys() - declared):
+            cause = f"{recipe.dockerfile} has no build argument {unknown[0]}."
+            raise UsageError("bad_config", cause, f"It takes: {', '.join(sorted(declared))}.")
     roots = _trusted_roots(settings.network.ca_bundle)
     with contextlib.closing(docker_client(settings.container)) as client:
         try:
+            if reuse_agent and settings.profile.build.packages and client.api.images(steps[-2].tag):
+                steps = steps[-1:]
             options = {
                 "network_mode": settings.profile.build.network or _network(client.api),
                 "nocache": fresh,
@@ -148,8 +160,9 @@ def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
         )
     else:
         cause = f"a step failed.\n{output}" if output else error
-        remedy = (
-            "Mend that and build again. "
-            "Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."
+        is_packages = recipe.dockerfile == PACKAGES_DOCKERFILE
+        remedy = "Check the names under `build.packages`" if is_packages else "Mend that"
+        remedy += (
+            " and build again. Behind a company's proxy, set HTTPS_PROXY and `network.ca_bundle`."
         )
     return StartError("build_failed", f"Cannot build {recipe.tag}: {cause}", remedy)

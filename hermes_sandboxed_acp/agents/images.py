@@ -9,7 +9,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from ..config.build import BASE_DOCKERFILE
+from ..config.build import BASE_DOCKERFILE, PACKAGES_DOCKERFILE
 from ..config.schema import ProfileSettings
 from ..errors import UsageError
 from ..state import shipped
@@ -43,7 +43,17 @@ def declared_args(dockerfile: str) -> set[str]:
 
 
 def recipes(profile: ProfileSettings) -> list[Recipe]:
-    """The recipes in the order of building: the base first, and the agent's own last."""
+    """The recipes in the order of building: the base, the agent's own, and the packages."""
+    steps, packages = _agent_recipes(profile), profile.build.packages
+    if not packages:
+        return steps
+    lists = {"APT": packages.apt, "PIP": packages.pip, "NPM": packages.npm}
+    args = {key: " ".join(sorted(names)) for key, names in lists.items()}
+    agent = steps[-1]
+    return [*steps, Recipe(agent.name, PACKAGES_DOCKERFILE, args | {"BASE_IMAGE": agent.tag})]
+
+
+def _agent_recipes(profile: ProfileSettings) -> list[Recipe]:
     build = profile.build
     if not build.dockerfile:
         agent = profile.agent

@@ -1,5 +1,6 @@
 """`acp-sandbox build`: build an agent's image."""
 
+from pathlib import Path
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ import click
 from ..agents.building import build_image
 from ..agents.images import recipes
 from ..errors import UsageError
+from ..turns.package_trust import check_package_source
 from .options import ConfigSource, config_options
 from .output import say
 
@@ -45,6 +47,7 @@ def command(
         "build.args": dict(map(_pair, arguments)),
     }
     usual, settings = config.load(agent=agent), config.load(agent=agent, flags=flags)
+    check_package_source(settings, Path.cwd())
     usual_tag = recipes(usual.profile)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)
     if settings.profile.image:

@@ -11,6 +11,7 @@ import os
 import secrets
 import select
 import socket
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,10 +39,15 @@ class Canary:
         # Where the file system ignores case, this name leads past a mask on `.env`.
         self._paths["respelled"] = ".ENV"
 
-    def probe(self) -> list[str]:
-        """The command to run in the project, with the agent's environment."""
+    def probe(self, commands: Iterable[str] = ()) -> list[str]:
+        """The command to run in the project, with the agent's environment.
+
+        Its report also says which of `commands` the image has.
+        """
         port = self._listener.getsockname()[1]
-        request = json.dumps({"port": port, "paths": self._paths, "write_to": _WRITTEN})
+        request = json.dumps(
+            {"port": port, "paths": self._paths, "write_to": _WRITTEN, "commands": list(commands)}
+        )
         source = joined_source("interfaces.py", "doctor_probe.py")
         return ["python3", "-I", "-S", "-c", source, request]
 

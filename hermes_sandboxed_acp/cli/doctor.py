@@ -10,7 +10,7 @@ import contextlib
 import os
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from pathlib import Path
 
 import click
@@ -21,7 +21,9 @@ from ..config.schema import Settings
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
 from ..files.folders import Folders, Shown
+from ..files.manifests import needed_commands
 from ..policy.bounded_json import parse_json
+from ..policy.commands import toolchains
 from ..report import escaping
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.conversation import Conversation
@@ -42,9 +44,9 @@ _LATE_CALLS_SECONDS = 1
 def command(choices: Choices) -> int:
     """Check the set-up, and test the fence from inside.
 
-    It works in a throw-away project inside the workspace, opens a session with the agent and lists
-    the hosts that were refused. No prompt is sent. Without --agent or --image it examines the
-    shell agent.
+    It works in a throw-away project inside the workspace, names the project's toolchains that the
+    image lacks, opens a session with the agent and lists the hosts that were refused. No prompt is
+    sent. Without --agent or --image it examines the shell agent.
     """
     policy = choices.or_shell_agent().policy(choices.described_front)
     click.echo("Set-up")
@@ -84,6 +86,8 @@ class _Examination:
     def __init__(self, policy: RunPolicy) -> None:
         self._settings, self._folder = policy.settings, policy.folder
         self._noted: set[str] = set()
+        # The commands that the project's manifests call for, each with the manifest's path.
+        self._needed: dict[str, str] = {}
 
     async def run(self) -> bool:
         await self._check_engine()
@@ -135,6 +139,10 @@ class _Examination:
             _line("ok", f"the agent starts in {view.start}")
         for read in view.read:
             _line("ok", f"{read.root} can be read too")
+        # In a large repository, the package that the agent starts in matters most.
+        self._needed = needed_commands(view.workspace.root)
+        if view.start != view.workspace.root:
+            self._needed |= needed_commands(view.start)
         return view.start
 
     def _throw_away_folder(self, root: Path | None) -> "tempfile.TemporaryDirectory[str]":
@@ -162,14 +170,27 @@ class _Examination:
     async def _check_fence(self, canary: Canary, project: Folders) -> bool:
         os.environ[CANARY_VARIABLE] = canary.value
         async with self._sandbox(project) as sandbox:
-            verdicts = await _probe(sandbox, canary)
+            verdicts, lacking = await _probe(sandbox, canary, self._needed)
         if self._settings.workspace.mode == "direct":
             verdicts["what the agent writes reaches the project"] = canary.was_written()
         else:
             verdicts["what the agent writes stays out of the project"] = not canary.was_written()
         for claim, holds in verdicts.items():
             _line("ok" if holds else "FAIL", claim)
+        self._tell_toolchains(lacking)
         return all(verdicts.values())
+
+    def _tell_toolchains(self, lacking: list[str]) -> None:
+        """A lack is no failure, since the user may not want the agent to build that part."""
+        if not self._needed:
+            return
+        click.echo("The project's toolchains")
+        if present := [name for name in self._needed if name not in lacking]:
+            _line("ok", f"the image has {', '.join(present)}")
+        for name in lacking:
+            _line("note", f"the image lacks {name}, for {escaping.line(self._needed[name])}")
+        if lacking:
+            _line("", toolchains.remedy(lacking, self._settings.profile.image))
 
     async def _check_agent(self, project: Folders | None) -> bool:
         settings = self._settings.with_permission("deny")
@@ -193,15 +214,18 @@ class _Examination:
                 _line("ok", "no host was refused")
 
 
-async def _probe(sandbox: Sandbox, canary: Canary) -> dict[str, bool]:
-    """Run the probe as the agent would be run, and judge its report."""
-    process = await sandbox.spawn(canary.probe())
+async def _probe(
+    sandbox: Sandbox, canary: Canary, commands: Collection[str]
+) -> tuple[dict[str, bool], list[str]]:
+    """Run the probe as the agent would be run. Returns the verdicts, and the commands it lacks."""
+    process = await sandbox.spawn(canary.probe(commands))
     report, errors = Tail(_MAX_REPORT), Tail(2000)
     try:
         async with asyncio.timeout(_PROBE_SECONDS):
             await asyncio.gather(report.follow(process.stdio), errors.follow(process.stderr))
         seen = parse_json(report.text().encode())
-        return canary.verdicts(seen, _brokered_keys(sandbox.settings))
+        lacking = [name for name in commands if name not in seen["commands"]]
+        return canary.verdicts(seen, _brokered_keys(sandbox.settings)), lacking
     except (ValueError, TypeError, KeyError, TimeoutError):
         stderr = sandbox.reporter.redactor.redact(errors.text())
         raise AgentError(

@@ -5,7 +5,7 @@ import codecs
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
 import click
 
@@ -15,6 +15,7 @@ from ..errors import SandboxError, TurnTimeout
 from ..policy.secrets.redaction import Redactor
 from ..policy.secrets.stream_masking import StreamMasker
 from ..report import escaping
+from ..report.missing_commands import MissingCommands
 from ..report.work_done import lost_history, work_in_brief
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.command import Command
@@ -60,10 +61,10 @@ class _ShownText:
         return (self._escaper.feed(text) + self._escaper.flush()).encode()
 
 
-async def _show(stream: Duplex, output: Output, sandbox: Sandbox) -> None:
+async def _show(read: Callable[[], Awaitable[bytes]], output: Output, sandbox: Sandbox) -> None:
     text = _ShownText(sandbox.reporter.redactor)
     try:
-        while data := await stream.read():
+        while data := await read():
             await sandbox.logins.sync()  # the data may hold a token that was only just refreshed
             await output.write(text.feed(data))
     except asyncio.CancelledError:
@@ -74,25 +75,33 @@ async def _show(stream: Duplex, output: Output, sandbox: Sandbox) -> None:
     await output.write(text.flush())
 
 
-async def _copy_out(stream: Duplex, descriptor: int, sandbox: Sandbox) -> None:
-    output = Output(descriptor)
+async def _copy_out(
+    stream: Duplex, descriptor: int, sandbox: Sandbox, missing: MissingCommands
+) -> None:
+    output, watch = Output(descriptor), missing.reader()
+
+    async def read() -> bytes:
+        watch(data := await stream.read())
+        return data
+
     try:
         if descriptor == 1 and not os.isatty(descriptor):
             # Piped stdout is data, such as an archive, so it stays exact.
-            while data := await stream.read():
+            while data := await read():
                 await output.write(data)
         else:
-            await _show(stream, output, sandbox)
+            await _show(read, output, sandbox)
     except BrokenPipeError:
         stream.close()  # the command meets a closed pipe, as it would outside
 
 
-async def _attend(sandbox: Sandbox, process: Process) -> Exit:
+async def _attend(sandbox: Sandbox, missing: MissingCommands, process: Process) -> Exit:
     """Join the process to our own stdio until it exits."""
     feeding = asyncio.create_task(_copy_in(process.stdio))
     try:
         await asyncio.gather(
-            _copy_out(process.stdio, 1, sandbox), _copy_out(process.stderr, 2, sandbox)
+            _copy_out(process.stdio, 1, sandbox, missing),
+            _copy_out(process.stderr, 2, sandbox, missing),
         )
         return await process.wait()
     finally:
@@ -109,7 +118,9 @@ class _Execution:
         self._runner = TurnRunner(self._sandbox)
 
     async def exit_status(self, argv: Sequence[str], strict: bool) -> int:
-        command = Command(self._sandbox, argv, functools.partial(_attend, self._sandbox))
+        missing = MissingCommands()
+        attend = functools.partial(_attend, self._sandbox, missing)
+        command = Command(self._sandbox, argv, attend, missing)
         try:
             await building_if_missing(self._settings, self._sandbox.start)
             status = await self._run(command)

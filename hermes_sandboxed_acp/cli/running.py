@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,6 +13,7 @@ from ..agents.images import can_build
 from ..config.schema import Settings
 from ..errors import StartError
 from ..records import TurnResult
+from ..turns.package_trust import check_package_source
 from .output import say
 
 T = TypeVar("T")
@@ -75,8 +77,9 @@ async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[
             raise
     from ..agents.building import build_image
 
+    check_package_source(settings, Path.cwd())  # `login` and `models` have no run policy.
     say(f"Building the image for {settings.profile.agent}. This happens once.")
-    await asyncio.to_thread(build_image, settings, say)
+    await asyncio.to_thread(build_image, settings, say, reuse_agent=True)
     return await _telling_if_slow(settings, start())
 
 

@@ -38,6 +38,12 @@ def _read(path: Path) -> dict[Any, Any]:
     return read_document(path)
 
 
+def usual_file(*, hermes: bool) -> Path:
+    """The user's own config, or Hermes'."""
+    folder = hermes_home() if hermes else platformdirs.user_config_path("acp-sandbox")
+    return (folder / "config.yaml").absolute()
+
+
 def shipped_names() -> list[str]:
     return sorted(path.stem for path in _PROFILES.glob("*.yaml"))
 
@@ -57,8 +63,7 @@ class _ConfigFile:
     """The user's config file, with every block of ours checked whichever agent is chosen."""
 
     def __init__(self, named: Path | None, hermes: bool) -> None:
-        usual = hermes_home() if hermes else platformdirs.user_config_path("acp-sandbox")
-        self.path = (named or usual / "config.yaml").absolute()
+        self.path = named.absolute() if named else usual_file(hermes=hermes)
         self.exists = named is not None or os.path.lexists(self.path)
         self.document = _read(self.path) if self.exists else {}
         # Hermes' config has many top-level keys of its own, some with the same names as ours.
@@ -196,4 +201,11 @@ def load(
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))
     settings = merge([*layers, command_line], str(config.path) if config.exists else None)
-    return dataclasses.replace(settings, profile=dataclasses.replace(settings.profile, agent=agent))
+    profile, sources = dataclasses.replace(settings.profile, agent=agent), settings.sources
+    if profile.image and profile.build.packages:
+        warning = (
+            f"The image {profile.image} is used as it is, without `build.packages`. "
+            "To add them to it, name it under `build.base` instead."
+        )
+        sources = dataclasses.replace(sources, warnings=(*sources.warnings, warning))
+    return dataclasses.replace(settings, profile=profile, sources=sources)

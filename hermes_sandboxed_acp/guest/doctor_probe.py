@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import socket
 import sys
 from typing import Any
@@ -41,7 +42,7 @@ def proxy_answer(port: int) -> str:
     )
 
 
-def observe(port: int, paths: dict[str, str], write_to: str) -> dict[str, Any]:
+def observe(port: int, paths: dict[str, str], write_to: str, commands: list[str]) -> dict[str, Any]:
     # The host sees for itself whether these two attempts got through.
     with contextlib.suppress(OSError), open(write_to, "w") as file:
         file.write("written from inside\n")
@@ -55,6 +56,7 @@ def observe(port: int, paths: dict[str, str], write_to: str) -> dict[str, Any]:
         "environment": [
             hashlib.sha256(value.strip()).hexdigest() for value in os.environb.values()
         ],
+        "commands": [name for name in commands if shutil.which(name)],
         "capabilities": int(status["CapEff"], 16) | int(status["CapBnd"], 16),
         "read_only_root": bool(os.statvfs("/").f_flag & os.ST_RDONLY),
     }

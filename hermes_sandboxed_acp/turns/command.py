@@ -5,20 +5,29 @@ from collections.abc import Awaitable, Callable, Sequence
 from ..channel.streams import Exit, Process
 from ..errors import TurnTimeout
 from ..records import Json, TurnResult
+from ..report.missing_commands import MissingCommands
 from ..sandbox.lifecycle import Sandbox
 
 
 class Command:
-    """Implements `Work`. `attend` carries the process's input and output until it exits."""
+    """Implements `Work`. `attend` carries the process's input and output until it exits.
+
+    It also shows that output to `missing`.
+    """
 
     noun = "command"
     grace = 0.0  # a command has no protocol by which to ask it to stop
 
     def __init__(
-        self, sandbox: Sandbox, argv: Sequence[str], attend: Callable[[Process], Awaitable[Exit]]
+        self,
+        sandbox: Sandbox,
+        argv: Sequence[str],
+        attend: Callable[[Process], Awaitable[Exit]],
+        missing: MissingCommands | None = None,
     ) -> None:
         self._sandbox, self._argv, self._attend = sandbox, argv, attend
         self.result = TurnResult(sandbox.reporter.run_id)
+        self.missing = missing or MissingCommands()
         self.exit: Exit | None = None
 
     @property

@@ -36,7 +36,7 @@ class Prompt:
         self._agent, self._guard = agent, agent.guard
         self._session, self._send = session, send
         self._recorder = TurnRecorder(agent.reporter, on_update)
-        self.result = self._recorder.result
+        self.result, self.missing = self._recorder.result, self._recorder.missing
         self.grace = grace
         # An editor's own notification replaces this, so that its unknown fields pass too.
         self.cancel_notification: Json = {

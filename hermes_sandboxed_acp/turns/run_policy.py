@@ -20,6 +20,7 @@ from ..config.schema import Settings
 from ..errors import UsageError
 from ..files.location import check_location
 from ..state import folder_key, hermes_home, state_folder
+from .package_trust import check_package_source
 
 Front = Literal["run", "exec", "serve", "hermes"]
 
@@ -52,6 +53,7 @@ def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPol
     For example, Cursor's profile has `role: model`. In Hermes it therefore gets no folder and the
     permission `deny`, while under `run` it gets `working_folder` and the permission `allow`.
     """
+    check_package_source(settings, working_folder, editor_chooses=front == "serve")
     permission = settings.permissions.permission or DEFAULT_PERMISSION[front]
     settings = settings.with_permission(permission)
     if front != "hermes":

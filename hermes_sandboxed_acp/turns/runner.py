@@ -191,6 +191,7 @@ class TurnRunner:
             turn_notice(changes, result.denials, self._reporter.run_id),
             self._lost_history(result.refs),
             sandbox.workspace.notice(),
+            self._reporter.redactor.redact(work.missing.notice(sandbox.settings.profile.image)),
         )
         result.notice = "\n".join(filter(None, notices))
         cause = error or failure

@@ -23,6 +23,7 @@ from typing import Protocol
 
 from ..errors import AgentError, SandboxError, TurnTimeout
 from ..records import Json, TurnResult
+from ..report.missing_commands import MissingCommands
 from .uninterrupted import run_to_completion
 
 
@@ -50,6 +51,7 @@ class Work(Protocol):
 
     noun: str  # what a message to the user calls it
     result: TurnResult
+    missing: MissingCommands
     # Seconds that it has to stop by itself after a time-out or a signal. Zero kills it unasked.
     grace: float
 

@@ -1,0 +1,46 @@
+"""Decides whether the config file may set `build.packages`.
+
+A build has the network and no fence, and a package runs code as it is installed. So the list must
+not come from a file that an agent could have written in an earlier run.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+
+from ..config.loader import usual_file
+from ..config.schema import Settings
+from ..errors import UsageError
+from ..files.enclosing import repositories_above
+from ..files.location import check_location
+
+
+def check_package_source(
+    settings: Settings, working_folder: Path, *, editor_chooses: bool = False
+) -> None:
+    """Raise UsageError if the packages come from a `--config` file in a project.
+
+    With `editor_chooses`, the image is built before an editor names the workspace.
+    """
+    if not (settings.profile.build.packages and settings.sources.config_file):
+        return
+    file = Path(settings.sources.config_file)
+    if file in (usual_file(hermes=False), usual_file(hermes=True)):
+        return
+    # This import is slow, and few runs get here.
+    from ..files.scan.symlinks import SymlinkResolver
+
+    is_typed = bool(settings.sources.typed("workspace.path"))
+    folders = [working_folder / (settings.workspace.path or ".")]
+    remedy = f"Move that key to {usual_file(hermes=False)}, or the file out of the project."
+    if not is_typed:
+        # The file itself may have set `workspace.path`, to look as if it lay outside.
+        folders += [working_folder, *([file.parent] if editor_chooses else [])]
+        remedy += " If the project is another folder, name it with --workspace." * editor_chooses
+    roots = repositories_above(file.resolve())
+    for folder in folders:
+        with suppress(UsageError):  # No agent is ever given such a folder.
+            roots += [check_location(folder), *repositories_above(folder.resolve())]
+    for root in roots:
+        if SymlinkResolver(root, None).on_the_way_to(file, look_outside=True):
+            cause = f"{file} may not set build.packages, since an agent in {root} could write it."
+            raise UsageError("untrusted_config", cause, remedy)
