@@ -17,6 +17,8 @@ from .wire import Duplex
 
 Send = Callable[[Kind, int, bytes | memoryview], None]
 
+_CONNECTION_PIECE = 64 << 10
+
 
 class Stream:
     """A `Duplex`. The `receive` methods and `hang_up` are for the `Channel` that owns it."""
@@ -41,8 +43,11 @@ class Stream:
         while not self._received and not self._at_end:
             self._readable.clear()
             await self._readable.wait()
-        data = bytes(self._received)
-        self._received.clear()
+        # A stalled connection keeps what it has read besides its window, and there may be hundreds.
+        is_connection = self.number % 2
+        size = _CONNECTION_PIECE if is_connection else WINDOW_OUT
+        data = bytes(memoryview(self._received)[:size])
+        del self._received[:size]
         self._unacknowledged += len(data)
         # Credit goes back in batches, so that a small message does not cost a frame of its own.
         if self._unacknowledged >= WINDOW_OUT // 4 and not self._at_end:

@@ -19,7 +19,7 @@ from ..policy.network.decision import Allow
 from ..policy.network.hosts import Endpoint, normalise_address
 from ..report.reporter import Reporter
 from .checkpoint import Checkpoint
-from .streams import Failure, SocketStream
+from .streams import READ_AHEAD, Failure, SocketStream
 from .tls import TlsStream
 from .trust_store import HostTrust
 from .upstream_proxy import UpstreamProxies, UpstreamProxy
@@ -30,6 +30,9 @@ _SECONDS_BEFORE_NEXT_ADDRESS = 3
 _LOOKUP_SECONDS_BEHIND_PROXY = 2
 _LOOKUP_THREADS = 4
 _REMEMBERED_SLOW_NAMES = 64
+# A large buffer makes one download fast. Hundreds of them would only fill the host's memory (G5).
+_LARGE_BUFFERS = 16
+_SMALL_READ_AHEAD = 32 << 10
 
 
 class Link:
@@ -44,13 +47,13 @@ class Link:
         self.stream: Duplex = connected
         # This is set if the peer is an upstream proxy that takes plain requests with whole URLs.
         self.forwarding_proxy: UpstreamProxy | None = None
-        self.encrypted = self.brokered = self._closed = False
+        self.encrypted = self.brokered = self.closed = False
         self._rule, self._peer, self._reporter = allowed.rule, peer, reporter
         self._opened = time.monotonic()
 
     def close(self) -> None:
-        if not self._closed:
-            self._closed = True
+        if not self.closed:
+            self.closed = True
             self.socket.close()
             self._reporter.event(
                 "connection",
@@ -81,6 +84,7 @@ class Dialler:
         # Lookups have their own threads, so that slow names cannot hold up the rest of the program.
         self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
         self._slow_names: deque[str] = deque(maxlen=_REMEMBERED_SLOW_NAMES)
+        self._large_buffered: list[Link] = []
 
     async def dial(self, allowed: Allow, *, plain_http: bool = False) -> Link:
         """Takes the policy's `Allow`, so no caller can skip it. Raises Refused or Failure."""
@@ -141,10 +145,17 @@ class Dialler:
             except OSError:
                 continue
         loop = asyncio.get_running_loop()
-        transport, connected = await loop.create_connection(SocketStream, addresses[-1], port)
+        transport, connected = await loop.create_connection(
+            lambda: SocketStream(_SMALL_READ_AHEAD), addresses[-1], port
+        )
         # A model may think in silence for minutes, so only keep-alive shows that a peer is gone.
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        return Link(allowed, Endpoint(addresses[-1], port), connected, self._reporter)
+        link = Link(allowed, Endpoint(addresses[-1], port), connected, self._reporter)
+        self._large_buffered = [other for other in self._large_buffered if not other.closed]
+        if len(self._large_buffered) < _LARGE_BUFFERS:
+            self._large_buffered.append(link)
+            connected.read_ahead = READ_AHEAD
+        return link
 
     async def _dial_through(
         self, proxy: UpstreamProxy, allowed: Allow, fixed: list[str], plain_http: bool

@@ -5,13 +5,13 @@ write waits for its reader, so a fast sender cannot make the host buffer without
 """
 
 import asyncio
+import threading
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
 from ..channel.wire import Duplex
 
-# Reading from a socket pauses while this much is waiting to be passed on.
-_READ_AHEAD = 256 << 10
+READ_AHEAD = 512 << 10
 # A closed socket gets this long to send what it still holds.
 _LINGER_SECONDS = 10
 
@@ -24,14 +24,26 @@ class Failure(Exception):
         self.status = status
 
 
-class SocketStream(asyncio.Protocol):
-    """A TCP socket as a Duplex, which counts the bytes `sent` and `received`.
-
-    It hands on the socket's own chunks. asyncio's StreamReader would copy each of them twice.
-    """
+class _Landing(threading.local):
+    """Where a read from a socket lands. It is copied at once, so a thread's sockets share one."""
 
     def __init__(self) -> None:
+        self.buffer = memoryview(bytearray(READ_AHEAD))
+
+
+_landing = _Landing()
+
+
+class SocketStream(asyncio.BufferedProtocol):
+    """A TCP socket as a Duplex, which counts the bytes `sent` and `received`.
+
+    Reading pauses while `read_ahead` bytes wait to be passed on. asyncio's StreamReader would take
+    256 KiB at a time, whatever its limit.
+    """
+
+    def __init__(self, read_ahead: int = READ_AHEAD) -> None:
         self.sent = self.received = 0
+        self.read_ahead = read_ahead
         self._chunks: list[bytes] = []
         self._buffered = 0
         self._at_end = False
@@ -42,12 +54,15 @@ class SocketStream(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        self._chunks.append(data)
-        self._buffered += len(data)
-        self.received += len(data)
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _landing.buffer[: self.read_ahead - self._buffered]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self._chunks.append(bytes(_landing.buffer[:nbytes]))
+        self._buffered += nbytes
+        self.received += nbytes
         self._readable.set()
-        if self._buffered > _READ_AHEAD:
+        if self._buffered == self.read_ahead:
             self._transport.pause_reading()
 
     def eof_received(self) -> bool:
