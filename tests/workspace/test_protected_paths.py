@@ -142,7 +142,7 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
         mkdir -p node_modules/b; echo x > node_modules/a/index.js
         python3 -m venv --without-pip --clear .venv && echo 'print("MINE")' > .venv/mine.py
     """)
-    assert "SHAREDFIXTURE" in turn["text"] and turn["changes"] == []
+    assert "SHARED" in turn["text"] and "FIXTURE" not in turn["text"] and turn["changes"] == []
     assert rig.exec(".venv/bin/python .venv/mine.py").stdout == "MINE\n"
     assert fingerprint(venv, modules) == before
 

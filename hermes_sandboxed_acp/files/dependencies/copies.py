@@ -59,7 +59,7 @@ class DependencyCopies:
     def start_filling(self) -> None:
         """The refresh overlaps the start of the container."""
         if self.copies:
-            self._filling = asyncio.ensure_future(asyncio.to_thread(self._refresh_all))
+            self._filling = asyncio.ensure_future(asyncio.to_thread(self.refresh))
 
     async def until_filled(self) -> None:
         if self._filling:
@@ -73,7 +73,7 @@ class DependencyCopies:
 
     async def follow_host(self, channel: Channel) -> None:
         was_fresh, self._is_fresh = self._is_fresh, False
-        if self.copies and not was_fresh and await asyncio.to_thread(self._refresh_all):
+        if self.copies and not was_fresh and await asyncio.to_thread(self.refresh):
             await self._fit_to_the_image(channel)
 
     def take_over(self, installed: Mapping[str, Path]) -> None:
@@ -104,8 +104,8 @@ class DependencyCopies:
     def _stored(self, path: str) -> StoredCopy:
         return StoredCopy(self._root, path, pristine=self._is_read_folder)
 
-    def _refresh_all(self) -> bool:
-        """Whether any copy changed."""
+    def refresh(self) -> bool:
+        """Bring each copy up to date, and say whether any changed. It blocks."""
         copies = [copy for copy in self.copies.values() if self._follows_the_host(copy.path)]
         if sys.platform != "linux":
             unfilled = [copy.path for copy in copies if not nofollow.names_in(copy.folder)]
