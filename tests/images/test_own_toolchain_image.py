@@ -38,10 +38,12 @@ def index(exchange):
 
 def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the_index(rig, images):
     toolchain = images.make(
-        "COPY check /opt/toolchain/check\nCOPY check /opt/toolchain/node\n"
+        "COPY check node pnpm uv /opt/toolchain/\n"
         "ENV PATH=/opt/toolchain:$PATH\n"
         'USER 1000\nENTRYPOINT ["false"]',
-        {"check": b"#!/bin/sh\nexec .venv/bin/python -m unittest\n"},
+        dict.fromkeys(
+            ("check", "node", "pnpm", "uv"), b"#!/bin/sh\nexec .venv/bin/python -m unittest\n"
+        ),
     )
     rig.write({"requirements.txt": "greeting==1.0\n", "test_app.py": TEST, "app.py": ""})
     with ScriptedModel(rig.folder) as model, Server(index) as packages:
@@ -69,14 +71,14 @@ def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the
                 rig.workspace / "app.py",
                 "import greeting\ndef greet():\n    return greeting.TEXT\n",
             ),
-            shell(f"check > tests.log 2>&1; command -v node >> tests.log; {pip} another"),
+            shell(f"check > tests.log 2>&1; which node pnpm uv >> tests.log; {pip} another"),
         )
         result = rig.run("--agent", "gemini", prompt, env=model.env)
 
     assert result["status"] == 0, result
     log = (rig.workspace / "tests.log").read_text()
     assert "Ran 1 test" in log
-    assert log.endswith("OK\n/opt/toolchain/node\n")
+    assert log.endswith("OK\n/opt/toolchain/node\n/opt/toolchain/pnpm\n/opt/toolchain/uv\n")
     assert [denial["target"] for denial in result["denials"]] == [host]
     assert packages.requests == []
 
