@@ -82,7 +82,9 @@ def _unprotect_faults(scanner: WorkspaceScanner, pattern: str) -> Iterator[Fault
     tree = scanner.tree
     for path in _reached(scanner, pattern, tree.dependencies):
         yield f"the agent gets its own writable copy of {path}, and never yours", _REMOVE
-    yield from _in_git_directory(scanner, pattern)
+    # Configs have `.git` itself so that the agent can commit, and it can.
+    if pattern.rstrip("/*").rpartition("/")[2] != ".git":
+        yield from _in_git_directory(scanner, pattern)
     for path in _named(scanner, pattern, tree.protected):
         if tree.protected[path] == CONFIG_FILE:
             yield f"{path} is {CONFIG_FILE}", "Remove it, and edit that file yourself"

@@ -11,9 +11,9 @@ def give_away(*folders):
 
 
 def test_a_days_work_beside_hidden_and_protected_files(rig, host):
-    host.commit({".env": "A=CANARY", ".vscode/tasks.json": "main", "a b/.aws/config": "CANARY"})
+    host.commit({".env": "KEY=CANARY", ".vscode/tasks.json": "main", "a b/.aws/config": "CANARY"})
     host.sh("git switch -qc other")
-    host.commit({".env": "A=CANARY 2", ".vscode/tasks.json": "other", "b": ""}, "Other")
+    host.commit({".env": "KEY=CANARY 2", ".vscode/tasks.json": "other", "b": ""}, "Other")
     host.sh("git switch -q main")
     host.write(
         {
@@ -86,7 +86,7 @@ def test_the_host_is_followed_during_a_turn_and_a_kill_loses_nothing(rig, host):
 
 
 def test_a_repository_that_the_agent_begins_tracks_no_mask(rig, checkout):
-    rig.write({"a": "", ".env": "A=1", "api/b": "", "api/.env": "B=1"})
+    rig.write({"a": "", ".env": "KEY=1", "api/b": "", "api/.env": "PIN=1"})
     give_away(rig.workspace)
     done = rig.exec("""
         set -e; git init -q; git add -A; git commit -qm First; ls -d .git/hooks

@@ -232,9 +232,9 @@ def test_head_and_the_index_wait_for_a_refused_commit_or_an_unfinished_rebase(
 
 
 def test_the_users_own_hidden_and_protected_files_may_be_carried_along(host):
-    host.commit({".env": "A=1\n", ".vscode/tasks.json": "1", "old.env": "B=1\n"})
+    host.commit({".env": "KEY=1\n", ".vscode/tasks.json": "1", "old.env": "PIN=1\n"})
     host.git("switch", "-qc", "theirs")
-    host.commit({".env": "A=2\n", ".vscode/tasks.json": "2", "old.env": None})
+    host.commit({".env": "KEY=2\n", ".vscode/tasks.json": "2", "old.env": None})
     host.git("switch", "-q", "main")
     host.write({".vscode/settings.json": "mine"})
     turn = Turn(host, hidden=[".env", "old.env"], protected=[".vscode"])
@@ -250,7 +250,7 @@ def test_the_users_own_hidden_and_protected_files_may_be_carried_along(host):
 
 
 def test_nothing_names_a_secret_or_changes_a_hidden_path(host):
-    host.commit({".env": "A=1\n"})
+    host.commit({".env": "KEY=1\n"})
     turn = Turn(host, hidden=[".env", "config/master.key"])
     secret = host.git("rev-parse", "HEAD:.env")
     never_given = host.git("hash-object", "-w", "--stdin", given="dangling\n")

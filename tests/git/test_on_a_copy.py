@@ -48,10 +48,10 @@ def carried(monkeypatch):
 def branches(host):
     """`side` has other versions of a hidden and a protected file, and lacks two protected ones."""
     host.git("switch", "-qc", "side")
-    host.commit({".env": "S=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
+    host.commit({".env": "KEY=side", ".vscode/tasks.json": "[]", "src/app.py": None}, "Side")
     host.git("switch", "-q", "main")
     guarded = dict.fromkeys([".vscode/tasks.json", ".vscode/a.json", ".vscode/b.json"], "{}")
-    host.commit({".env": "S=main", **guarded}, "Main")
+    host.commit({".env": "KEY=main", **guarded}, "Main")
 
 
 def test_direct_mode_carries_git_both_ways_and_the_history_only_once(
@@ -236,7 +236,9 @@ def test_a_wrecked_git_directory_costs_the_user_nothing_and_is_mended(rig, host,
 
     agent.turn("mkdir -p .git/hooks; ln -s /etc/passwd .git/hooks/pre-commit; mkfifo .git/pipe")
     assert any("hooks" in denial.target + denial.rule for denial in agent.denials)
-    assert not [path for path in rig.state.rglob("*") if path.is_symlink() or path.is_fifo()]
+    # The container's own HOME and /tmp lie in `rooms`, and may hold anything.
+    ours = [path for path in rig.state.rglob("*") if not path.is_relative_to(rig.state / "rooms")]
+    assert not [path for path in ours if path.is_symlink() or path.is_fifo()]
 
     agent.turn("rm -rf .git")
     assert host.sh(STATE) == before

@@ -38,7 +38,7 @@ def test_the_host_shows_what_the_agent_saw(host, start):
 
 
 def test_no_git_is_started_while_nothing_moves(host, start, monkeypatch):
-    host.commit({".env": "A=1\n"})
+    host.commit({".env": "KEY=1\n"})
     start().close()
     monkeypatch.setattr(subprocess, "Popen", None)
     run = start()
@@ -225,13 +225,13 @@ def test_a_review_is_laid_over_the_host_until_it_is_discarded(rig, host, start):
 
 
 def test_a_file_that_is_no_longer_hidden_has_its_content(host, start):
-    host.commit({".env": "A=1"})
+    host.commit({".env": "KEY=1"})
     run = start()
     assert run.agent.git("show", "HEAD:.env") == ""
     host.sh("git mv .env settings.txt; git commit -qm Public")
     run.scanner.scan()
     run.follow()
-    assert run.agent.git("show", "HEAD:settings.txt") == "A=1"
+    assert run.agent.git("show", "HEAD:settings.txt") == "KEY=1"
 
 
 def test_a_real_git_directory_under_another_name_is_hidden(host, start):

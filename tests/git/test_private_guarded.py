@@ -17,9 +17,9 @@ PLANT = f"""
 
 @pytest.fixture(autouse=True)
 def branches(host):
-    host.commit({TASKS: "main", ".env": "A=main", ".vscode/old.json": ""}, "Main")
+    host.commit({TASKS: "main", ".env": "KEY=main", ".vscode/old.json": ""}, "Main")
     host.sh("git switch -qc other")
-    changed = {TASKS: "other", ".env": "A=other", ".vscode/old.json": None, "api/.env": "B=1"}
+    changed = {TASKS: "other", ".env": "KEY=other", ".vscode/old.json": None, "api/.env": "PIN=1"}
     host.commit(changed, "Other")
     host.sh("git switch -q main")
 
@@ -43,7 +43,7 @@ def test_the_users_version_follows_a_merge_and_can_be_moved_back(host, start):
     flagged = {change.path for change in run.repositories.bring_along() if change.host_executable}
     assert host.status() == [] and TASKS in flagged
     match_index(run.scanner, ".git", work.taken.update.reversed())
-    assert (host.folder / ".env").read_text() == "A=main"
+    assert (host.folder / ".env").read_text() == "KEY=main"
 
 
 def test_nothing_is_written_into_a_private_dependency_folder(rig, host, start):
@@ -98,7 +98,7 @@ def test_what_the_user_has_left_out_stays_out(host, start, own):
     assert host.status() == [] and host.git("show", "--format=", "--name-only") == "README.md"
 
 
-@pytest.mark.parametrize(("version", "secret"), [(1, "A=other"), (2, "A=main")])
+@pytest.mark.parametrize(("version", "secret"), [(1, "KEY=other"), (2, "KEY=main")])
 def test_format_1_of_the_agents_versions_is_read_and_a_later_one_allows_nothing(
     host, start, version, secret
 ):

@@ -64,13 +64,13 @@ def test_every_check_comes_before_the_first_write(rig, host, reviewed):
 
 
 def test_diff_only_names_a_hidden_file_of_a_commit(rig, host, reviewed):
-    host.commit({".env": "A=1\n"})
-    host.commit({".env": "A=2\n"}, "Rotate")
+    host.commit({".env": "KEY=1\n"})
+    host.commit({".env": "KEY=2\n"}, "Rotate")
     reviewed("git switch -qc side; git revert --no-edit HEAD; git switch -q main")
     shown = rig.cli("diff").stderr
     assert 'Revert "Rotate"' in shown and "hidden files: .env" in shown and "A=" not in shown
     rig.configure(workspace={"reveal": [".env"]})
-    assert "+A=1" in rig.cli("diff").stderr
+    assert "+KEY=1" in rig.cli("diff").stderr
 
 
 def test_paths_leave_the_commits_pending(rig, host, checkout, reviewed):
@@ -101,10 +101,10 @@ def kill_apply_at(rig, step):
 def test_an_apply_that_is_killed_at_each_step_is_finished_by_the_next(
     rig, host, checkout, reviewed
 ):
-    host.sh("echo A=1 > .env; git add .env; git commit -qm One")
-    host.sh("git switch -qc other; echo A=2 > .env; git commit -qam Two; git switch -q main")
+    host.sh("echo KEY=1 > .env; git add .env; git commit -qm One")
+    host.sh("git switch -qc other; echo KEY=2 > .env; git commit -qam Two; git switch -q main")
     # The agent has no hidden file, so its switch moves that one in the index only.
-    run = reviewed(f"git switch -q other; {WORK.replace('main', 'other')} echo A=1 > .env")
+    run = reviewed(f"git switch -q other; {WORK.replace('main', 'other')} echo KEY=1 > .env")
     agent = checkout(rig.folder / run)
     agent.git("restore", ".env")
     writer = [f"git.host_update_writer.Writer.{name}" for name in WRITERS_STEPS]

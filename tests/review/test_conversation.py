@@ -90,7 +90,7 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
         {
             "a": "3\n4\n",
             "c/new": "user\n",
-            ".env": "S=1",
+            ".env": "KEY=1",
             "soon-secret.pem": "-----BEGIN PRIVATE KEY-----",
         }
     )

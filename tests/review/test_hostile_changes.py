@@ -17,7 +17,7 @@ KEY = "plain-words-0123456789abcdef"
 @pytest.fixture
 def project(rig):
     """Returns a check that nothing was written, in the project or around it."""
-    rig.write({"a": "1\n", ".env": "S=1\n", ".aws/config": "x\n", "node_modules/m.js": "x\n"})
+    rig.write({"a": "1\n", ".env": "KEY=1\n", ".aws/config": "x\n", "node_modules/m.js": "x\n"})
     (rig.folder / "outside").mkdir()
     (rig.workspace / "exit").symlink_to("../outside")
     commit_all(rig.workspace)

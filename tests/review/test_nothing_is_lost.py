@@ -66,7 +66,7 @@ DEAD_ENDS = {
 def test_each_reason_for_a_refusal_keeps_the_users_copy(rig, talk, small_limits, monkeypatch):
     monkeypatch.setenv("SERVICE_TOKEN", KEY)
     data = "the only copy of this\n"
-    rig.write({"data": data, "pad": "p" * 3900, ".env": "S=1", ".vscode/tasks.json": "{}"})
+    rig.write({"data": data, "pad": "p" * 3900, ".env": "KEY=1", ".vscode/tasks.json": "{}"})
     before = files_of(rig.workspace)
     agent = talk("direct", **{"workspace.private": ["target/"]})
 
@@ -93,7 +93,7 @@ def test_ordinary_work_beside_a_dependency_folder_is_not_held_back(rig, talk):
 
 
 def test_everyday_turns_neither_fail_nor_hold_work_back(rig, talk):
-    rig.write({"edited": "0", "a.py": "a", "b.js": "b", ".env": "S=1", ".envrc": "true"})
+    rig.write({"edited": "0", "a.py": "a", "b.js": "b", ".env": "KEY=1", ".envrc": "true"})
     agent = talk("direct")
     turns = [
         "git init -q; git add a.py; git -c user.name=a -c user.email=b commit -qm first",
@@ -110,7 +110,7 @@ def test_everyday_turns_neither_fail_nor_hold_work_back(rig, talk):
 
     assert set(files_of(rig.workspace)) == {"edited", ".env", ".envrc", "sub/x", "tree/a.py"}
     assert not list(rig.workspace.rglob(".git"))
-    assert (rig.workspace / ".env").read_text() == "S=1"
+    assert (rig.workspace / ".env").read_text() == "KEY=1"
     assert "only their files: .git, sub/.git, tree/.git." in "".join(agent.told)
     assert agent.turn("git -C sub status --short") == "?? x\n"
 

@@ -7,14 +7,19 @@ from support.rig import IMAGE, eventually
 
 def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
     rig.write(
-        {".env": "A=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n", "nested/file": ""}
+        {
+            ".env": "KEY=CANARY\n",
+            "a b/.aws/config": "CANARY\n",
+            "main.py": "old\n",
+            "nested/file": "",
+        }
     )
     git.commit_all(rig.workspace / "nested")
     git.commit_all()
     git("config", "http.extraheader", "Authorization: CANARY")
     git("remote", "add", "origin", "https://user:CANARY@git.example/a.git")
     git("pack-refs", "--all")
-    rig.write({".env": "A=CANARY staged\n"})
+    rig.write({".env": "KEY=CANARY staged\n"})
     git("add", ".env")
     rig.write({".env.local": "CANARY"})
     hand_over()
@@ -117,7 +122,7 @@ def test_what_the_hosts_git_runs_is_read_only_or_flagged(rig, git, hand_over):
 
 
 def test_unprotecting_git_changes_nothing_and_no_mask_is_staged(rig, git, hand_over):
-    rig.write({".env": "A=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n"})
+    rig.write({".env": "KEY=CANARY\n", "a b/.aws/config": "CANARY\n", "main.py": "old\n"})
     (rig.workspace / ".env").chmod(0o755)
     git.commit_all()
     rig.write({".env.local": "CANARY"})

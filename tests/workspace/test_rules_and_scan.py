@@ -9,6 +9,7 @@ import pytest
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
 from hermes_sandboxed_acp.files import nofollow
+from hermes_sandboxed_acp.files.dependencies.copies import DependencyCopies
 from hermes_sandboxed_acp.files.git.private import PrivateRepositories
 from hermes_sandboxed_acp.files.location import check_location
 from hermes_sandboxed_acp.files.mount import plan
@@ -166,9 +167,14 @@ def test_acp_file_requests(rig, monkeypatch):
 
     for path in ("-sibling/a", "/../a", "/new/.env", "/.ssh/config", "/a.pem", "/.envrc"):
         assert refused(path) == [True, True], path
-    for path in ("/.git/config", "/new/.git/config", "/.vscode/tasks.json", "/node_modules/a"):
+    for path in ("/.git/config", "/new/.git/config", "/.vscode/tasks.json"):
         assert refused(path) == [False, True], path
-    assert refused("/src/a.py") == refused("/.env.example") == [False, False]
+    assert (
+        refused("/src/a.py")
+        == refused("/.env.example")
+        == refused("/node_modules/a")
+        == [False, False]
+    )
     monkeypatch.setenv("HERMES_WRITE_SAFE_ROOT", str(rig.workspace / "src"))
     assert (refused("/src/a.py"), refused("/a.py")) == ([False, False], [False, True])
 
@@ -221,13 +227,14 @@ def test_a_folder_swapped_for_a_symlink_is_not_followed(rig):
 def test_what_cannot_be_mounted_is_refused_with_a_remedy(rig):
     def planned(scanner):
         repositories = PrivateRepositories(scanner, Reporter(Redactor()), mode="direct")
-        return plan.Plan(scanner, repositories, (0, 0), read_only=False)
+        copies = DependencyCopies(scanner, Reporter(Redactor()), read_folder=False)
+        return plan.Plan(scanner, repositories, copies, (0, 0), read_only=False)
 
     rig.write({os.fsdecode(b"caf\xe9/.env"): ""})
     with pytest.raises(SandboxError, match="UTF-8"):
         planned(scanned(rig.workspace))
     rig.write({f".env.{n}": "" for n in range(plan.MAX_MOUNTS)})
-    with pytest.raises(UsageError, match="more than 1000 mounts"):
+    with pytest.raises(UsageError, match=f"more than {plan.MAX_MOUNTS} mounts"):
         planned(scanned(rig.workspace, hide=[], reveal=["*/.env"]))
     assert not os.listdir(rig.state / "staging")
 

@@ -94,7 +94,7 @@ def test_the_container_is_replaced_when_the_host_makes_or_replaces_a_guarded_fil
     hand_over()
     box = warm()
     probe = """grep -r CANARY .
-        for f in .vscode/x .mcp.json node_modules/x; do echo no >> $f && echo WROTE $f; done"""
+        for f in .vscode/x .mcp.json; do echo no >> $f && echo WROTE $f; done"""
 
     def replace_by_rename():
         rig.write({"draft": "CANARY"})
@@ -157,13 +157,10 @@ def test_an_odd_path_and_a_workspace_reached_through_a_symlink(rig):
 
 
 def test_a_hide_pattern_that_names_a_dependency_folder_reaches_into_it(rig):
-    rig.write({"node_modules/p/licence": "CANARY", "node_modules/p/.env": "SHOWN"})
+    rig.write({"node_modules/p/licence": "CANARY", "node_modules/p/index.js": "SHOWN"})
     rig.configure(workspace={"hide": ["node_modules/p/licence"]})
-    turn = rig.turn("cat node_modules/p/licence node_modules/p/.env; touch node_modules/p/new")
-    assert (
-        turn["text"].count("SHOWN") == turn["text"].count("Read-only") == 1
-        and "CANARY" not in turn["text"]
-    )
+    turn = rig.turn("cat node_modules/p/licence node_modules/p/index.js")
+    assert "SHOWN" in turn["text"] and "CANARY" not in turn["text"]
     assert turn["changes"] == []
 
 

@@ -13,6 +13,7 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -180,7 +181,8 @@ class PrivateDirectory:
             self._followed = ""  # The host may have what `follow` had to leave out.
 
     def _settings(self) -> dict[str, bytes]:
-        inside, hidden, tell = self.places.directory, self.history.hidden_paths, self._reporter.tell
+        inside, hidden = self.places.directory, self.history.hidden_paths
+        tell = partial(self._reporter.tell_once, self._scanner.root)
         hidden = sorted({*hidden, *in_checkout(self._scanner.tree.hidden, self.prefix)})
         files = agent_files(self._scanner, self.repository, self.prefix, inside, hidden, tell)
         files[ALTERNATES] = os.fsencode(f"{self.places.history}\n")
