@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from common import fresh_rig
-from harness import Row, medians, show
+from harness import Row, at_most, medians, show
 from support.projects import PROJECTS, Index, on_host
 from support.rig import Rig
 
@@ -52,8 +52,7 @@ def rows() -> Iterator[Row]:
                 rounds=15,
             )
             work = f"A later start in {mode} mode, against an empty project"
-            ratio = ours / floor
-            yield Row(work, show(ours), show(floor), f"{ratio:.2f}x", "at most 1.3x", ratio <= 1.3)
+            yield at_most(work, ours, floor, 1.3)
 
         script = TIMED.format(project.check)
         ours, floor = medians(
@@ -61,5 +60,4 @@ def rows() -> Iterator[Row]:
             lambda: int(on_host(script, rig.workspace, rig.home, index)) / 1e9,
             rounds=9,
         )
-        work, ratio = "`tsc -b`, `vite build` and `vitest run`, against the host", ours / floor
-        yield Row(work, show(ours), show(floor), f"{ratio:.2f}x", "at most 1.15x", ratio <= 1.15)
+        yield at_most("`tsc -b`, `vite build` and `vitest run`, against the host", ours, floor, 1.15)

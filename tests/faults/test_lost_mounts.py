@@ -71,6 +71,7 @@ def finish_turn(rig, owner):
         ("my config/prod.env", replace_its_folder),
         (".envrc", rename_over),
         (".vscode/tasks.json", replace_its_folder),
+        ("node_modules/.env", replace_its_folder),
     ],
 )
 def test_a_lost_mount_ends_the_turn_names_the_path_and_keeps_the_work(rig, path, save):
@@ -81,7 +82,7 @@ def test_a_lost_mount_ends_the_turn_names_the_path_and_keeps_the_work(rig, path,
     result = finish_turn(rig, owner)
 
     assert SECRET not in json.dumps(result)
-    mount = path.removesuffix("/tasks.json")
+    mount = path.removesuffix("/tasks.json").removesuffix("/.env")
     assert (result["status"], result["error"]["code"]) == (1, "mount_lost")
     assert f"mount on {mount}, " in result["error"]["message"]
     assert [(denial["kind"], denial["target"]) for denial in result["denials"]] == [("fs", mount)]
@@ -150,13 +151,12 @@ def test_ordinary_work_on_the_host_does_not_end_the_turn(rig):
     rename_over(rig.workspace / "main.py")
     delete_and_write(rig.workspace / ".vscode/tasks.json")
     shutil.rmtree(rig.workspace / ".idea")
-    shutil.rmtree(rig.workspace / "node_modules")
+    shutil.rmtree(rig.workspace / "node_modules/left")  # As `npm ci` does, it keeps the folder.
     rig.write({"node_modules/right/index.js": ""})
     result = finish_turn(rig, owner)
 
     assert ("error" in result, result["text"], result["denials"]) == (False, "finished\n", [])
-    flagged = [change["path"] for change in result["changes"] if change["host_executable"]]
-    assert "node_modules" in flagged
+    assert not [change for change in result["changes"] if "node_modules" in change["path"]]
 
 
 def test_a_protected_folder_that_was_deleted_ends_the_turn_once_it_is_back(rig):

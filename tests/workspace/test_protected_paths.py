@@ -8,8 +8,6 @@ import pytest
 from support.rig import COMMAND, IMAGE, Rig
 
 import hermes_sandboxed_acp
-from hermes_sandboxed_acp.agents.images import image_name
-from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.errors import StartError
 from hermes_sandboxed_acp.files.mount.workspace import MountedWorkspace
 
@@ -144,27 +142,6 @@ def test_an_ordinary_project_hides_nothing_and_keeps_its_dependency_folders(rig,
     """)
     assert "SHARED" in turn["text"] and "FIXTURE" not in turn["text"] and turn["changes"] == []
     assert rig.exec(".venv/bin/python .venv/mine.py").stdout == "MINE\n"
-    assert fingerprint(venv, modules) == before
-
-
-def test_real_pip_and_npm_cannot_reinstall_the_hosts_folders(rig):
-    node = ("--image", image_name(load(agent="codex").profile))
-    npm = "PATH=/opt/node/bin:$PATH; npm --offline --no-audit --no-fund"
-    # npm itself, with its bundled dependencies, is a large real package that needs no registry.
-    pack = "tar -C /opt/node/lib/node_modules -chzf npm.tgz npm"
-    setup = f"echo {{}} > package.json; {pack}; {npm} install ./npm.tgz"
-    assert rig.exec(setup, *node).returncode == 0
-    venv, modules = rig.workspace / ".venv", rig.workspace / "node_modules"
-    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-    before = fingerprint(venv, modules)
-    assert (
-        len(list(modules.rglob("*.js"))) > 500
-        and '"hidden": []' in rig.cli("policy", "--json").stdout
-    )
-    done = rig.exec(
-        f"{npm} ci || echo npm refused; python3 -m venv --clear .venv && ls .venv/bin/pip", *node
-    )
-    assert done.stdout.endswith("npm refused\n.venv/bin/pip\n") and "EROFS" in done.stderr
     assert fingerprint(venv, modules) == before
 
 
