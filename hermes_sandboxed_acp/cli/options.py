@@ -33,6 +33,12 @@ _config_option = click.option(
 _hermes_option = click.option(
     "--hermes", is_flag=True, help="Use Hermes' config.yaml, and the agent's keys from its .env."
 )
+reveal_option = click.option(
+    "--reveal",
+    multiple=True,
+    metavar="PATTERN",
+    help="Show these hidden files; a line of .gitignore. Repeatable.",
+)
 
 _OPTIONS = {
     "agent": click.option(
@@ -57,12 +63,7 @@ _OPTIONS = {
         metavar="DIR",
         help="One more folder, read-only. Repeatable.",
     ),
-    "reveal": click.option(
-        "--reveal",
-        multiple=True,
-        metavar="PATTERN",
-        help="Show these hidden files; a line of .gitignore. Repeatable.",
-    ),
+    "reveal": reveal_option,
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
