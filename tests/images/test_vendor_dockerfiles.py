@@ -135,15 +135,14 @@ def test_another_version_is_downloaded_and_later_runs_use_it(rig, images, downlo
     )
 
 
-@pytest.mark.parametrize(
-    ("agent", "folder"), [("junie", "download/9.9/junie-release-9.9-"), ("cursor", "lab/9.9/")]
-)
-def test_the_version_goes_into_the_vendors_url(rig, images, agent, folder):
+def test_the_version_goes_into_the_vendors_url(rig, images):
     curl = b'#!/bin/sh\necho "asked for $*"; exit 1\n'
     base = images.make("COPY curl /usr/local/bin/curl\nRUN rm /usr/bin/apt-get", {"curl": curl})
     images.remove_after(image_name(load(agent="shell", flags={"build.base": base}).profile))
-    done = images.build(agent, "--base", base, "--version", "9.9")
-    assert folder in done.stderr.partition("asked for")[2]
+    # Both share one base, since putting the tools on another takes seconds.
+    for agent, folder in {"junie": "download/9.9/junie-release-9.9-", "cursor": "lab/9.9/"}.items():
+        done = images.build(agent, "--base", base, "--version", "9.9")
+        assert folder in done.stderr.partition("asked for")[2]
 
 
 @pytest.mark.parametrize("agent", ARCHIVES)
