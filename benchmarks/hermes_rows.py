@@ -83,7 +83,7 @@ def gemini_on_the_host(folder: Path) -> dict:
     """The same Node and CLI as in the image."""
     container = engine().containers.create(image_name(load(agent="gemini").profile), ["true"])
     try:
-        for path in ("/opt/agent", "/opt/node"):
+        for path in ("/opt/agent", "/opt/acp-sandbox/node"):
             subprocess.run(
                 [shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True
             )

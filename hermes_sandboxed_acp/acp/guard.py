@@ -107,7 +107,7 @@ class Guard:
         files = Files(
             channel, view, reporter, missing_reads_empty=settings.missing_files_read_empty
         )
-        self._terminals = Terminals(channel, env, self._folder_of, reporter)
+        self._terminals = Terminals(channel, env, self._folder_of, reporter, self.turns)
         self._agent_requests = AgentRequests(
             self._write,
             self._client,

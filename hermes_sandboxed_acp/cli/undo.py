@@ -31,7 +31,7 @@ from ..report import escaping
 from ..report.notices import turn_notice
 from ..report.reporter import Reporter
 from .apply import known_credentials
-from .options import ConfigSource, config_options
+from .options import ConfigSource, config_options, reveal_option
 from .output import say
 from .review_options import chosen_folder, paths_in, run_argument, workspace_option
 from .undo_wording import git_lines, list_line, what_was_done
@@ -41,6 +41,7 @@ from .undo_wording import git_lines, list_line, what_was_done
 @run_argument
 @workspace_option
 @config_options
+@reveal_option
 @click.option("--redo", is_flag=True, help="Make the turn that was last undone again.")
 @click.option("--list", "as_list", is_flag=True, help="List the recorded turns, the latest last.")
 @click.option(
@@ -55,7 +56,12 @@ from .undo_wording import git_lines, list_line, what_was_done
     help="With --redo, accept files that your machine may run by itself.",
 )
 def command(
-    run: str | None, workspace: Path | None, config: ConfigSource, as_list: bool, **flags: bool
+    run: str | None,
+    workspace: Path | None,
+    config: ConfigSource,
+    reveal: tuple[str, ...],
+    as_list: bool,
+    **flags: bool,
 ) -> None:
     """Take back a turn that was made in direct mode.
 
@@ -64,7 +70,7 @@ def command(
     of it. If it is interrupted, run it again.
     """
     _leave_deleted_folder()
-    settings, choices = config.load(), Choices(**flags)
+    settings, choices = config.load(flags={"workspace.reveal": list(reveal)}), Choices(**flags)
     redactor = known_credentials(settings, config)
     folder = chosen_folder(settings, workspace)
     if as_list:

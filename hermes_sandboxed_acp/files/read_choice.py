@@ -89,7 +89,9 @@ def _checked(given: Path, settings: WorkspaceSettings, root: Path, sockets: Sequ
     for top in (folder.parent, *repositories_above(folder)):
         if rule := hiding_rule(settings, folder, top):
             raise _refused(
-                folder, f"is hidden ({rule})", "Add its full path to `workspace.reveal`."
+                folder,
+                f"is hidden ({rule})",
+                "Give its full path to --reveal (`workspace.reveal`).",
             )
     for pattern in settings.hide:
         # With one name, as in `/tmp`, the pattern means a folder at the top of the workspace.

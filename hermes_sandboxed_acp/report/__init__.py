@@ -13,9 +13,10 @@ code or a CI workflow command.
 
 Start with `reporter.py`, which the rest of the program calls. Then read:
 
-    denials.py     a turn's denials, bounded by rule
-    audit_log.py   the log's format and its bounds
-    notices.py     the wording of the notice at the end of a turn
-    told.py        which standing warnings a workspace has had
-    escaping.py    untrusted text for a terminal, a CI log or Markdown
+    denials.py            a turn's denials, bounded by rule
+    audit_log.py          the log's format and its bounds
+    notices.py            the wording of the notice at the end of a turn
+    missing_commands.py   the commands that a turn did not find
+    told.py               which standing warnings a workspace has had
+    escaping.py           untrusted text for a terminal, a CI log or Markdown
 """

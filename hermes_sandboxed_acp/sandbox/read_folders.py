@@ -76,7 +76,7 @@ class ReadFolders:
         self._copied.append(self._open(folder, shares_files=False))
         if reason:
             name = escaping.line(str(folder.root))
-            self._reporter.tell(f"The agent reads a copy of {name}: {reason}.")
+            self._reporter.tell_once(folder.root, f"The agent reads a copy of {name}: {reason}.")
 
     def _open(self, folder: Shown, *, shares_files: bool) -> Workspace:
         return opening.open_workspace(

@@ -118,7 +118,7 @@ class ShownFolders:
             )
             await asyncio.to_thread(self._chosen.hide_linked_secrets)
             for note in self._chosen.notes:
-                self._reporter.tell(note)
+                self._reporter.tell_once(self._chosen.workspace.root, note)
 
     async def _mount_or_copy(self, engine: Engine, image: str) -> None:
         """Mount the folder, unless a probe that needs no running container speaks against it."""
@@ -148,4 +148,4 @@ class ShownFolders:
         )
         self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
         if reason:
-            self._reporter.tell(opening.copy_notice(reason, mode))
+            self._reporter.tell_once(self.workspace.root, opening.copy_notice(reason, mode))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import venv
 
 import pytest
 from support.trees import tree_of
@@ -131,6 +132,34 @@ def test_secrets_stay_out_by_the_workspaces_rules_and_follow_the_settings(rig, c
     write(host, {"p/ca.pem": key})
     copies.refresh()
     assert names(copy) == ["p/credentials.js", "p/licence", "q/empty.js"]
+
+
+def test_an_environments_own_settings_are_hidden_only_if_they_hold_a_secret(rig, copies):
+    host = rig.workspace / ".venv"
+    venv.create(host, symlinks=True)
+    write(host, {"pip.conf": "index-url = https://index.example/simple"})
+    assert names(copies.refresh(".venv")) == names(host)
+
+    script = (host / "bin/activate").read_text() + "export SERVICE_TOKEN=abcd1234\n"
+    secret = {"pip.conf": "index-url = https://me:abcd@index.example", "bin/activate": script}
+    write(host, secret | {"src/editable/.git/config": ""})
+    assert {*names(host)} - {*names(copies.refresh(".venv"))} == {
+        *secret,
+        "src/editable/.git/config",
+    }
+
+
+def test_a_folder_that_the_agent_made_pass_for_an_environment_gives_no_secret_away(rig, copies):
+    rig.write({"src/bin/run": "", "src/once": "A=1", "src/still": "B=2", "node_modules/a": ""})
+    (rig.workspace / ".env").symlink_to("src/once")
+    (rig.workspace / "src/.env").symlink_to("still")
+    copies.refresh()
+
+    (rig.workspace / ".env").unlink()
+    rig.write({"src/pyvenv.cfg": ""})
+
+    for _ in range(2):
+        assert names(copies.refresh("src")) == ["bin/run", "pyvenv.cfg"]
 
 
 def test_a_copy_that_a_failed_install_emptied_is_filled_again(rig, copies):

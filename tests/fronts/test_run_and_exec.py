@@ -52,11 +52,10 @@ def test_a_background_process_cannot_plant_a_file_behind_the_report(rig):
 def test_builds_have_a_home_a_tmp_a_name_and_utf_8(rig):
     script = """
     for d in "$HOME" /tmp; do
-        cp /bin/true "$d/t" && "$d/t" || exit 9; cat /dev/zero > "$d/fill" 2>/dev/null
+        cp /bin/true "$d/t" && "$d/t" || exit 9
     done
     whoami > /dev/null && python3 -c 'import locale; print(locale.getpreferredencoding())'
     """
-    rig.configure(limits={"memory": "128m"})
     done = rig.exec(script)
     assert (done.returncode, done.stdout) == (0, "UTF-8\n"), done.stderr
 

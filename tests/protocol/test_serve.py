@@ -326,3 +326,13 @@ def test_without_an_engine_the_client_gets_the_reason_and_no_agent_starts(rig):
     )
     assert client.initialize()["error"]["data"]["code"] == "engine_unreachable"
     assert client.leave() == 125 and not marker.exists()
+
+
+def test_a_command_that_a_terminal_did_not_find_is_named(rig):
+    client = editor(rig)
+    script = """
+    name = request("terminal/create", command="mvn")["result"]["terminalId"]
+    request("terminal/wait_for_exit", terminalId=name)
+    request("terminal/output", terminalId=name)
+    """
+    assert "Not found in the sandbox: mvn." in "".join(client.prompt(client.open(), script))

@@ -88,7 +88,7 @@ class ChangeCollector:
         self._listed: dict[str, str] = {}
         self._changed: dict[str, Status] = {}
         self._deleted: set[str] = set()
-        self._staying: set[str] = set()
+        self.staying: set[str] = set()
         self._substituted = substitutes.sources(rules.scanner)
         self._unfetched = 0
 
@@ -100,7 +100,7 @@ class ChangeCollector:
     @property
     def new_repositories(self) -> set[str]:
         """Each `.git` that the agent made. Like the others, it stays in the container."""
-        found = (path for path in self._staying if path.rpartition("/")[2] == ".git")
+        found = (path for path in self.staying if path.rpartition("/")[2] == ".git")
         return {path for path in found if not os.path.lexists(f"{self._rules.root}/{path}")}
 
     async def collect(self, channel: Channel, pending: Mapping[str, Edit]) -> None:
@@ -139,7 +139,7 @@ class ChangeCollector:
         staying, tree = [*STAYING_FOLDERS, *(f"/{path}" for path in passed_over)], self._known.tree
         listing = await transfer.listing(channel, self._rules.root, staying, tree)
         self.clock, self._listed = listing.clock, listing.stamps
-        self._changed, self._staying = {}, set()
+        self._changed, self.staying = {}, set()
         await asyncio.to_thread(self._compare)
         if self._ignored:
             aside = await self._ignored.among(channel, tree, pending, self._changed, self._deleted)
@@ -150,11 +150,11 @@ class ChangeCollector:
         """Sorts the listing into what is changed, what is deleted and what stays inside."""
         for path, stamp in self._listed.items():
             if not stamp:
-                self._staying.add(path)
+                self.staying.add(path)
             elif stamp != self.stamps.get(path) or stamp.endswith("?"):
                 status = Status.of(stamp)
                 if len(path) <= MAX_PATH_BYTES and self._rules.stays(path, status.is_folder):
-                    self._staying.add(path)
+                    self.staying.add(path)
                 elif stat.S_IFMT(status.mode) in _KINDS:
                     self._sort_change(path, status)
         # What lies in a folder that was not entered is unknown, and not deleted.
@@ -272,9 +272,9 @@ class ChangeCollector:
                     identities.add(Status.of(stamp).identity)
                 if edit.change == "deleted":
                     deleted.add(before.digest)
-        if not (sizes and self._staying):
+        if not (sizes and self.staying):
             return
-        staying = self._staying
+        staying = self.staying
         outermost = {path for path in staying if within(path.rpartition("/")[0], staying) is None}
         root, since = self._rules.root, self._known.clock
         for found in await transfer.search(channel, root, outermost, sizes, since):

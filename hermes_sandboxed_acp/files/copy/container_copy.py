@@ -10,6 +10,8 @@ class ContainerCopy:
     state: CopyState = field(default_factory=lambda: CopyState({}, {}, 0))
     # The copy differs from `state` at these paths, because their changes may not come back.
     refused: dict[str, Refused] = field(default_factory=dict)
+    # The folders that the container keeps to itself, as of the last collection.
+    staying: set[str] = field(default_factory=set)
     # After a transfer that was cut short, what the copy holds is nobody's work.
     in_sync: bool = False
 

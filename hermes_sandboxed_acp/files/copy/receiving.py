@@ -75,6 +75,7 @@ class Receiver:
         if collector.edits or collector.refused != copy.refused or self._review.has_checkpoint:
             await asyncio.to_thread(self._record, collector)
         copy.state = CopyState(copy.state.tree, collector.stamps, collector.clock)
+        copy.staying = collector.staying
         await self._rescue(channel, collector.refused_files)
         await self._keep_ignored(channel)
         if made := collector.new_repositories:

@@ -55,7 +55,7 @@ class Sender:
         self._snapshot = Snapshot(rules, contents)
         self._must_tell_of_earlier_runs = tell_of_earlier_runs
         self._has_checked_settings = False
-        self._wanted: dict[str, Entry] = {}
+        self.wanted: dict[str, Entry] = {}
         self._given_up: set[str] = set()  # The user has let these refused paths go.
 
     def read_users_folder(self, *, for_new_container: bool = False) -> None:
@@ -70,7 +70,7 @@ class Sender:
         if not self._has_checked_settings:
             check_settings(self._rules.scanner, partial(self._reporter.tell_once, self._rules.root))
             self._has_checked_settings = True
-        self._wanted = snapshot.overlaid(review.edits)
+        self.wanted = snapshot.overlaid(review.edits)
         self._add_substitutes()
         self._given_up = {
             path for path in self._copy.refused if self._review.name_for(path) not in review.refused
@@ -91,22 +91,22 @@ class Sender:
     async def send(self, channel: Channel) -> None:
         copy, stale = self._copy, self._forget_given_up_paths()
         tree, stamps, clock = copy.state
-        gone = sorted({*stale, *(tree.keys() - self._wanted.keys())}, reverse=True)
-        fresh = sorted(path for path, entry in self._wanted.items() if tree.get(path) != entry)
+        gone = sorted({*stale, *(tree.keys() - self.wanted.keys())}, reverse=True)
+        fresh = sorted(path for path, entry in self.wanted.items() if tree.get(path) != entry)
         copy.in_sync = not (gone or fresh or self._git.is_due())
         if copy.in_sync:
             return
         items = itertools.chain(map(transfer.Item, gone), map(self._item, fresh), self._git.items())
         stamps = stamps | await transfer.put(channel, self._rules.root, items)
         self._git.delivered(stamps)
-        stamps = {path: stamps.get(path, "") for path in self._wanted}
-        copy.state, copy.in_sync = CopyState(dict(self._wanted), stamps, clock), True
+        stamps = {path: stamps.get(path, "") for path in self.wanted}
+        copy.state, copy.in_sync = CopyState(dict(self.wanted), stamps, clock), True
 
     def _add_substitutes(self) -> None:
         """They are no part of the snapshot, so no review can take one for the user's file."""
         for path, content in substitutes(self._rules.scanner).items():
-            if all(self._wanted.get(parent) == FOLDER for parent in parents(path)):
-                self._wanted.setdefault(path, file_entry(0o644, *self._contents.add([content])))
+            if all(self.wanted.get(parent) == FOLDER for parent in parents(path)):
+                self.wanted.setdefault(path, file_entry(0o644, *self._contents.add([content])))
 
     def _tell_of_earlier_runs(self) -> None:
         """A run that was killed could not say what it left in the folder, or in a review."""
@@ -138,7 +138,7 @@ class Sender:
         return stale
 
     def _item(self, path: str) -> transfer.Item:
-        kind, mode, digest, size = self._wanted[path]
+        kind, mode, digest, size = self.wanted[path]
         content = self._contents.chunks(digest) if digest else ()
         return transfer.Item(path, kind, mode, size, content)
 

@@ -20,7 +20,7 @@ from ...report.reporter import Reporter
 from ...state import state_home
 from .. import refusals, start_clock
 from ..changes.merge import merge_changes
-from ..changes.rules import STAYING_FOLDERS, ChangeRules
+from ..changes.rules import ChangeRules
 from ..dependencies.on_a_copy import CopiedDependencies
 from ..git.environment import git_environment
 from ..git.private import PrivateRepositories
@@ -28,7 +28,6 @@ from ..listing import listing
 from ..location import owner_of
 from ..undo.recorder import UndoRecorder
 from ..workspace import Layout
-from . import transfer
 from .container_copy import ContainerCopy
 from .content_store import ContentStore
 from .git_copy import CopiedRepositories
@@ -88,7 +87,7 @@ class CopiedWorkspace:
         with self._reporting_disk_errors(), start_clock.stopped():
             await asyncio.to_thread(self._sender.read_users_folder, for_new_container=True)
             owner = owner_of(self.root)
-            dependencies = self._dependencies.lay_out(self._sender._wanted, owner)
+            dependencies = self._dependencies.lay_out(self._sender.wanted, owner)
         if not self._is_read_folder:
             self._dependencies.tell_if_absent()
         # Some engines give the volume's top folder to root, and git distrusts such a repository.
@@ -109,7 +108,7 @@ class CopiedWorkspace:
         with self._reporting_disk_errors():
             await self._collect(channel)  # A background process may have written between turns.
             await asyncio.to_thread(self._sender.read_users_folder)
-            if not self._dependencies.is_current(self._sender._wanted):
+            if not self._dependencies.is_current(self._sender.wanted):
                 return False
             await self._sender.send(channel)
         await self._dependencies.follow_host(channel)
@@ -134,9 +133,8 @@ class CopiedWorkspace:
         git_failure = self._git.take_failure()
         self._failure = failure or git_failure
         if not self._failure:  # Otherwise the agent may yet mend its work, in this container.
-            await self._dependencies.keep_installs(
-                channel, await self._folders_kept_inside(channel), self._copy.state.tree
-            )
+            copy = self._copy
+            await self._dependencies.keep_installs(channel, copy.staying, copy.state.tree)
         brought_along, self._brought_along = self._brought_along, []
         return merge_changes(self._git.take_flagged(), [*changes, *brought_along])
 
@@ -168,7 +166,9 @@ class CopiedWorkspace:
         protected = [path for path in tree.protected if path in tree.entries]
         own = self._dependencies.paths
         lists = {
-            "Hidden, so they are absent and must not be created": list(tree.hidden),
+            "Hidden, so they are absent and must not be created": [
+                path for path in tree.hidden if path not in self._sender.wanted
+            ],
             "Your own, to install into; they can be emptied, but not removed": own,
             "Dependency folders that are absent; you may install your own": [
                 path for path in tree.dependencies if path not in own
@@ -204,12 +204,6 @@ class CopiedWorkspace:
     async def _collect(self, channel: Channel) -> None:
         if self._mode != "readonly":
             await self._receiver.collect(channel)
-
-    async def _folders_kept_inside(self, channel: Channel) -> list[str]:
-        """The container's listing gives such a folder no stamp."""
-        tree = self._copy.state.tree
-        stamps = (await transfer.listing(channel, self.root, STAYING_FOLDERS, tree)).stamps
-        return [path for path, stamp in stamps.items() if not stamp]
 
     async def _begin_undo_record(self) -> None:
         if self.undo:

@@ -1,16 +1,20 @@
 """Decides which files of a dependency folder are left out of the copy, by the workspace's rules."""
 
-import os
+import re
 from collections.abc import Collection, Mapping
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from ...policy.files.paths import holds_secret, within
-from .. import nofollow, refusals
+from .. import nofollow
 from ..scan.hard_links import hard_links_to
 from ..scan.scanner import WorkspaceScanner
 from ..walk import INODE, LINKS, MODE, SIZE, Entry
 
 _MAX_BYTES_SEARCHED = 1 << 20
+# People keep an index's password, or variables with keys, in these files of an environment.
+_ENVIRONMENT_SETTINGS = re.compile(
+    r"pip\.conf|\.condarc|conda-meta/state|bin/(?:post)?activate[^/]*|etc/conda/activate\.d/.*"
+)
 
 
 class Secrets:
@@ -24,10 +28,7 @@ class Secrets:
             for path, entry in (tree.entries.items() if tree.hidden else ())
             if entry[LINKS] > 1 and S_ISREG(entry[MODE]) and within(path, tree.hidden) is not None
         }
-        self._link_targets = {
-            refusals.relative(self._root, os.path.realpath(self._root / link)) or ""
-            for link in scanner.secret_links()
-        } - {""}
+        self._link_targets, self._target_of = scanner.secret_targets(), scanner.target_of
 
     def fingerprint(self) -> str:
         """While this stays the same, an unchanged file need not be judged again."""
@@ -43,6 +44,10 @@ class Secrets:
         """
         found = {path for path in known if path in entries and path not in changed}
         found.update(path for path in changed if self._is_secret(folder, path, entries))
+        for link in [path for path in found if S_ISLNK(entries[path][MODE])]:
+            target = self._target_of(f"{folder}/{link}")
+            if target.startswith(f"{folder}/") and not self._rules.revealed(target, False):
+                found.add(target.removeprefix(f"{folder}/"))
         # Package managers link all empty files to one, so an empty `.env` must not take them along.
         files = {f"{folder}/{path}": entry for path, entry in entries.items() if entry[SIZE]}
         marked = dict.fromkeys([*(f"{folder}/{p}" for p in found), *self._with_other_names], "")
@@ -55,13 +60,17 @@ class Secrets:
         path, mode = f"{folder}/{inner}", entries[inner][MODE]
         if not (S_ISREG(mode) or S_ISDIR(mode) or S_ISLNK(mode)):
             return True  # A socket or FIFO leads to a process on the host, and cannot be copied.
-        if path in self._link_targets:
+        # A git directory has its remote's password, and every secret that was ever committed.
+        if path in self._link_targets or path.endswith("/.git"):
             return not self._rules.revealed(path, S_ISDIR(mode))
-        if not self._rules.may_apply(path):
-            return False
-        if self._rules.hidden(path, S_ISDIR(mode)):
+        may_apply = self._rules.may_apply(path)
+        if may_apply and self._rules.hidden(path, S_ISDIR(mode)):
             return True
-        if not (S_ISREG(mode) and self._rules.ambiguous(path)):
+        if _ENVIRONMENT_SETTINGS.fullmatch(inner):
+            is_ambiguous = not self._rules.revealed(path, False)
+        else:
+            is_ambiguous = may_apply and self._rules.ambiguous(path)
+        if not (is_ambiguous and S_ISREG(mode)):
             return False
         content = nofollow.read_file(self._root / path, _MAX_BYTES_SEARCHED, truncate=True)
         return content is None or holds_secret(path, content)

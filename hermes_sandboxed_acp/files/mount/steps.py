@@ -11,6 +11,7 @@ Each step blocks, and only one may run at a time. `workspace.py` sees to both.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,12 +19,14 @@ from ...guest.environments import is_installed
 from ...policy.files.paths import within
 from ...records import Change
 from ...report.reporter import Reporter
+from .. import nofollow, stray_masks
 from ..changes.merge import merge_changes
 from ..dependencies.copies import DependencyCopies
 from ..dependencies.installs import MountPoints, may_be_taken_over
 from ..git.private import PrivateRepositories
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree, differing
+from ..settings_check import check_settings
 from ..undo.recorder import UndoRecorder
 from . import notices
 from .ledger import Ledger
@@ -55,6 +58,7 @@ class Steps:
         self._mount_points = MountPoints(scanner.root)
         self.ledger = Ledger(scanner.root, reporter.run_id)
         self.current: _Current | None = None
+        self._has_checked_settings = False
         self.is_stale = False  # whether the container must be replaced before the next turn
         # What happens between the first scan and the first prompt counts as the agent's doing.
         self.in_turn = True
@@ -71,6 +75,9 @@ class Steps:
         self._scanner.scan()
         if not self._is_read_folder:
             self._finish_killed_runs()
+        if not self._has_checked_settings:
+            check_settings(self._scanner, partial(self._reporter.tell_once, self._scanner.root))
+            self._has_checked_settings = True
         plan = Plan(
             self._scanner,
             self.repositories,
@@ -192,6 +199,13 @@ class Steps:
                 for change in filter(matters_between_turns, changes)
             ]
         self._record(changes, since=before)
+        if is_agents_work:
+            root, limit = self._scanner.root, stray_masks.MAX_BYTES
+            stray_masks.tell_of_stray_masks(
+                self._reporter,
+                (change.path for change in changes),
+                lambda path: nofollow.read_file(root / path, limit),
+            )
 
     def _take_over_installs(self, tree: Tree, stop_agent: StopAgent) -> bool:
         """Move what the agent installed out of the user's folder. Says whether there was any.

@@ -135,9 +135,14 @@ class WorkspaceScanner:
                 return rule
         return None
 
-    def secret_links(self) -> list[str]:
-        """The symlinks that have the name of a secret."""
-        return [link for link in self._secrets.candidate_links if self.rules.hidden(link, False)]
+    def secret_targets(self) -> set[str]:
+        """The paths that a symlink with a secret's name leads or led to, listed or not."""
+        links = (link for link in self._secrets.candidate_links if self.rules.hidden(link, False))
+        return {*self._secrets.stored_targets, *map(self.target_of, links)} - {""}
+
+    def target_of(self, link: str) -> str:
+        """The path of the workspace that a symlink leads to in the end, or else ""."""
+        return refusals.relative(self.root, os.path.realpath(self.root / link)) or ""
 
     def dependency_folder_around(self, path: str) -> str | None:
         """The dependency folder that is or holds this folder. It asks the disk, not a scan."""

@@ -36,12 +36,12 @@ class SecretFinder:
         # the file changes, so that a commit cannot free a file which still has a mask on it.
         self._committed: set[str] = set()
         self._unasked: set[str] = set()
-        self._stored_targets: dict[str, str] = {}
+        self.stored_targets: dict[str, str] = {}
 
     def reset(self) -> None:
         self.found, self.candidate_links = {}, set()
         self._committed, self._unasked = set(), set()
-        self._stored_targets = hidden_targets.load(self._root)
+        self.stored_targets = hidden_targets.load(self._root)
 
     def examine(self, tree: Tree, path: str) -> None:
         """Judge a path that is new, changed or gone."""
@@ -108,9 +108,7 @@ class SecretFinder:
 
     def _targets(self, tree: Tree, already_hidden: dict[str, str]) -> dict[str, str]:
         """What is hidden because something points to it, or did in an earlier run."""
-        targets = {
-            path: rule for path, rule in self._stored_targets.items() if path in tree.entries
-        }
+        targets = {path: rule for path, rule in self.stored_targets.items() if path in tree.entries}
         for link in filter(tree.is_link, self.found):
             for path in self._symlinks.on_the_way_to(self._root / link):
                 if path in self._committed and self.found[link] != _USERS_RULE:
@@ -125,9 +123,15 @@ class SecretFinder:
             for path, rule in targets.items()
             if not self._rules.revealed(path, S_ISDIR(tree.entries[path][MODE]))
         }
-        if targets != self._stored_targets:
-            hidden_targets.save(self._root, targets)
-            self._stored_targets = targets
+        # An agent can make a folder pass for a virtual environment, and must gain nothing by it.
+        unlisted = {
+            path: rule
+            for path, rule in self.stored_targets.items()
+            if within(path.rpartition("/")[0], tree.dependencies) is not None
+        }
+        if targets | unlisted != self.stored_targets:
+            self.stored_targets = targets | unlisted
+            hidden_targets.save(self._root, self.stored_targets)
         return targets
 
     def _separate_git_directory(self, tree: Tree, dotgit: str) -> str | None:
@@ -145,4 +149,4 @@ class SecretFinder:
 
 def _is_own_environment(tree: Tree, path: str, rule: str) -> bool:
     """A virtual environment called `.env` is no secret. It gets a private folder like any other."""
-    return tree.dependencies.get(path) == "private" and rule != _USERS_RULE
+    return path in tree.dependencies and rule != _USERS_RULE
