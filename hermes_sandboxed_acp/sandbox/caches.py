@@ -15,7 +15,7 @@ from ..config.caches import PNPM_STORE
 from ..config.schema import Settings
 from ..engines.base import Engine, Mount
 from ..engines.blocking import in_background
-from ..files import private_tidying
+from ..files import nofollow, private_tidying
 from ..files.private_store import CACHES, HeldStore
 from ..report import escaping
 from ..report.reporter import Reporter
@@ -83,7 +83,10 @@ class Caches:
 
 def _own_folder(folder: Path, owner: tuple[int, int]) -> Path:
     """An agent can change what is in a mount point, but cannot put a symlink in its place."""
+    is_root = os.geteuid() == 0
+    if is_root and nofollow.names_in(folder) and folder.stat().st_uid != owner[0]:
+        nofollow.remove_tree(folder)  # The workspace has a new owner, who could not write to it.
     folder.mkdir(mode=0o700, exist_ok=True)
-    if os.geteuid() == 0 and folder.stat().st_uid != owner[0]:
+    if is_root:
         os.chown(folder, *owner)
     return folder

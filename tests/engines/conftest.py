@@ -113,6 +113,16 @@ class Target:
         else:
             docker_client(loader.load().container).api.remove_container(row.name, force=True)
 
+    def volumes(self, row=None):
+        """The names of one container's volumes, or of all. A pod's are part of the pod."""
+        if NAME == "kubernetes":
+            return set()
+        api = docker_client(loader.load().container).api
+        if row is None:
+            return {volume["Name"] for volume in api.volumes()["Volumes"] or ()}
+        mounts = api.inspect_container(row.name)["Mounts"]
+        return {mount["Name"] for mount in mounts if mount["Type"] == "volume"}
+
     def running(self):
         return [row for row in self.containers() if row.state == "running"]
 

@@ -80,7 +80,7 @@ def test_an_ordinary_user_has_their_groups_and_umask_and_can_free_what_is_kept(u
     for name in ("mine", "team/theirs", "listed"):
         assert (rig.workspace / name).read_text() == "new"
     assert os.getxattr(rig.workspace / "listed", ACL) == COLLEAGUE_MAY_WRITE
-    assert os.listdir(rig.state / "rooms") == [] and list(rig.state.glob("private/*/caches"))
+    assert not list(rig.state.glob("rooms/*")) and list(rig.state.glob("private/*/caches"))
     subprocess.run([*user, COMMAND, "prune", "--caches"], check=True, **options)
     assert not [*rig.state.glob("private/*/caches"), *rig.state.glob("private/evicted-*")]
 

@@ -51,9 +51,12 @@ def test_caches_are_kept_for_one_workspace_and_settings_for_none(target, rig):
 def test_what_a_killed_run_had_in_home_goes_with_the_next(target, rig):
     owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "touch ~/token; echo ready; cat")
     assert owner.stdout.readline() == b"ready\n", owner.stderr.read()
+    (container,) = target.running()
+    volumes = target.volumes(container)
     owner.kill()
-    eventually(lambda: not target.running())
+    eventually(lambda: not target.running() and not volumes & target.volumes())
 
-    assert len(list(rig.state.glob("rooms/*/*/token"))) == (not target.copied)
+    left = list(rig.state.glob("rooms/*/*/token"))
+    assert bool(left) != bool(volumes) or target.name == "kubernetes"
     assert rig.exec("ls ~/token || echo gone").stdout == "gone\n"
     assert not list(rig.state.glob("rooms/*"))
