@@ -60,4 +60,6 @@ def rows() -> Iterator[Row]:
             lambda: int(on_host(script, rig.workspace, rig.home, index)) / 1e9,
             rounds=9,
         )
-        yield at_most("`tsc -b`, `vite build` and `vitest run`, against the host", ours, floor, 1.15)
+        yield at_most(
+            "`tsc -b`, `vite build` and `vitest run`, against the host", ours, floor, 1.15
+        )

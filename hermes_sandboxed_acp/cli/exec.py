@@ -154,9 +154,6 @@ class _Execution:
                 raise
             report(error)  # the command has failed too, and its status is the one to pass on
         assert command.exit
-        if command.exit.out_of_memory:
-            limit = self._settings.container.limits.memory >> 20
-            say(f"The container ran out of memory ({limit} MiB). Raise limits.memory.")
         return command.exit.status
 
 

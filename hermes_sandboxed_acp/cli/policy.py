@@ -216,7 +216,7 @@ def _lines(report: Json) -> Iterator[str]:
 
 
 def _text(row: Json) -> str:
-    if row["key"] == "limits.memory":
+    if row["key"] in ("limits.memory", "limits.kept"):
         return f"{row['value'] / (1 << 30):g}g"
     if isinstance(row["value"], float):
         return f"{row['value']:g}"

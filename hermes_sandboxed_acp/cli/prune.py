@@ -45,7 +45,10 @@ _MOST_LISTED = 10
 def command(
     config: ConfigSource, agent: str | None, everything: bool, caches: bool, reviews: bool
 ) -> None:
-    """Remove orphaned sandboxes and expired state, and show what is kept."""
+    """Remove orphaned sandboxes and expired state.
+
+    It also shows what is kept for each workspace.
+    """
     settings = config.load(agent=agent)
     unreachable = None
     try:

@@ -27,6 +27,7 @@ They share the rest:
     substitutes.py  hidden files that show another file's content
     stray_masks.py  files into which the agent has copied a mask
     refusals.py     the refusals of ACP file requests that need no scan
+    private_store.py  what is kept for a workspace; private_tidying.py, its cap
     staging.py      a folder of our own for what we mount
     listing.py      file names in a message
 

@@ -28,7 +28,7 @@ from .location import check_location
 from .read_choice import choose_read_folders, hiding_rule
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shown:
     """A real path that may be shared, with settings whose patterns are relative to it."""
 

@@ -21,6 +21,9 @@ import shutil
 import subprocess
 import sys
 
+from .text_files import read, rewrite
+from .uv_records import fit_uv
+
 # A package manager leaves one of these at the top of a folder that it has installed.
 INSTALL_MARKS = frozenset(
     {
@@ -54,21 +57,6 @@ def is_installed(folder: str) -> bool:
             paths += [f"{scope}/{name}" for name in os.listdir(scope)]
         return bool(paths) and all(map(os.path.islink, paths))
     return False
-
-
-def read(path: str) -> str:
-    if not os.path.isfile(path):
-        return ""
-    with open(path, encoding="utf-8", errors="surrogateescape") as file:
-        return file.read(64 << 20)
-
-
-def rewrite(path: str, old: str, new: str) -> None:
-    if new != old:
-        draft = f"{path}.{os.urandom(4).hex()}"  # Another sandbox may be reading the file.
-        with open(draft, "x", encoding="utf-8", errors="surrogateescape") as file:
-            file.write(new)
-        os.replace(draft, path)
 
 
 def full_version(python: str) -> str:
@@ -111,10 +99,11 @@ def fit(folders: list[str]) -> dict[str, str]:
     lacking = {}
     for folder in folders:
         # A copy that its agent has broken is no reason to refuse the start.
-        with contextlib.suppress(OSError, IndexError):
+        with contextlib.suppress(Exception):
             fit_pnpm(folder)
             if version := fit_python(folder):
                 lacking[folder] = version
+            fit_uv(folder)
     return lacking
 
 

@@ -12,5 +12,6 @@ Start with `states.py`, which lists the states and the moves between them. `life
 those moves. `spec.py` says what container is asked for, `environment.py` which variables and
 files the agent starts with, and `start_errors.py` what the user is told when a start fails.
 `retry.py` says when it is tried again. `shown_folders.py` opens the workspace, as a mount or a
-copy, and `read_folders.py` adds the read-only folders beside it.
+copy, and `read_folders.py` adds the read-only folders beside it. `caches.py` mounts the caches, and
+`room.py` HOME and /tmp.
 """

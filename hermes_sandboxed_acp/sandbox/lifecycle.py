@@ -273,7 +273,7 @@ class Sandbox:
             env=environment.BASE_ENV | CACHE_ENV,
             home_files=CACHE_SETTINGS
             | git_files
-            | environment.home_files(settings.environment)
+            | environment.home_files(settings.environment, self.environ)
             | gateway.home_files,
             caches=self._caches.folders,
             umask=host_umask(),

@@ -16,6 +16,7 @@ _IMAGE_KEYS = (
     "build.version",
     "build.args",
     "build.network",
+    *(f"build.packages.{manager}" for manager in ("apt", "pip", "npm")),
 )
 # runc prints `exec /usr/bin/python3: operation not permitted`. Older releases say
 # `exec user process caused "operation not permitted"`.

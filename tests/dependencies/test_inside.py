@@ -72,7 +72,11 @@ def test_a_conversation_follows_the_users_installs_and_keeps_the_agents(rig, mod
         "web/node_modules/b",
     ]
     assert os.listdir(rig.workspace / "api") == ["main.py"]
-    assert '"change"' not in "".join(log.read_text() for log in rig.state.glob("audit/*.jsonl"))
+    # A new folder could be a background process's, so a mounted run names it as "between turns".
+    lines = [
+        line for log in rig.state.glob("audit/*.jsonl") for line in log.read_text().split("\n")
+    ]
+    assert all('"web/node_modules"' in line for line in lines if '"event": "change"' in line)
 
 
 def test_a_folder_that_was_written_by_hand_stays_in_the_project_and_is_flagged(rig):

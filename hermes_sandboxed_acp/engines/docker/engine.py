@@ -17,7 +17,7 @@ from typing import Any
 from docker.errors import APIError, DockerException, NotFound
 
 from ...state import state_folder
-from ..base import Container, ContainerSpec, Listing, Sharing, Volume, refuse_mounts
+from ..base import Container, ContainerSpec, Listing, Sharing, refuse_mounts
 from ..blocking import CALL_SECONDS, REMOVAL_SECONDS, bounded, in_background, outcome
 from ..owner import OWNER_LABEL, is_leftover, new_name
 from .address import find_address, usual_sockets
@@ -174,10 +174,7 @@ def _create(
     daemon: Daemon, name: str, request: dict[str, Any], spec: ContainerSpec, shares_files: bool
 ) -> None:
     daemon.create(request, name)
-    targets = [mount.target for mount in spec.mounts if isinstance(mount, Volume)]
-    # Podman gives a new volume to the container's user by itself.
-    if targets and not daemon.podman:
-        chown_volumes(daemon, name, targets, container_user(spec, daemon, shares_files))
+    chown_volumes(daemon, name, spec, container_user(spec, daemon, shares_files))
 
 
 def _start(daemon: Daemon, name: str, shares_files: bool) -> None:

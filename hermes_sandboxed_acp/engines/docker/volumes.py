@@ -4,24 +4,37 @@ Docker leaves a new volume to root, and the container has no capability with whi
 """
 
 import io
+import posixpath
 import tarfile
 from collections.abc import Sequence
 
+from ...policy.files.paths import ancestors, within
+from ..base import ContainerSpec, Volume
 from .daemon import Daemon
 from .unstarted import unstarted_container
 
 
 def chown_volumes(
-    daemon: Daemon, container: str, targets: Sequence[str], user: tuple[int, int]
+    daemon: Daemon, container: str, spec: ContainerSpec, user: tuple[int, int]
 ) -> None:
     """Call it before the container starts.
 
     Unpacking an archive can set the owner of a mount point, but only from the folder above it,
     which in a sandbox is read-only. So it is unpacked in a second container with the same volumes.
     """
-    api = daemon.client.api
+    api, inner = daemon.client.api, _folders_in_volumes(spec)
+    if daemon.podman:
+        # Podman gives a new volume to the container's user by itself, and so it does an archive.
+        for target, folders in inner.items():
+            if folders:
+                api.put_archive(container, target, _archive_of_folders(folders, user))
+        return
+    if not inner:
+        return
     inspected = api.inspect_container(container)
-    volumes = [mount["Name"] for mount in inspected["Mounts"] if mount["Destination"] in targets]
+    volumes = {
+        m["Name"]: m["Destination"] for m in inspected["Mounts"] if m["Destination"] in inner
+    }
     mounts = [
         {
             "Type": "volume",
@@ -32,14 +45,34 @@ def chown_volumes(
         for volume in volumes
     ]
     # Each archive costs the daemon a process, so there is one for all the volumes.
+    folders = [f"{name}/{path}" for name, target in volumes.items() for path in inner[target]]
+    with unstarted_container(daemon, inspected["Image"], mounts) as second:
+        api.put_archive(second, "/", _archive_of_folders([*volumes, *folders], user))
+
+
+def _folders_in_volumes(spec: ContainerSpec) -> dict[str, list[str]]:
+    """For each volume, the folders in it that lead to other mounts, outermost first.
+
+    The engine would make them as root, and the container's user could not write there.
+    """
+    targets = {mount.target for mount in spec.mounts}
+    inner: dict[str, set[str]] = {m.target: set() for m in spec.mounts if isinstance(m, Volume)}
+    for target in targets:
+        parent = posixpath.dirname(target)
+        above = within(parent, targets)
+        if above in inner and above != parent:
+            inner[above].update(ancestors(posixpath.relpath(target, above)))
+    return {volume: sorted(folders) for volume, folders in inner.items()}
+
+
+def _archive_of_folders(paths: Sequence[str], user: tuple[int, int]) -> bytes:
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as writer:
-        for volume in volumes:
-            folder = tarfile.TarInfo(volume)
+        for path in paths:
+            folder = tarfile.TarInfo(path)
             folder.type, folder.mode = tarfile.DIRTYPE, 0o755
             folder.uid, folder.gid = user
             writer.addfile(folder)
-    with unstarted_container(daemon, inspected["Image"], mounts) as second:
-        api.put_archive(second, "/", archive.getvalue())
+    return archive.getvalue()
 
 
 def archive_of(entry: tarfile.TarInfo, content: bytes = b"") -> bytes:

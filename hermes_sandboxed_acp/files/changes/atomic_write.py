@@ -96,6 +96,9 @@ def _draft(root: Path, folder: str, path: str, entry: Entry, chunks: Chunks) -> 
             owner = status_of(root, path) or os.fstat(parent)
             with contextlib.suppress(PermissionError):
                 os.chown(name, owner.st_uid, owner.st_gid, dir_fd=parent, follow_symlinks=False)
+        elif replaced := status_of(root, path):  # A file that a team shares keeps its group.
+            with contextlib.suppress(PermissionError):
+                os.chown(name, -1, replaced.st_gid, dir_fd=parent, follow_symlinks=False)
     return f"{folder}/{name}".lstrip("/")
 
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from ...channel.guest_code import guest_source
+from ...channel.guest_code import joined_source
 from ...channel.host import Channel
 from ...errors import UsageError
 from ...policy.files.paths import DEPENDENCY_NAMES, within
@@ -25,6 +25,10 @@ from .store import StoredCopy, make_home
 from .withheld import Secrets
 
 _MOST_NAMED = 5
+
+
+def guest_program() -> str:
+    return joined_source("text_files.py", "uv_records.py", "environments.py")
 
 
 def shown_dependencies(tree: Tree) -> list[str]:
@@ -96,7 +100,12 @@ class DependencyCopies:
         """For an engine that cannot mount our state."""
         paths = shown_dependencies(self._scanner.tree)
         paths = [path for path in paths if not self._scanner.rules.private(path, True)]
-        self._tell_to_install(paths, "The engine is not given the host's")
+        if paths:
+            self._reporter.tell_once(
+                self._root,
+                f"The engine cannot mount our copy of {listing(paths, 2)}, so the agent has none. "
+                "To let it install its own in each container, add --allow YOUR_INDEX.",
+            )
 
     def close(self) -> None:
         self._stop.set()
@@ -151,7 +160,7 @@ class DependencyCopies:
         paths = {str(self._root / path): path for path in self.copies}
         if not paths:
             return
-        lacking = await channel.call(guest_source("environments.py"), {"fit": list(paths)})
+        lacking = await channel.call(guest_program(), {"fit": list(paths)})
         for folder, path in paths.items():
             if isinstance(lacking, dict) and (version := lacking.get(folder)):
                 python = escaping.line(str(version)[:20])

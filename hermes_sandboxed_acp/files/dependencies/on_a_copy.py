@@ -8,7 +8,6 @@ import asyncio
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-from ...channel.guest_code import guest_source
 from ...channel.host import Channel
 from ...engines.base import Mount
 from ...errors import AgentError
@@ -17,7 +16,7 @@ from ...report.reporter import Reporter
 from ..changes.rules import STAYING_FOLDERS
 from ..scan.scanner import WorkspaceScanner
 from ..staging import Staging
-from .copies import DependencyCopies, shown_dependencies
+from .copies import DependencyCopies, guest_program, shown_dependencies
 from .installs import may_be_taken_over
 from .store import give_to, installed_inside
 
@@ -81,9 +80,7 @@ class CopiedDependencies:
         places = {str(root / path): f"{_INBOX}/{name}" for path, name in names.items()}
         kept = []
         try:
-            kept = await channel.call(
-                guest_source("environments.py"), {"keep": places}, timeout=_KEEP_SECONDS
-            )
+            kept = await channel.call(guest_program(), {"keep": places}, timeout=_KEEP_SECONDS)
         except AgentError as error:
             self._offered.update(names)
             self._reporter.tell(f"What the agent installed will not be kept. {error.message}")

@@ -7,7 +7,7 @@ import json
 import os
 import struct
 
-from .home import link_caches, write_home_files
+from .home import link_caches, offer_time_zone, write_home_files
 from .isolation import require_loopback_only
 from .listeners import start_listening
 from .loop import outbox
@@ -84,6 +84,7 @@ class Host:
         self.lease = lease
         os.environ.update(env)
         write_home_files(env["HOME"], files)
+        offer_time_zone(env["HOME"], files)
         link_caches(env["HOME"], caches_mount, caches)
         os.umask(umask)
         failures = start_listening(proxy_port, routes)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import stat
 
+from .protocol import ZONES
+
 
 def write_home_files(home: str, files: dict[str, str]) -> None:
     for name, content in files.items():
@@ -13,6 +15,13 @@ def write_home_files(home: str, files: dict[str, str]) -> None:
         mode = 0o700 if content.startswith("#!") else 0o600
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.write(content.encode("latin-1"))  # JSON carried one character for each byte.
+
+
+def offer_time_zone(home: str, files: dict[str, str]) -> None:
+    """TZDIR hides the image's own zones, so it is set only if they lack the host's."""
+    for zone in (name.removeprefix(ZONES) for name in files if name.startswith(ZONES)):
+        if not os.path.exists(os.path.join(os.environ.get("TZDIR", "/usr/share/zoneinfo"), zone)):
+            os.environ["TZDIR"] = os.path.join(home, ZONES)
 
 
 def link_caches(home: str, kept: str, caches: list[str]) -> None:
