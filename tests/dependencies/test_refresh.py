@@ -9,7 +9,7 @@ import pytest
 from support.trees import tree_of
 
 from hermes_sandboxed_acp.config.workspace import WorkspaceSettings
-from hermes_sandboxed_acp.files.dependencies import writer
+from hermes_sandboxed_acp.files.dependencies import host_listing, writer
 from hermes_sandboxed_acp.files.dependencies.advice import install_inside
 from hermes_sandboxed_acp.files.dependencies.copies import DependencyCopies
 from hermes_sandboxed_acp.files.scan.scanner import WorkspaceScanner
@@ -86,6 +86,33 @@ def test_a_second_refresh_copies_only_what_changed(rig, copies, monkeypatch):
     write(host, {"a/2": "new"})
     copies.refresh()
     assert put == ["a/2"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda host: (host / "a/b/file").write_text("2"),
+        lambda host: (host / "a/b/file").chmod(0o755),
+        lambda host: (host / "a/b/file").unlink(),
+        lambda host: (host / "a/b/new").touch(),
+        lambda host: (host / "new").touch(),
+    ],
+)
+def test_a_folder_at_rest_is_not_read_again_and_any_change_is_seen(
+    rig, copies, change, monkeypatch
+):
+    host = rig.workspace / "node_modules"
+    write(host, {"a/b/file": "1"})
+    for path in (host, *host.rglob("*")):
+        os.utime(path, (1e9, 1e9))
+    copies.refresh()
+    with monkeypatch.context() as patch:
+        patch.setattr(host_listing, "walk", None)
+        copies.refresh()
+
+    change(host)
+
+    assert tree_of(copies.refresh()) == tree_of(host)
 
 
 def test_links_that_the_agent_left_lead_no_write_or_removal_out_of_the_copy(rig, copies):

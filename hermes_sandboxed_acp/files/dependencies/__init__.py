@@ -13,6 +13,7 @@ Start with copies.py, which both kinds of workspace call. It uses the others:
 
     store.py        where a copy lies, and what we note beside it
     refresh.py      works out what the host changed since the last time
+    host_listing.py the record of the host's folder that it compares with
     withheld.py     which of those files are secret
     writer.py       writes the others into the copy
     installs.py     takes over a folder that the agent installed where the host had none

@@ -6,25 +6,22 @@ The host's folder is compared with its own earlier listing, never with the copy:
     is new or changed       replaced by the host's
     has gone                removed
     is as it was            left alone, so whatever the agent installed stays
-
-An unchanged folder costs one walk, and no file is opened.
 """
 
 import errno
-import os
 import re
 import shutil
 import threading
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from pathlib import Path
-from stat import S_ISDIR
 from typing import NamedTuple
 
 from ...guest.environments import INSTALL_MARKS, python_version
 from ...policy.files.paths import within
 from .. import nofollow
-from ..walk import INODE, MODE, MTIME, SIZE, Entry, walk
+from ..walk import SIZE, Entry
+from .host_listing import list_folder
 from .store import StoredCopy
 from .withheld import Secrets
 from .writer import CopyWriter
@@ -46,21 +43,20 @@ def refresh(
 ) -> Refreshed:
     """Raises OSError or UsageError. A refresh that fails or is stopped is done again next time."""
     source = copy.root / copy.path
-    facts, old_rows = copy.load_listing()
+    facts, old = copy.load_listing()
     version = _python_of(source)
     if version and _python_of(copy.folder) not in ("", version, facts.get("python")):
         return Refreshed()  # The agent made it anew for another Python, which these files break.
 
-    entries, unreadable = walk(source)
-    rows = {path: _row(path, entry) for path, entry in entries.items()}
-    new_rows = os.fsencode("\0".join(rows.values()))
-    is_whole = facts.get("owner") == list(owner) and not _was_emptied(copy.folder, entries)
+    is_whole = facts.get("owner") == list(owner) and not _was_emptied(copy.folder, source)
     same_rules = facts.get("rules") == secrets.fingerprint()
-    if is_whole and same_rules and new_rows == old_rows:
-        return Refreshed(False, facts["withheld"], unreadable)
+    if is_whole and same_rules and old.is_current(source):
+        return Refreshed(False, facts["withheld"], facts["unreadable"])
 
-    earlier = {row.split(" ", 1)[1]: row for row in os.fsdecode(old_rows).split("\0") if row}
-    changed = {path for path, row in rows.items() if not is_whole or earlier.get(path) != row}
+    new, entries, unreadable = list_folder(source)
+    earlier = old.by_path()
+    changed = {p for p, now in new.by_path().items() if not is_whole or earlier.get(p) != now}
+    changed.update(path for path in facts.get("unreadable", ()) if path in entries)
     was_withheld = set(facts.get("withheld", ()))
     withheld = secrets.among(copy.path, entries, changed if same_rules else entries, was_withheld)
     freed = was_withheld - withheld
@@ -86,16 +82,15 @@ def refresh(
                 writer.put(path, entries[path])
             except PermissionError:
                 unreadable.add(path)
-    facts = {"owner": owner, "python": version, "rules": secrets.fingerprint()}
-    copy.save_listing(facts | {"withheld": sorted(withheld)}, new_rows)
-    return Refreshed(True, withheld, unreadable)
-
-
-def _row(path: str, entry: Entry) -> str:
-    """The change time is left out: pnpm and uv move it whenever another project links the file."""
-    if S_ISDIR(entry[MODE]):
-        return f"folder {path}"
-    return f"{entry[MODE]},{entry[SIZE]},{entry[MTIME]},{entry[INODE]} {path}"
+    facts = {
+        "owner": owner,
+        "python": version,
+        "rules": secrets.fingerprint(),
+        "withheld": sorted(withheld),
+        "unreadable": sorted(unreadable),
+    }
+    copy.save_listing(facts, new)
+    return Refreshed(bool(to_put or to_remove), withheld, unreadable)
 
 
 def _python_of(folder: Path) -> str:
@@ -103,11 +98,11 @@ def _python_of(folder: Path) -> str:
     return python_version(config.decode(errors="replace"))
 
 
-def _was_emptied(copy: Path, entries: Collection[str]) -> bool:
+def _was_emptied(copy: Path, source: Path) -> bool:
     """An `npm ci` with no network clears the folder and then fails. The host's is the way back."""
-    names = nofollow.names_in(copy)
-    had_a_mark = any(mark in entries for mark in INSTALL_MARKS)
-    return bool(entries) and (not names or (had_a_mark and INSTALL_MARKS.isdisjoint(names)))
+    names, hosts = nofollow.names_in(copy), nofollow.names_in(source)
+    had_a_mark = not INSTALL_MARKS.isdisjoint(hosts)
+    return bool(hosts) and (not names or (had_a_mark and INSTALL_MARKS.isdisjoint(names)))
 
 
 def _other_versions(copy: Path, arriving: Collection[str], hosts: Mapping[str, Entry]) -> set[str]:

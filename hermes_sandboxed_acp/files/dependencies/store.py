@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ...state import folder_key, state_folder, state_home, write_atomically
+from .host_listing import HostListing
 
 _FORMAT = 1
 
@@ -41,17 +42,19 @@ class StoredCopy:
             self.folder.mkdir(exist_ok=True)
         give_to(self.folder, owner)
 
-    def load_listing(self) -> tuple[dict[str, Any], bytes]:
+    def load_listing(self) -> tuple[dict[str, Any], HostListing]:
         """What `save_listing` was given. Both are empty if that is lost, and all is copied anew."""
         with suppress(OSError, ValueError):
-            line, _, rows = self._listing.read_bytes().partition(b"\n")
+            line, _, body = self._listing.read_bytes().partition(b"\n")
             if (facts := json.loads(line)).get("format") == _FORMAT:
-                return facts, rows
-        return {}, b""
+                split = facts["split"]
+                return facts, HostListing(body[:split], body[split:], facts["stamp"])
+        return {}, HostListing()
 
-    def save_listing(self, facts: dict[str, Any], rows: bytes) -> None:
-        line = json.dumps({"format": _FORMAT, **facts}).encode()
-        write_atomically(self._listing, line + b"\n" + rows)
+    def save_listing(self, facts: dict[str, Any], listing: HostListing) -> None:
+        own = {"format": _FORMAT, "split": len(listing.paths), "stamp": listing.stamp}
+        line = json.dumps(facts | own).encode()
+        write_atomically(self._listing, line + b"\n" + listing.paths + listing.versions)
 
     def has_listing(self) -> bool:
         return self._listing.exists()
