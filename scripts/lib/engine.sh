@@ -103,13 +103,15 @@ install_docker() (
 )
 
 # ensure_images AGENT...
-ensure_images() {
-    local missing
+ensure_images() (
+    # Two scripts at once would make their base images in the same folder.
+    exec 5>"$CACHE/images.lock"
+    flock 5
     missing=$(prepare_images missing "$@")
     if [[ $missing == *debian* ]]; then make_debian_archive; fi
     if [[ $missing == *node* ]]; then make_node_archive; fi
     prepare_images build "$@"
-}
+)
 
 prepare_images() {
     "$BIN/python" "$ROOT/scripts/lib/prepare_images.py" "$CACHE" "$@"

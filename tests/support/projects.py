@@ -87,8 +87,12 @@ def on_host(script, folder, home, index):
     return done.stdout
 
 
+def copy_source(name, folder):
+    shutil.copytree(FETCHED / "sources" / name, folder, dirs_exist_ok=True)
+
+
 def _vite(folder, **manifest):
-    shutil.copytree(FETCHED / "sources/vite", folder, dirs_exist_ok=True)
+    copy_source("vite", folder)
     (folder / "_gitignore").rename(folder / ".gitignore")
     (folder / "src/counter.test.ts").write_text(_VITEST)
     package = json.loads((folder / "package.json").read_text()) | manifest
@@ -115,7 +119,7 @@ def _pnpm_workspace(folder):
 
 
 def _python(folder):
-    shutil.copytree(FETCHED / "sources/python", folder, dirs_exist_ok=True)
+    copy_source("python", folder)
     manifest = (folder / "pyproject.toml").read_text().replace('">=3.8"', '">=3.11"')
     groups = '\n[dependency-groups]\ndev = ["pytest", "freezegun"]\n'
     (folder / "pyproject.toml").write_text(manifest + groups)

@@ -16,7 +16,7 @@ import weakref
 
 import pytest
 
-from . import hermes
+from . import hermes, projects
 
 _REASON = "left for the full run: it "
 _WIND_UP_SECONDS = 0.5
@@ -25,6 +25,7 @@ _TEST_ENTRIES = {"pytest_pyfunc_call", "call_fixture_func", "_teardown_yield_fix
 
 _own_sockets = weakref.WeakSet()
 _steps = []
+_timers = []
 
 
 class Impure(SystemExit, pytest.fail.Exception):
@@ -87,6 +88,7 @@ def _stop_the_test(step):
     # ever, so the main thread is interrupted too.
     timer = threading.Timer(_WIND_UP_SECONDS, os.kill, (os.getpid(), signal.SIGUSR1))
     timer.daemon = True
+    _timers.append(timer)
     timer.start()
     raise PermissionError(errno.EACCES, step)
 
@@ -103,6 +105,13 @@ def pytest_configure():
     signal.signal(signal.SIGUSR1, _interrupt_the_test)
     # Hermes' environments are not made for this run, and every use of one begins with this call.
     hermes.venv = lambda *_: _stop_the_test("uses Hermes")
+    # Nor are the real projects fetched.
+    projects.copy_source = lambda *_: _stop_the_test("uses a real project")
+
+
+def pytest_runtest_logfinish():
+    while _timers:  # A signal that is meant for one test must not reach the next.
+        _timers.pop().cancel()
 
 
 def pytest_runtest_logstart():
@@ -111,14 +120,15 @@ def pytest_runtest_logstart():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
-    report = yield
     # A fixture of a wider scope is stopped once, and raises the same error for each later test.
     if call.excinfo and call.excinfo.errisinstance(Impure) and not _steps:
         _steps.append(str(call.excinfo.value))
-    # Whatever became of a test after it was stopped says nothing about the product.
-    if _steps and call.when == "teardown":
-        report.outcome, report.longrepr = "passed", None
-    elif _steps:
+    # Whatever became of a test after it was stopped says nothing about the product. Its error is
+    # not even formatted, as that is slow, and reads objects that were left half made.
+    if stopped := bool(_steps):
+        call.excinfo = None
+    report = yield
+    if stopped and call.when != "teardown":
         report.outcome, report.longrepr = "skipped", (str(item.path), 0, _REASON + _steps[0])
     return report
 
