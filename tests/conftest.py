@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 
 import pytest
@@ -6,6 +7,13 @@ from support.rig import Rig
 
 # A failed assertion in these helpers then shows its values.
 pytest.register_assert_rewrite("support.faults", "support.puppet")
+
+
+def pytest_configure():
+    """A child inherits an ignored signal, as under `nohup` or `&`, but not a handler."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_sessionstart(session):

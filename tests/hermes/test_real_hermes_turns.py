@@ -1,6 +1,7 @@
 """Whole `hermes` processes, real containers, and the scripted Junie and Cursor."""
 
 import json
+import os
 import tarfile
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(herm
 def test_cursor_has_two_tool_rounds_run_by_hermes_on_the_newest_sdk(hermes, rig):
     newest = rig.folder / "newest-sdk"
     newest.mkdir()
-    (newest / "acp").symlink_to(Path(acp.__file__).parent)
+    (newest / "acp").symlink_to(os.environ["ACP_SANDBOX_TEST_NEWEST_SDK"])
     rig.write({"project.txt": "only Hermes can read this\n"})
     hermes.configure("cursor-acp", cursor_acp={"sandbox": "docker"})
     first = [["shell", "ls -A"], call("terminal", command="cp project.txt copy.txt")]

@@ -99,10 +99,10 @@ def test_everyday_turns_neither_fail_nor_hold_work_back(rig, talk):
         "git init -q; git add a.py; git -c user.name=a -c user.email=b commit -qm first",
         "git init -q sub; echo x > sub/x",
         "git worktree add -q tree",
-        "python3 -m venv --without-pip env; cp a.py env/lib; rm a.py",
         "mkdir node_modules; cp b.js node_modules; rm b.js",
         "touch .env",
         "chmod +x .envrc",
+        "python3 -m venv --without-pip env; cp a.py env/lib; rm a.py",
     ]
     for number, script in enumerate(turns, 1):
         agent.turn(f"{script}; echo {number} > edited")
@@ -112,7 +112,9 @@ def test_everyday_turns_neither_fail_nor_hold_work_back(rig, talk):
     assert not list(rig.workspace.rglob(".git"))
     assert (rig.workspace / ".env").read_text() == "KEY=1"
     assert "only their files: .git, sub/.git, tree/.git." in "".join(agent.told)
-    assert agent.turn("git -C sub status --short") == "?? x\n"
+    assert agent.shell("git -C sub status --short") == "?? x\n"
+    agent.restart()  # The new environment is mounted from here on.
+    assert agent.turn("cat env/lib/a.py") == "a"
 
 
 def test_a_join_over_the_real_limit_fails_the_run_and_loses_nothing(rig):

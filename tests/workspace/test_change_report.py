@@ -50,7 +50,6 @@ def test_every_change_is_reported_and_what_the_host_may_run_is_flagged(rig, git,
         ),
         *(
             "node_modules",
-            "env",
             "src/.git",
             "bare/HEAD",
             "out",
@@ -63,6 +62,7 @@ def test_every_change_is_reported_and_what_the_host_may_run_is_flagged(rig, git,
     assert [
         (rig.workspace / name).stat().st_mode & 0o7777 for name in ("tool", "node_modules/a/tool")
     ] == [0o755] * 2
+    assert not (rig.workspace / "env").exists()  # It has become the agent's private copy.
     assert turn["status"] == 4
 
 
