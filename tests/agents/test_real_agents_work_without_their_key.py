@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import acp
+import pytest
 from acp.schema import AllowedOutcome, RequestPermissionResponse
 from support.commits import assert_two_commits, start_repository, two_commits
 from support.model import HOSTS, KEY_VARIABLES, key_in, script, shell, write
@@ -108,6 +109,7 @@ class Editor:
         pass
 
 
+@pytest.mark.sdk
 def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart(rig, model, agent):
     def serve(editor):
         options = {

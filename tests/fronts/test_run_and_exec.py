@@ -11,6 +11,7 @@ from support.puppet import play
 from support.rig import IMAGE, engine, eventually
 
 
+@pytest.mark.sdk
 def test_run_prints_the_fixed_json(rig):
     rig.write({"old.txt": "x", "gone.txt": "x"})
     result = rig.turn(
@@ -28,6 +29,7 @@ def test_run_prints_the_fixed_json(rig):
     assert "--allow x.example" in result["stderr"] and not rig.containers()
 
 
+@pytest.mark.sdk
 def test_the_reply_is_inert_and_a_prompt_saved_on_windows_works(rig):
     script = "\ufeffprintf 'a\\033]52;c;eA==\\007b\\n'\r\necho ::error::x\r\n"
     done = rig.cli(
@@ -107,6 +109,7 @@ def test_exec_sends_no_escape_code_to_a_terminal(rig):
     assert rig.cli(*command).stdout == "a\x1b[2Jb"
 
 
+@pytest.mark.sdk
 def test_time_outs_exit_124_even_when_the_agent_ignores_cancel(rig):
     puppet.install(rig, env={"PUPPET_START": "open('half', 'w').close()"})
     result = play(rig, "threading.Event().wait()", "--timeout", "0.1", "--strict")
@@ -158,6 +161,7 @@ def test_a_refusal_is_status_1(rig):
     assert (result["status"], result["stop_reason"]) == (1, "refusal")
 
 
+@pytest.mark.sdk
 def test_ctrl_c_cancels_the_turn_and_reports_it(rig):
     process = rig.start(
         "run", "--json", "--agent", "shell", "--image", IMAGE, "touch started; sleep 300"
@@ -229,6 +233,7 @@ def test_an_agent_that_never_answers_meets_the_one_deadline(rig):
     failed(rig, play(rig, "pass"), 3, "start_timeout")
 
 
+@pytest.mark.sdk
 def test_a_death_after_the_prompt_is_not_retried_and_shows_redacted_stderr(rig):
     script = """
     open('prompts', 'a').write('x')
@@ -254,6 +259,7 @@ def test_an_agent_that_runs_out_of_memory_is_told_apart(rig):
     )
 
 
+@pytest.mark.sdk
 def test_a_turn_without_credentials_fails_at_once_and_names_the_login(rig):
     credential = {"env": "AGENT_KEY", "mode": "direct", "required": True, "flag": "--auth"}
     puppet.install(rig, credentials=[credential], login={"command": "true", "files": [".token"]})

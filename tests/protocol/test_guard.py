@@ -35,6 +35,7 @@ def test_deny_refuses_and_names_the_setting_that_allows(rig):
     assert "permission" in result["stderr"] and "allow" in result["stderr"]
 
 
+@pytest.mark.sdk
 def test_every_request_gets_an_answer(rig):
     puppet.install(rig, replies={"vendor/plan": {"outcome": "accepted"}})
     script = """
@@ -46,6 +47,7 @@ def test_every_request_gets_an_answer(rig):
     assert reported(play(rig, script)) == [[-32601] * 5, {"outcome": "accepted"}, -32602]
 
 
+@pytest.mark.sdk
 def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
     puppet.install(
         rig,
@@ -143,6 +145,7 @@ def test_text_that_comes_between_turns_does_not_leak_into_the_next(rig):
     assert asyncio.run(main()) == "own"
 
 
+@pytest.mark.sdk
 def test_models_are_chosen_by_bare_name_and_an_unknown_one_lists_the_choices(rig):
     models = {
         "availableModels": [
