@@ -57,7 +57,7 @@ def test_what_was_installed_inside_once_passes_offline_and_is_not_on_the_host(na
         rig.configure(network=index.network, env=index.settings(index.host))
         done = user.exec(project.install, "--mode", mode, "--allow", index.host, "--strict")
         assert done.returncode == 0, done.stdout + done.stderr
-    if mode == "review":  # The lock file is waiting there.
+    if mode == "review" and name != "venv":  # The lock file is waiting there. pip writes none.
         assert user.cli("apply").returncode == 0
 
     assert_passes(user, project, mode)

@@ -47,6 +47,7 @@ def test_a_missing_image_names_the_command_that_builds_it(provider):
     )
 
 
+@pytest.mark.sdk
 def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
     rig.write({".junie/config.json": '{"brave": "from the project"}'})
     facts = facts_of(provider, ["read", "missing.txt"], model="junie-acp")
