@@ -20,6 +20,7 @@ from ..channel.streams import Tail
 from ..config.schema import Settings
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
+from ..files import private_tidying
 from ..files.folders import Folders, Shown
 from ..files.manifests import needed_commands
 from ..policy.bounded_json import parse_json
@@ -95,8 +96,10 @@ class _Examination:
         with (
             self._throw_away_folder(root) as folder,
             socket.create_server(("127.0.0.1", 0)) as listener,
+            contextlib.ExitStack() as afterwards,
         ):
             canary = Canary(Path(folder).resolve(), listener)
+            afterwards.callback(private_tidying.forget, canary.project)
             # The throw-away project stands alone, whatever repository it lies in.
             project = Folders(Shown(canary.project, self._settings.workspace), canary.project)
             click.echo("The fence, from inside")

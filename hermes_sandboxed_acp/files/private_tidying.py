@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..state import state_home, write_atomically
+from ..state import folder_key, state_home, write_atomically
 from . import nofollow
 from .private_store import CACHES, FORMAT, RECORD, STORES, try_lock
 
@@ -119,6 +119,12 @@ def evict(store: Store, *, dependencies: bool) -> Freed | None:
     freed = Freed(store, store.caches + lost, bool(lost))
     store.caches, store.dependencies = 0, store.dependencies - lost
     return freed
+
+
+def forget(workspace: Path) -> None:
+    """Removes the store of a throw-away workspace, if it has one."""
+    with contextlib.suppress(OSError):
+        evict(_measured(state_home() / STORES / folder_key(workspace)), dependencies=True)
 
 
 def size_of(*folders: Path) -> int:

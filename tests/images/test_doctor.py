@@ -36,6 +36,8 @@ def test_a_healthy_machine_passes_with_no_options(rig):
     assert "ok   what the agent writes reaches the project" in done.stdout
     assert "ok   no host was refused" in done.stdout
     assert list(rig.workspace.iterdir()) == []
+    stores = [json.loads(path.read_text()) for path in rig.state.glob("private/*/store.json")]
+    assert [store["workspace"] for store in stores] == [str(rig.workspace)]
 
 
 @pytest.mark.parametrize(("mode", "how"), [("readonly", "mounted"), ("review", "copied")])
