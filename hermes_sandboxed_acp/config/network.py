@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from ..policy.network.hosts import HTTPS_PORT, is_address, normalise_address, parse_rule
@@ -121,6 +122,9 @@ class Network:
     # Whether the model's vendor may fetch URLs and call MCP servers for the agent.
     hosted_tools: str = scalar(choice("deny", "allow"), "deny")
     vendor_api: VendorApiSettings = section(VendorApiSettings)
+    # This is no key. It has the real folders whose remembered hosts are allowed too: the one where
+    # the agent starts, and then the repository that `--repo` brings in. See `remembered.py`.
+    remembered_for: tuple[Path, ...] = ()
 
 
 @dataclass(frozen=True)
