@@ -7,6 +7,7 @@ offered. So those two messages of the agent are filtered here too.
 from collections.abc import Container
 
 from ..config.network import Network
+from ..config.remembered import allowed_now
 from ..config.schema import AcpSettings
 from ..files.view import View
 from ..records import Json
@@ -83,7 +84,7 @@ class ClientFilter:
         texts = [f"[acp-sandbox] {note}" for note in self._reporter.take_notes_for_agent()]
         if self._settings.briefing and session not in self._briefed_sessions:
             self._briefed_sessions.add(session)
-            texts.append(notices.briefing(self._view.briefing(), self._network.allow))
+            texts.append(notices.briefing(self._view.briefing(), allowed_now(self._network)))
         if texts:
             params["prompt"] = [*blocks, *({"type": "text", "text": f"\n\n{t}"} for t in texts)]
 

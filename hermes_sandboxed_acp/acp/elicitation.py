@@ -6,6 +6,7 @@ have reached by itself.
 """
 
 from ..config.network import Network
+from ..config.remembered import allowed_now
 from ..policy.network.decision import Attempt, EgressPolicy
 from ..policy.network.hosts import SCHEME_PORTS, split_url
 from ..records import Denial, Json
@@ -35,6 +36,6 @@ def _url_denial(url: str, network: Network) -> Denial | None:
         return Denial("network", url[:_MAX_TARGET], "a link must be a plain http or https URL")
     # The policy accepts only HOST or HOST:PORT. That excludes `good.example@evil.example` and
     # `evil.example\.good.example`, which a browser reads as evil.example.
-    policy = EgressPolicy(network.allow, network.deny, network.hosts)
+    policy = EgressPolicy(allowed_now(network), network.deny, network.hosts)
     decision = policy.decide(Attempt(authority, SCHEME_PORTS[scheme]))
     return decision if isinstance(decision, Denial) else None

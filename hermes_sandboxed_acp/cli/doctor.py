@@ -17,6 +17,7 @@ import click
 
 from ..agents.images import image_name
 from ..channel.streams import Tail
+from ..config.remembered import allowed_now
 from ..config.schema import Settings
 from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, UsageError
@@ -67,7 +68,7 @@ def _describe(policy: RunPolicy) -> Iterator[str]:
     yield f"front: {policy.front}"
     yield f"config: {settings.sources.config_file or 'none, so the defaults apply'}"
     yield f"agent: {settings.profile.agent or 'none'}, in the image {image_name(settings.profile)}"
-    yield f"allowed hosts: {', '.join(settings.network.allow) or 'none'}"
+    yield f"allowed hosts: {', '.join(allowed_now(settings.network)) or 'none'}"
     for credential in settings.environment.credentials:
         held = "stays on the host" if credential.mode == "broker" else "is given to the agent"
         state = "set" if os.environ.get(credential.env, "").strip() else "not set"

@@ -11,6 +11,8 @@ from typing import Any
 
 import click
 
+from ..config import remembered
+from ..config.network import Network
 from ..config.schema import Settings, Sources
 from ..files import substitutes
 from ..files.folders import Shown, choose_folders
@@ -97,6 +99,7 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
     for row in rows:
         if row not in configured:
             row["source"] = f"the front `{policy.front}`"
+    rows = _with_remembered_hosts(rows, settings.network)
     return {
         "format": FORMAT,
         "front": policy.front,
@@ -111,6 +114,20 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
     }
 
 
+def _with_remembered_hosts(rows: list[Json], network: Network) -> list[Json]:
+    """They are listed under `network.allow`, after the hosts of the config."""
+    added = [
+        {"key": "network.allow", "value": host, "source": f"remembered for {folder}"}
+        for folder in network.remembered_for
+        for host in remembered.read(folder)
+    ]
+    if not added:
+        return rows
+    end = 1 + max(at for at, row in enumerate(rows) if row["key"] == "network.allow")
+    # Without a host of the config, the one row so far says that the list is empty.
+    return [*rows[: end if network.allow else end - 1], *added, *rows[end:]]
+
+
 def _setting_rows(sources: Sources, section: Any, prefix: str = "") -> Iterator[Json]:
     """A row for each key that some layer sets, and for those that matter even at their default."""
     for field in dataclasses.fields(section):
@@ -121,9 +138,11 @@ def _setting_rows(sources: Sources, section: Any, prefix: str = "") -> Iterator[
         if dataclasses.is_dataclass(value):
             inner_prefix = prefix if "group" in field.metadata else f"{key}."
             yield from _setting_rows(sources, value, inner_prefix)
-        elif origins and field.metadata.get("merge") != "replace":
+        elif origins and value and field.metadata.get("merge") != "replace":
             yield from _members(key, value, origins)
-        elif origins or key.startswith(_SHOWN_AT_DEFAULT):
+        elif (origins and field.metadata["merge"] == "replace") or key.startswith(
+            _SHOWN_AT_DEFAULT
+        ):
             yield {
                 "key": key,
                 "value": _plain(value),

@@ -1,9 +1,9 @@
 """`acp-sandbox serve`: the agent, sandboxed, on our own stdio."""
 
 import contextlib
-import functools
 import os
 import sys
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import click
@@ -51,8 +51,12 @@ def _serve(policy: RunPolicy) -> int:
         with contextlib.suppress(BrokenPipeError):
             await stdout.write(encode(message))
 
-    starter = functools.partial(building_if_missing, policy.settings)
-    proxy = EditorProxy(policy.settings, _handshake_folder(policy), write, say, starter, for_caller)
+    async def starter(start: Callable[[], Awaitable[Json]]) -> Json:
+        # The project that the editor names may add packages, and so have an image of its own.
+        return await building_if_missing(proxy.backend.agent.sandbox.settings, start)
+
+    settings, folder = policy.general_settings, _handshake_folder(policy)
+    proxy: EditorProxy = EditorProxy(settings, folder, write, say, starter, for_caller)
 
     async def relay() -> None:
         try:

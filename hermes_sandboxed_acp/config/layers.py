@@ -11,7 +11,7 @@ from itertools import chain
 from typing import Any
 
 from ..errors import UsageError
-from .schema import Settings, Sources
+from .schema import COMMAND_LINE, Settings, Sources
 
 # The names that the vendors' own Hermes plugins have for our keys.
 _SPELLINGS = {"brave_mode": "brave"}
@@ -180,3 +180,37 @@ def merge(layers: list[Layer], config_file: str | None = None) -> Settings:
     warnings = tuple(chain.from_iterable(layer.warnings for layer in layers))
     arguments = _arguments(Settings, [layer.values for layer in layers])
     return Settings(**arguments, sources=Sources(origins, warnings, config_file))
+
+
+def with_layer(settings: Settings, layer: Layer) -> Settings:
+    """`settings` with one more layer, which comes after the files and before variables and flags.
+
+    This is for the layers that belong to a workspace, which `serve` and Hermes learn late.
+    """
+    origins = dict(settings.sources.origins)
+    for key, value in layer.values.items():
+        earlier = origins.get(key, [])
+        later = [origin for origin in earlier if is_given_at_start(origin[0])]
+        origins[key] = [*earlier[: len(earlier) - len(later)], (layer.source, value), *later]
+    changed = {key: [value for _, value in origins[key]] for key in layer.values}
+    sources = dataclasses.replace(settings.sources, origins=origins)
+    merged: Settings = _merged_again(settings, changed)
+    return dataclasses.replace(merged, sources=sources)
+
+
+def is_given_at_start(source: str) -> bool:
+    """Whether the layer of this name is a variable or the command line."""
+    return source == COMMAND_LINE or source.startswith("$")
+
+
+def _merged_again(section: Any, values: Mapping[str, list[Any]], prefix: str = "") -> Any:
+    """`section`, with each key of `values` merged anew from its value in each layer."""
+    changes = {}
+    for field in dataclasses.fields(section):
+        name, rules = field.name, field.metadata
+        if "group" in rules or "section" in rules:
+            inner = prefix if "group" in rules else f"{prefix}{name}."
+            changes[name] = _merged_again(getattr(section, name), values, inner)
+        elif prefix + name in values:
+            changes[name] = _merged(rules, values[prefix + name])
+    return dataclasses.replace(section, **changes)

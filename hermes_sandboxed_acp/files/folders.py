@@ -96,6 +96,12 @@ def choose_folders(
     )
 
 
+def workspace_root(settings: Settings, folder: Path) -> Path:
+    """The workspace that `choose_folders` gives, before an engine is asked. Raises UsageError."""
+    start = check_location(folder)
+    return _repository(settings, start, ()) if settings.workspace.repo else start
+
+
 def _repository(settings: Settings, start: Path, sockets: Sequence[Path]) -> Path:
     """The workspace that `--repo` gives. Unless the flag was typed, it is `start` if none."""
     try:

@@ -12,7 +12,7 @@ Every front enforces what `run_policy` returns, and `policy` and `doctor` print 
 they cannot describe another policy than the one that is enforced.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -21,6 +21,7 @@ from ..errors import UsageError
 from ..files.location import check_location
 from ..state import folder_key, hermes_home, state_folder
 from .package_trust import check_package_source
+from .workspace_layers import in_workspace
 
 Front = Literal["run", "exec", "serve", "hermes"]
 
@@ -45,6 +46,13 @@ class RunPolicy:
     folder: Path | None
     # What the user should be told about this choice of folder. It is usually empty.
     advice: str = ""
+    # The settings without the layers that belong to `folder`, if it has any.
+    _general: Settings | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def general_settings(self) -> Settings:
+        """What holds in any folder. `serve` starts from these, since its editor names another."""
+        return self._general or self.settings
 
 
 def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPolicy:
@@ -59,10 +67,13 @@ def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPol
     if front != "hermes":
         # The role `model` works through Hermes' tools, which no other front has.
         settings = replace(settings, hermes=replace(settings.hermes, role="agent"))
-        return RunPolicy(front, settings, working_folder / (settings.workspace.path or "."))
-    if settings.hermes.role == "model":
+        policy = RunPolicy(front, settings, working_folder / (settings.workspace.path or "."))
+    elif settings.hermes.role == "model":
         return _model_in_hermes(settings)
-    return _agent_in_hermes(settings, working_folder)
+    else:
+        policy = _agent_in_hermes(settings, working_folder)
+    assert policy.folder
+    return replace(policy, settings=in_workspace(settings, policy.folder), _general=settings)
 
 
 def side_request_policy(settings: Settings, front: Front) -> RunPolicy:

@@ -1,0 +1,27 @@
+"""Adds the layers of config that belong to one workspace.
+
+`run_policy` calls `in_workspace` for every front. `serve` calls it again once the editor has named
+its folder.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from ..config import remembered
+from ..config.schema import Settings
+from ..errors import UsageError
+from ..files.folders import workspace_root
+
+
+def in_workspace(settings: Settings, folder: Path) -> Settings:
+    """The settings of a run that starts in `folder`. `settings` have no workspace's layers yet."""
+    start = root = Path(os.path.realpath(folder))
+    # The start of the sandbox says why a folder cannot be a workspace.
+    with suppress(UsageError):
+        root = workspace_root(settings, start)
+    folders = tuple(dict.fromkeys((start, root)))
+    for each in folders:
+        remembered.read(each)  # A damaged record is an error now, and not a refusal later.
+    return replace(settings, network=replace(settings.network, remembered_for=folders))
