@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..channel.host import HOME, bootstrap_command
+from ..config.remembered import allowed_now
 from ..config.schema import Settings
 from ..engines.base import LABEL, ContainerSpec
 from ..files.view import View
@@ -54,7 +55,7 @@ def start_record(settings: Settings, image: str, image_id: str, view: View) -> d
         "read": [str(folder.root) for folder in view.read],
         "mode": settings.workspace.mode,
         "permission": settings.permissions.permission,
-        "allow": list(settings.network.allow),
+        "allow": list(allowed_now(settings.network)),
         "deny": list(settings.network.deny),
         "pinned": settings.network.hosts,
         "rules": {"allow": list(approvals.allow), "deny": list(approvals.deny)},
