@@ -23,6 +23,7 @@ define no top-level name twice. Start with `main.py`, then read:
     streams.py     one pipe, terminal or socket, with flow control
     processes.py   starting, signalling and reaping processes
     listeners.py   loopback listeners and the resolver
+    dialling.py    connecting to a server inside, for a published port
     home.py        the files of HOME, and its links to the caches
     mounts.py      noticing that a mount has gone
     isolation.py   checks of the container, and the supervisor's own defences
