@@ -24,6 +24,7 @@ from .wire import Duplex, Wire
 HOME = "/home/sandbox"
 CACHES_MOUNT = "/.acp-sandbox/caches"
 PROXY_PORT = 13128
+MCP_PORT = 13129
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300

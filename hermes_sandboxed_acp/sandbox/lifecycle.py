@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -42,6 +42,9 @@ if TYPE_CHECKING:
 
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
+_LOOPBACK = "127.0.0.1"
+
+Service = Callable[[Duplex], Awaitable[None]]
 
 
 def new_reporter(
@@ -78,6 +81,8 @@ class Sandbox:
         self.state = State.IDLE
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}
+        # What we ourselves serve inside, by its port on 127.0.0.1. Fill it before the first launch.
+        self.services: dict[int, Service] = {}
         self._shown = ShownFolders(settings, folder, reporter, editors_folders)
         self._caches = Caches(settings, reporter)
         self._engine = open_engine(settings.container)
@@ -254,7 +259,7 @@ class Sandbox:
             teardown.push_async_callback(gateway.close)
             channel = Channel(
                 container,
-                lambda stream, target: _serve(gateway, stream, target),
+                lambda stream, target: _serve(gateway, self.services, stream, target),
                 gateway.note_lookup,
             )
             teardown.push_async_callback(channel.close)
@@ -277,7 +282,7 @@ class Sandbox:
             | gateway.home_files,
             caches=self._caches.folders,
             umask=host_umask(),
-            routes=gateway.direct_routes,
+            routes=[*gateway.direct_routes, *((_LOOPBACK, port) for port in self.services)],
             lease=settings.container.limits.lease,
             # A pod under a NetworkPolicy keeps its interface, and has a check of its own.
             loopback_only=settings.container.engine != "kubernetes",
@@ -334,8 +339,10 @@ class Sandbox:
         await asyncio.wrap_future(rooms)
 
 
-async def _serve(gateway: "Gateway", stream: Duplex, target: str) -> None:
-    """Hand one TCP connection from inside to the proxy.
+async def _serve(
+    gateway: "Gateway", services: Mapping[int, Service], stream: Duplex, target: str
+) -> None:
+    """Hand one TCP connection from inside to the proxy, or to one of our own services.
 
     `target` is empty for a connection to the proxy's port. It is HOST:PORT for a program that
     ignored HTTPS_PROXY and dialled the loopback address that the supervisor gave to that host.
@@ -343,5 +350,7 @@ async def _serve(gateway: "Gateway", stream: Duplex, target: str) -> None:
     host, _, port = target.rpartition(":")
     if not target:
         await gateway.serve_proxy(stream)
+    elif host == _LOOPBACK and port.isdecimal() and int(port) in services:
+        await services[int(port)](stream)
     elif port.isdecimal():
         await gateway.serve_direct(stream, host, int(port))
