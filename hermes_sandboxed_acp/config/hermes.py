@@ -2,7 +2,18 @@
 
 from dataclasses import dataclass
 
-from .values import additive, boolean, choice, count, list_of, positive, scalar, text
+from .values import (
+    additive,
+    boolean,
+    choice,
+    count,
+    list_of,
+    mapping,
+    positive,
+    relative_path,
+    scalar,
+    text,
+)
 
 
 @dataclass(frozen=True)
@@ -14,6 +25,12 @@ class HermesSettings:
     role: str = scalar(choice("agent", "model"), "agent")
     # The tools that Hermes runs for the agent, on the host. Empty means the role's default.
     forwarded_tools: tuple[str, ...] = scalar(list_of(text), ())
+    # How the agent calls them. `mcp` also means `text` for an agent that takes no HTTP server.
+    tool_bridge: str = scalar(choice("mcp", "text"), "mcp")
+    # Files for HOME that go with the MCP server. A line with `{tool}` is repeated for each tool.
+    mcp_files: dict[str, str] = mapping(relative_path, text)
+    # The titles under which the agent reports a call of `{tool}`, which Hermes shows by itself.
+    mcp_titles: tuple[str, ...] = additive(text)
     secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
     # The seconds after which an unused container is removed.
     idle_timeout: float = scalar(positive, 600.0)
@@ -23,3 +40,5 @@ class HermesSettings:
     context_length: int = scalar(count, 200_000)
     # Whether the user's last message is sent alone, with no history and no tools.
     bare_prompt: bool = scalar(boolean, False)
+    # This is no key. It has the folders in which Hermes' own config says that skills are.
+    skill_folders: tuple[str, ...] = ()
