@@ -7,6 +7,9 @@ How it is relayed depends on what the client sends first:
     HTTP                                     `HttpRelay` checks every request
     anything else, on a port but 443         bytes are copied
 
+To a host that `network.rules` narrows no byte is copied. We end TLS, `HttpRelay` checks every
+request, and any other protocol is refused.
+
 Any step may raise `Refused` or `Failure`. Both end in `Connection.serve`, and nowhere else.
 """
 
@@ -18,12 +21,12 @@ from http import HTTPStatus
 from ..channel.wire import Duplex
 from ..policy.network.client_hello import MAX_FIRST_LINE, ClientHelloReader, Protocol, protocol_of
 from ..policy.network.credentials import grants_for
-from ..policy.network.decision import Attempt
+from ..policy.network.decision import ONLY_HTTP2, Attempt
 from ..policy.network.hosts import HTTPS_PORT, SCHEME_PORTS, Endpoint, split_url
 from .checkpoint import Refused
 from .dialler import Link
 from .http1 import error_response, parse_request_line, read_head
-from .http_relay import NOT_A_PROXY_REQUEST, HttpRelay
+from .http_relay import IDLE_SECONDS, NOT_A_PROXY_REQUEST, HttpRelay
 from .services import Services
 from .streams import Failure, PrefixedStream, both_ways, pump, stop
 from .tls import TlsStream
@@ -31,6 +34,7 @@ from .tls import TlsStream
 HANDSHAKE_SECONDS = 30.0
 
 _DRAIN_SECONDS = 2
+_HTTP2_PREFACE = b"PRI * HTTP/2"
 
 
 class Connection:
@@ -78,7 +82,7 @@ class Connection:
             if self._speaks_http:
                 await self._client.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
                 self._speaks_http = False
-            await self._relay_tunnel(link)
+            await (self._relay_narrowed if allowed.narrowed else self._relay_tunnel)(link)
 
     async def _accept(self) -> tuple[Attempt, bool]:
         """Where the client wants to go, and whether it wants a tunnel there."""
@@ -128,6 +132,45 @@ class Connection:
             await self._terminate_tls(target)
         await self._relay_http(target, unused_link)
 
+    async def _relay_narrowed(self, link: Link) -> None:
+        """Carries only requests that were decided. Not one byte reaches the server before that."""
+        target = link.target
+        protocol, start = "tls", b""
+        if target.port != HTTPS_PORT:
+            protocol, start = await self._hold_first_bytes(target, HANDSHAKE_SECONDS)
+        if protocol == "tls":
+            hello = await self._check_client_hello(target, start)
+            self._client = PrefixedStream(hello, self._client)
+            decrypted = await self._terminate_tls(target)
+            protocol, start = await self._hold_first_bytes(target, IDLE_SECONDS)
+            decrypted.put_back(start)
+        else:
+            self._client = PrefixedStream(start, self._client)
+        if protocol != "http":
+            is_http2 = start.startswith(_HTTP2_PREFACE)
+            cause = ONLY_HTTP2 if is_http2 else "the client does not speak HTTP/1"
+            await self._services.checkpoint.admit(Attempt(str(target), other_protocol=cause))
+        await self._relay_http(target, link)
+
+    async def _hold_first_bytes(self, target: Endpoint, seconds: float) -> tuple[Protocol, bytes]:
+        """The protocol and the bytes that showed it, of which the server is sent none."""
+        start = b""
+        try:
+            async with asyncio.timeout(seconds):
+                while not (protocol := protocol_of(start)):
+                    if len(start) > MAX_FIRST_LINE:
+                        return "http", start  # h11 reads on, to its own limit.
+                    if not (data := await self._client.read()):
+                        raise ConnectionResetError("the connection ended before any request")
+                    start += data
+        except TimeoutError:
+            # Inside TLS, silence is a connection that a client has opened for later use.
+            if start or not isinstance(self._client, TlsStream):
+                cause = "the client waits for the server to speak, which is not HTTP/1"
+                await self._services.checkpoint.admit(Attempt(str(target), other_protocol=cause))
+            raise
+        return protocol, start
+
     async def _detect_protocol(self, link: Link) -> tuple[Protocol, bytes, int]:
         """The protocol, the bytes that showed it, and how many of those the server already has.
 
@@ -160,7 +203,7 @@ class Connection:
         await self._services.checkpoint.admit(attempt)
         return bytes(reader.received)
 
-    async def _terminate_tls(self, target: Endpoint) -> None:
+    async def _terminate_tls(self, target: Endpoint) -> TlsStream:
         """Answers the ClientHello ourselves, with a certificate from this sandbox's own CA."""
         assert self._services.authority
         decrypted = TlsStream(self._client, self._services.authority.server_context(target.host))
@@ -168,13 +211,16 @@ class Connection:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 await decrypted.handshake()
         except ssl.SSLError:
+            whose, way_out = "the sandbox's", "take that host out of network.rules"
+            if grants_for(self._services.grants, target):
+                whose, way_out = "the credential broker's", "give the credential `mode: direct`"
             raise Failure(
                 502,
-                "A client in the sandbox rejected the credential broker's certificate for "
-                f"{target}. Make it trust the file in $SSL_CERT_FILE, or give the credential "
-                "`mode: direct`.",
+                f"A client in the sandbox rejected {whose} certificate for {target}. "
+                f"Make it trust the file in $SSL_CERT_FILE, or {way_out}.",
             ) from None
         self._client = decrypted
+        return decrypted
 
     async def _relay_http(self, target: Endpoint | None = None, link: Link | None = None) -> None:
         services = self._services

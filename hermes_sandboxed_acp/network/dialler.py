@@ -80,7 +80,7 @@ class Dialler:
         self._checkpoint, self._trust, self._reporter = checkpoint, trust, reporter
         self._fixed_addresses = checkpoint.policy.fixed_addresses
         # With nothing allowed no proxy is used, so an unusable one need not stop the launch.
-        self._proxies = UpstreamProxies(environ if checkpoint.policy.allow else {})
+        self._proxies = UpstreamProxies(environ if checkpoint.policy.reachable else {})
         # Lookups have their own threads, so that slow names cannot hold up the rest of the program.
         self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
         self._slow_names: deque[str] = deque(maxlen=_REMEMBERED_SLOW_NAMES)

@@ -1,8 +1,8 @@
 """Carries HTTP/1.1 one request at a time, so that the policy decides each of them.
 
-This serves plain HTTP, and the decrypted connections to brokered hosts. Every message is parsed by
-h11 and written anew, so the server cannot find a second request where we saw only one. Bodies are
-streamed. The exception is a model request, which is read whole so that it can be filtered.
+This serves plain HTTP, and the decrypted connections to brokered and narrowed hosts. Every
+message is parsed by h11 and written anew, so the server cannot find a second request where we saw
+only one. Bodies are streamed, except a model request, which is read whole to be filtered.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from dataclasses import replace
 import h11
 
 from ..channel.wire import Duplex
-from ..policy.network.credentials import Grant, grants_for, insert_keys
+from ..policy.network.credentials import Grant, add_signature, grants_for, insert_keys
 from ..policy.network.decision import Allow, Attempt
 from ..policy.network.hosts import SCHEME_PORTS, Endpoint, split_url
 from ..policy.network.request import Headers, Request
@@ -86,8 +86,11 @@ class HttpRelay:
             head = await self._client.receive()
         if not isinstance(head, h11.Request):
             return False
-        attempt, request = self._describe(head)
+        attempt = self._describe(head)
         allowed = await self._checkpoint.admit(attempt)
+        # What goes on is the request that the policy hands back, never a second reading of `head`.
+        request = allowed.request
+        assert request
         async with self._body_slot:
             self._held_body = None
             if allowed.needs_body:
@@ -95,7 +98,7 @@ class HttpRelay:
             await self._forward(allowed, request)
         return _both_done(self._client)
 
-    def _describe(self, head: h11.Request) -> tuple[Attempt, Request]:
+    def _describe(self, head: h11.Request) -> Attempt:
         """Puts a request in the policy's terms. Raises Failure if it is not well formed."""
         size = len(head.target) + sum(len(name) + len(value) for name, value in head.headers)
         if size > MAX_HEAD:
@@ -123,7 +126,7 @@ class HttpRelay:
             encrypted=encrypted,
             url_authority=authority if scheme else None,
         )
-        return replace(attempt, request=request), request
+        return replace(attempt, request=request)
 
     async def _read_model_request(self, attempt: Attempt, request: Request) -> Request:
         """Reads the body, has it decided, and holds what may be sent. Returns the head for that."""
@@ -159,9 +162,11 @@ class HttpRelay:
             headers.insert(0, (b"Host", str(target).encode()))
         secrets: set[bytes] = set()
         if grants := grants_for(self._grants, target):
-            headers = _for_a_readable_response(headers)
+            headers = [*_without(headers, _COMPRESSION), (b"Accept-Encoding", b"identity")]
+            headers, secrets = add_signature(grants, target, replace(request, headers=headers))
             if request.encrypted:
-                headers, secrets = insert_keys(grants, headers)
+                headers, keys = insert_keys(grants, headers)
+                secrets |= keys
 
         link = await self._link_to(allowed, request.encrypted)
         link.brokered = bool(grants) and request.encrypted
@@ -268,13 +273,3 @@ def _both_done(peer: HttpPeer) -> bool:
 
 def _without(headers: Headers, names: Sequence[bytes]) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in names]
-
-
-def _for_a_readable_response(headers: Headers) -> Headers:
-    """Asks for no compression, and for no upgrade (such as h2c) that would hide later requests."""
-    kept = [
-        (name, value)
-        for name, value in _without(headers, _COMPRESSION)
-        if name.lower() != b"upgrade" or value.lower() == b"websocket"
-    ]
-    return [*kept, (b"Accept-Encoding", b"identity")]

@@ -25,6 +25,7 @@ class TlsStream:
             self._incoming, self._outgoing, server_name is None, server_name
         )
         self._at_end = False
+        self._put_back = b""
 
     async def handshake(self) -> None:
         while True:
@@ -39,6 +40,9 @@ class TlsStream:
 
     async def read(self) -> bytes:
         """All that can be decrypted without waiting, or nothing at the end of the stream."""
+        if self._put_back:
+            data, self._put_back = self._put_back, b""
+            return data
         records: list[bytes] = []
         while not self._at_end:
             try:
@@ -49,6 +53,10 @@ class TlsStream:
                     break
                 self._at_end = not self._incoming.write(await self._inner.read())
         return b"".join(records)
+
+    def put_back(self, data: bytes) -> None:
+        """The next `read` gives these bytes again."""
+        self._put_back = data
 
     async def write(self, data: bytes) -> None:
         self._tls.write(data)

@@ -14,6 +14,9 @@ out?", and the other modules supply its parts:
     addresses.py       which addresses are not the public internet
     client_hello.py    the protocol, and the host name, in a client's first bytes
     request.py         an HTTP request as the checks see it
+    request_rules.py   which methods and paths a narrowed host, or a key, is limited to
+    url_paths.py       reads a path in only one way, or not at all; and matches globs
+    overrides.py       what makes a server act on another request than the one that was judged
     credentials.py     which keys a request may carry, and where the real key goes
     vendor_api.py      which requests a model's vendor may be sent
     request_body.py    reads a model request's body in only one way, or not at all

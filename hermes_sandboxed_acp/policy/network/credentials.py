@@ -6,6 +6,7 @@ account (G2).
 """
 
 import base64
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from urllib.parse import parse_qsl
 
 from .hosts import Endpoint
 from .request import Headers, Objection, Request
+from .request_rules import RequestRule, RuleList
 
 USUAL_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
 
@@ -43,6 +45,22 @@ class Grant:
     headers: tuple[bytes, ...]  # the only headers in which the key is sent
     inside: bytes = field(repr=False)  # what the container holds; in direct mode, the key itself
     key: bytes = field(repr=False)
+    # The requests that may carry the key. With none, any request to its hosts may.
+    rules: tuple[RequestRule, ...] = ()
+    # A header and its whole value, for a client that sends no placeholder. The broker adds it to
+    # each request that `rules` permit, and sends any other request on without it.
+    signs: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    # Whether `signs` is also added to a request without TLS, as the user's own tool would do.
+    plain_http: bool = False
+
+    @functools.cached_property
+    def _rule_list(self) -> RuleList:
+        return RuleList(f"the `rules` of the credential {self.variable}", self.rules)
+
+    def limit_objection(self, target: Endpoint, request: Request) -> Objection | None:
+        """What speaks against this request's carrying the key."""
+        verdict = self._rule_list.judge(target, request)
+        return verdict if isinstance(verdict, Objection) else None
 
     @property
     def brokered(self) -> bool:
@@ -79,7 +97,9 @@ def grants_for(grants: Iterable[Grant], target: Endpoint) -> list[Grant]:
 
 def key_objection(grants: Sequence[Grant], request: Request) -> Objection | None:
     """What speaks against the keys in a request, given `grants_for` its target."""
-    variable = next(grant.variable for grant in grants if grant.brokered)
+    variable = next((g.variable for g in grants if g.brokered and not g.signs), None)
+    if variable is None:
+        return None
     remedy = f"Send the value of ${variable} in its header, or give that credential `mode: direct`."
 
     for name, value in parse_qsl(request.path.partition(b"?")[2].decode("latin-1")):
@@ -98,11 +118,22 @@ def key_objection(grants: Sequence[Grant], request: Request) -> Objection | None
         if owner is None:
             rule = f"the {lower.decode()} header holds a key that is not this sandbox's"
             return Objection(rule, remedy)
-        if owner.brokered and lower in owner.headers and not request.encrypted:
+        if _is_swapped(owner, header, content) and not request.encrypted:
             return Objection(
                 f"the key in ${owner.variable} is sent only over TLS",
                 "Use an https address, or give the credential `mode: direct`.",
             )
+    return None
+
+
+def limit_objection(
+    grants: Sequence[Grant], target: Endpoint, request: Request
+) -> Objection | None:
+    """What the rules of the keys that would be swapped into a request have against it."""
+    for grant in grants:
+        carried = any(_is_swapped(grant, header, content) for header, content in request.headers)
+        if carried and (objection := grant.limit_objection(target, request)):
+            return objection
     return None
 
 
@@ -111,15 +142,42 @@ def insert_keys(grants: Sequence[Grant], headers: Headers) -> tuple[Headers, set
 
     Call it only for a request that was allowed and that travels over TLS.
     """
-    brokered = [grant for grant in grants if grant.brokered]
     # Only this host's keys are masked. Any other server could time the mask to test guesses.
-    secrets = {grant.key for grant in brokered}
+    secrets = {grant.key for grant in grants if grant.brokered}
     signed = []
     for header, content in headers:
-        for grant in brokered:
-            if header.lower() in grant.headers and (real := grant.real_value(content)):
+        for grant in grants:
+            if _is_swapped(grant, header, content) and (real := grant.real_value(content)):
                 content = real
                 secrets |= {spelling for spelling in _spellings(grant.key) if spelling in real}
                 break
         signed.append((header, content))
     return signed, secrets
+
+
+def add_signature(
+    grants: Sequence[Grant], target: Endpoint, request: Request
+) -> tuple[Headers, set[bytes]]:
+    """The headers with the first fitting grant's `signs`, and the secrets to mask."""
+    headers, secrets = request.headers, set()
+    signatures = []
+    for grant in grants:
+        if grant.signs is None:
+            continue
+        # A later response may quote an earlier request, so these are masked in every one.
+        secrets |= {grant.key, grant.signs[1].rpartition(b" ")[2]}
+        # The server would take the placeholder for a wrong token.
+        headers = [(name, value) for name, value in headers if not grant.real_value(value)]
+        if (request.encrypted or grant.plain_http) and not grant.limit_objection(target, request):
+            signatures.append(grant.signs)
+    if signatures:
+        name, value = signatures[0]
+        headers = [header for header in headers if header[0].lower() != name.lower()]
+        headers.append((name, value))
+    return headers, secrets
+
+
+def _is_swapped(grant: Grant, header: bytes, content: bytes) -> bool:
+    """Whether this header holds the grant's placeholder where the real key would replace it."""
+    in_place = grant.brokered and not grant.signs and header.lower() in grant.headers
+    return in_place and grant.real_value(content) is not None

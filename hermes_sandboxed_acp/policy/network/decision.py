@@ -14,11 +14,11 @@ host lists, and one attempt never has two reasons.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...records import Denial
 from .addresses import is_special
-from .credentials import Grant, grants_for, key_objection
+from .credentials import Grant, grants_for, key_objection, limit_objection
 from .hosts import (
     HTTPS_PORT,
     MAX_NAME,
@@ -30,8 +30,12 @@ from .hosts import (
     parse_endpoint,
     parse_rule,
 )
+from .overrides import without_overrides, without_unreadable_upgrades
 from .request import Objection, Request
+from .request_rules import RequestRule, RuleList, hosts_opened_by
 from .vendor_api import HOSTED_TOOLS_REMEDY, VendorApi
+
+ONLY_HTTP2 = "the client speaks only HTTP/2, as gRPC does"
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Attempt:
     body: bytes | None = None
     # Why the client's first bytes could not be parsed, if so. What we cannot read is refused.
     unreadable: str = ""
+    # What shows that the client speaks neither TLS nor HTTP/1, if so. Only rules object to that.
+    other_protocol: str = ""
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,10 @@ class Allow:
     # If something was taken out of the body: the JSON to send instead, and the denial to report.
     filtered_body: bytes | None = None
     removal: Denial | None = None
+    # True if rules narrow the target. Then nothing may go to it but requests that were decided.
+    narrowed: bool = False
+    # If a request was decided: the one to forward. Only headers can differ from what was sent.
+    request: Request | None = None
 
 
 Decision = Allow | Denial
@@ -80,8 +90,15 @@ class EgressPolicy:
         pins: Mapping[str, str] | None = None,
         grants: Sequence[Grant] = (),
         vendor_api: VendorApi | None = None,
+        rules: Sequence[RequestRule] = (),
     ) -> None:
         self.allow = allowed_endpoints(allow)
+        self._package_hosts = allowed_endpoints(hosts_opened_by(rules))
+        self._all_rules = RuleList("network.rules", rules)
+        # A host that is in `allow` owes nothing to `allow --packages`, which so cannot narrow it.
+        self._rules_of_listed_hosts = RuleList(
+            "network.rules", [rule for rule in rules if rule.layer != "packages"]
+        )
         self._deny = [parse_rule(entry, scheme_sets_port=False) for entry in deny]
         self._pins = {
             normalise_host(name): normalise_address(address)
@@ -107,9 +124,12 @@ class EgressPolicy:
         if objection := self._deny_list_objection(target):
             return _denial(target, objection)
         entry = next((entry for entry in self.allow if entry.covers(target)), None)
-        if entry is None:
+        if entry is not None:
+            rule, rules = f"network.allow has {entry}", self._rules_of_listed_hosts
+        elif any(host.covers(target) for host in self._package_hosts):
+            rule, rules = f"`allow --packages` has {target}", self._all_rules
+        else:
             return _denial(target, Objection("not in network.allow", allow_remedy(target)))
-        rule = f"network.allow has {entry}"
 
         if attempt.unreadable:
             return _denial(target, Objection(attempt.unreadable))
@@ -127,11 +147,21 @@ class EgressPolicy:
             if named != target:
                 return _denial(target, Objection(f"{place} names another host, {named}"))
 
-        if objection := self._protocol_objection(target, attempt.offered):
+        if objection := self._protocol_objection(target, rules, attempt):
             return _denial(target, objection)
         if attempt.request is None:
-            return Allow(target, rule)
-        return self._decide_request(target, rule, attempt.request, attempt.body)
+            return Allow(target, rule, narrowed=rules.narrows(target))
+
+        permitting = rules.judge(target, attempt.request)
+        if isinstance(permitting, Objection):
+            return _denial(target, permitting)
+        allowed = Allow(target, ", and ".join([rule, *permitting]), narrowed=bool(permitting))
+        return self._decide_request(allowed, attempt.request, attempt.body)
+
+    @property
+    def reachable(self) -> list[Endpoint]:
+        """The entries of `network.allow`, and the hosts that `allow --packages` adds."""
+        return [*self.allow, *self._package_hosts]
 
     def fixed_addresses(self, host: str) -> list[str]:
         """The addresses that the user chose for a host, if any. These may be private."""
@@ -141,40 +171,53 @@ class EgressPolicy:
             return ["127.0.0.1", "::1"]
         return [host] if is_address(host) else []
 
-    def _decide_request(
-        self, target: Endpoint, rule: str, request: Request, body: bytes | None
-    ) -> Decision:
-        """The checks of one HTTP request to a host that is allowed."""
+    def _decide_request(self, allowed: Allow, request: Request, body: bytes | None) -> Decision:
+        """The checks of the keys and the vendor, for a request that `network.rules` permits."""
+        target = allowed.target
         grants = grants_for(self._grants, target)
+        headers = request.headers
+        if allowed.narrowed or grants:
+            headers = without_unreadable_upgrades(headers)
+        if allowed.narrowed or any(grant.rules for grant in grants):
+            headers = without_overrides(headers)
+        allowed = replace(allowed, request=replace(request, headers=headers))
         if not grants:
-            return Allow(target, rule)
+            return allowed
         if objection := key_objection(grants, request):
             return _denial(target, objection)
 
-        vendor = self._vendor_api
-        if vendor is None or not vendor.serves(target):
-            return Allow(target, rule)
-        if objection := vendor.head_objection(request):
+        vendor = self._vendor_api if self._vendor_api and self._vendor_api.serves(target) else None
+        if vendor and (objection := vendor.head_objection(request)):
             return _denial(target, objection)
-        if not vendor.is_model_request(request):
-            return Allow(target, rule)
+        if objection := limit_objection(grants, target, request):
+            return _denial(target, objection)
+        if vendor is None or not vendor.is_model_request(request):
+            return allowed
         if body is None:
-            return Allow(target, rule, needs_body=True)
+            return replace(allowed, needs_body=True)
 
         try:
             filtered_body, removed = vendor.filter_body(request, body)
         except ValueError as error:
             return _denial(target, Objection(str(error), HOSTED_TOOLS_REMEDY))
         removal = _denial(target, Objection(removed, HOSTED_TOOLS_REMEDY)) if removed else None
-        return Allow(target, rule, filtered_body=filtered_body, removal=removal)
+        return replace(allowed, filtered_body=filtered_body, removal=removal)
 
-    def _protocol_objection(self, target: Endpoint, offered: Sequence[str]) -> Objection | None:
+    def _protocol_objection(
+        self, target: Endpoint, rules: RuleList, attempt: Attempt
+    ) -> Objection | None:
         """Such a client would hang up after our handshake, with an error that names no cause."""
-        if "h2" not in offered or "http/1.1" in offered:
+        if attempt.other_protocol:
+            return rules.protocol_objection(target, attempt.other_protocol)
+        if not attempt.offered or not {"http/1.1", "http/1.0"}.isdisjoint(attempt.offered):
             return None
+        if "h2" not in attempt.offered:
+            return rules.protocol_objection(target, "the client offers no HTTP/1 inside TLS")
+        if objection := rules.protocol_objection(target, ONLY_HTTP2):
+            return objection
         if variables := " and ".join(grant.variable for grant in grants_for(self._grants, target)):
             return Objection(
-                "the client speaks only HTTP/2, as gRPC does, and the credential broker does not",
+                f"{ONLY_HTTP2}, and the credential broker does not",
                 f"To permit it, give {variables} `mode: direct`, or have the client use REST.",
             )
         return None
@@ -191,7 +234,7 @@ class EgressPolicy:
         endpoint = Endpoint(address, target.port)
         if objection := self._deny_list_objection(endpoint):
             return objection
-        chosen_by_user = address in self.fixed_addresses(target.host) or endpoint in self.allow
+        chosen_by_user = address in self.fixed_addresses(target.host) or endpoint in self.reachable
         if is_special(address) and not chosen_by_user:
             remedy = f"If you expect that, pin it in network.hosts. {allow_remedy(endpoint)}"
             return Objection(f"it resolves to {address}, a private or special address", remedy)

@@ -23,6 +23,20 @@ class Request:
     encrypted: bool = True  # whether it would travel to the server over TLS
     url_authority: str | None = None  # the host in its first line, if that holds a whole URL
 
+    @property
+    def bare_path(self) -> str:
+        """The path without its query."""
+        return self.path.partition(b"?")[0].decode("latin-1")
+
+    @property
+    def has_body(self) -> bool:
+        lengths = self.header_values("content-length")
+        return bool(self.header_values("transfer-encoding")) or any(map(int, lengths))
+
+    @property
+    def wants_websocket(self) -> bool:
+        return any(value.lower() == "websocket" for value in self.header_values("upgrade"))
+
     def header_values(self, name: str) -> list[str]:
         """Every value of the header with this lower-case name."""
         wanted = name.encode()

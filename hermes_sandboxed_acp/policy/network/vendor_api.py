@@ -14,12 +14,13 @@ every request is one of four kinds:
 import json
 import re
 from collections.abc import Iterable, Sequence
-from urllib.parse import unquote
 
 from .hosts import Endpoint
 from .json_filter import JsonFilter, fold_key
+from .overrides import OVERRIDES, parameter_names
 from .request import Objection, Request
 from .request_body import read_json_object
+from .url_paths import glob_matches
 
 HOSTED_TOOLS_REMEDY = (
     "To let the vendor reach the network for the agent, set `network.hosted_tools: allow`."
@@ -32,12 +33,6 @@ _UNKNOWN_PATH_REMEDY = (
 )
 
 _READ_METHODS = (b"GET", b"HEAD", b"DELETE")
-# With one of these as a header or parameter, a server may act on another method or path than the
-# one that we judged. They are written as `fold_key` gives them.
-_OVERRIDES = frozenset(
-    {"method", "httpmethod", "xhttpmethod", "xhttpmethodoverride", "xmethodoverride"}
-    | {"xoriginalurl", "xrewriteurl"}
-)
 # A path that every server reads alike: no escapes, no parameters, no empty or dot segments.
 _PLAIN_PATH = re.compile(r"(/[A-Za-z0-9_-][A-Za-z0-9_.:@-]*)+")
 _MAX_PATH_SHOWN = 80
@@ -56,7 +51,7 @@ class VendorApi:
         json_filter: JsonFilter,
     ) -> None:
         self._hosts, self._json_filter = hosts, json_filter
-        self._model_requests, self._uploads = _any_path_of(model_requests), _any_path_of(uploads)
+        self._model_requests, self._uploads = tuple(model_requests), tuple(uploads)
         self._parameters = frozenset(parameters)
 
     def serves(self, target: Endpoint) -> bool:
@@ -67,11 +62,11 @@ class VendorApi:
 
     def head_objection(self, request: Request) -> Objection | None:
         """What speaks against a request before any of its body is read."""
-        parameters = _parameter_names(request)
+        parameters = parameter_names(request)
         header_names = [name.decode() for name, _ in request.headers]
-        if any(fold_key(name) in _OVERRIDES for name in (*parameters, *header_names)):
+        if any(fold_key(name) in OVERRIDES for name in (*parameters, *header_names)):
             rule = "the request to the vendor overrides its own method or path"
-        elif any(value.lower() == "websocket" for value in request.header_values("upgrade")):
+        elif request.wants_websocket:
             rule = "a WebSocket to the vendor cannot be checked for hosted tools"
         elif self.is_model_request(request):
             # Google's APIs can take a request's fields from the query as well as from the body.
@@ -81,7 +76,7 @@ class VendorApi:
         elif _is_read(request) or _matches(self._uploads, request):
             return None
         else:
-            called = f"{request.method.decode()} {_path(request)}"[:_MAX_PATH_SHOWN]
+            called = f"{request.method.decode()} {request.bare_path}"[:_MAX_PATH_SHOWN]
             rule = f"{called} is no known model request or upload, so it cannot be checked"
             return Objection(rule, _UNKNOWN_PATH_REMEDY)
         return Objection(rule, HOSTED_TOOLS_REMEDY)
@@ -111,27 +106,9 @@ class VendorApi:
 
 
 def _is_read(request: Request) -> bool:
-    lengths = request.header_values("content-length")
-    has_body = request.header_values("transfer-encoding") or any(map(int, lengths))
-    return request.method in _READ_METHODS and not has_body
+    return request.method in _READ_METHODS and not request.has_body
 
 
-def _path(request: Request) -> str:
-    return request.path.partition(b"?")[0].decode("latin-1")
-
-
-def _parameter_names(request: Request) -> list[str]:
-    """Some servers also split a query at semicolons, so we do."""
-    query = request.path.partition(b"?")[2].decode("latin-1")
-    return [unquote(pair.partition("=")[0]) for pair in re.split("[&;]", query) if pair]
-
-
-def _matches(paths: re.Pattern[str], request: Request) -> bool:
-    path = _path(request)
-    return bool(_PLAIN_PATH.fullmatch(path) and paths.fullmatch(path))
-
-
-def _any_path_of(globs: Iterable[str]) -> re.Pattern[str]:
-    """In a glob, `*` stays within one segment of the path and `**` crosses them."""
-    patterns = (re.escape(glob).replace(r"\*\*", ".*").replace(r"\*", "[^/]*") for glob in globs)
-    return re.compile("|".join(patterns))
+def _matches(globs: Sequence[str], request: Request) -> bool:
+    path = request.bare_path
+    return bool(_PLAIN_PATH.fullmatch(path)) and any(glob_matches(glob, path) for glob in globs)

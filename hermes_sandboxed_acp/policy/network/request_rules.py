@@ -1,0 +1,172 @@
+"""Rules by method and path, which narrow an allowed host or limit what a brokered key can do.
+
+Rules only permit. Those of one layer add up: a request needs to match one of them. Layers do not
+add up: a request must pass every layer that has a rule for its host. So a project's file, or
+`allow --packages`, can never widen what the user's own rules narrowed.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from .hosts import HTTPS_PORT, Endpoint, parse_rule
+from .overrides import overriding_parameter
+from .request import Objection, Request
+from .url_paths import glob_matches, read_path
+
+RuleLayer = Literal["user", "project", "packages"]
+
+WEBSOCKET, ANY_PROTOCOL = "websocket", "any"
+
+_LAYER_NAMES: dict[RuleLayer, str] = {
+    "user": "",
+    "project": " in the project's file",
+    "packages": " from `allow --packages`",
+}
+_MAX_PATH_SHOWN = 200
+
+
+@dataclass(frozen=True)
+class RequestRule:
+    """One entry of `network.rules`, or of a credential's `rules`."""
+
+    # As in a host list. No port means every port. A credential's rule may leave it empty.
+    host: str = ""
+    # In upper case. With none, any method matches.
+    methods: tuple[str, ...] = ()
+    # Globs, without a query. With none, any path matches, and so it need not be read.
+    paths: tuple[str, ...] = ()
+    # WEBSOCKET lets a matching request upgrade. ANY_PROTOCOL leaves the host's port unread.
+    protocols: tuple[str, ...] = ()
+    # Who wrote it; this is no key of the config. A rule of `packages` also allows its host, and
+    # holds only while `network.allow` does not cover that host.
+    layer: RuleLayer = "user"
+
+    def __str__(self) -> str:
+        """The rule as it is written in YAML."""
+        host = json.dumps(self.host) if self.host.startswith(("*", "[")) else self.host
+        parts = {
+            "host": host,
+            "methods": self.methods and f"[{', '.join(self.methods)}]",
+            "paths": self.paths and json.dumps(self.paths),
+            "protocols": self.protocols and f"[{', '.join(self.protocols)}]",
+        }
+        return "{" + ", ".join(f"{key}: {value}" for key, value in parts.items() if value) + "}"
+
+
+class _Layer(NamedTuple):
+    """The rules that one layer has for one target."""
+
+    name: RuleLayer
+    rules: list[RequestRule]
+
+
+class RuleList:
+    """The rules under one key of the config. `key` names it in every answer."""
+
+    def __init__(self, key: str, rules: Iterable[RequestRule]) -> None:
+        self._key = key
+        self._rules = [(rule.host and parse_rule(rule.host), rule) for rule in rules]
+
+    def narrows(self, target: Endpoint) -> bool:
+        """Whether the requests to this target have to be read."""
+        return bool(self._layers(target))
+
+    def judge(self, target: Endpoint, request: Request) -> Objection | list[str]:
+        """Why the request is refused, or else the rule by which each layer permits it."""
+        permitting = []
+        for layer in self._layers(target):
+            rule = next((rule for rule in layer.rules if _permits(rule, request)), None)
+            if rule is None:
+                return self._objection(layer, target, request)
+            permitting.append(f"{self._name(layer)} has {rule}")
+        return permitting
+
+    def protocol_objection(self, target: Endpoint, cause: str) -> Objection | None:
+        """For a connection that is not HTTP/1, and so has no requests that we could judge."""
+        for layer in self._layers(target):
+            wanted = RequestRule(str(target), protocols=(ANY_PROTOCOL,))
+            rule = f"{cause}, so {self._name(layer)} cannot be checked"
+            return Objection(rule, self._remedy(layer, target, wanted, "all on that port"))
+        return None
+
+    def _layers(self, target: Endpoint) -> list[_Layer]:
+        layers: dict[RuleLayer, list[RequestRule]] = {}
+        for host, rule in self._rules:
+            if not host or host.covers(target):
+                layers.setdefault(rule.layer, []).append(rule)
+        return [
+            _Layer(name, rules)
+            for name, rules in layers.items()
+            if not any(ANY_PROTOCOL in rule.protocols for rule in rules)
+        ]
+
+    def _name(self, layer: _Layer) -> str:
+        return self._key + _LAYER_NAMES[layer.name]
+
+    def _objection(self, layer: _Layer, target: Endpoint, request: Request) -> Objection:
+        """Says why no rule matched, and gives the narrowest one that would."""
+        method, path = request.method.decode(), request.bare_path
+        methods: tuple[str, ...] = (method,)
+        # The agent chose the path, so a star in it must not become a wildcard in the remedy.
+        paths: tuple[str, ...] = (path.replace("*", "%2A"),)
+        if len(path) > _MAX_PATH_SHOWN:
+            path, paths = path[:_MAX_PATH_SHOWN] + "...", ("/**",)
+        cause = ""
+        try:
+            read_path(request.bare_path)
+        except ValueError as error:
+            cause, paths = f": servers may read the path in two ways, as {error}", ()
+        if unclear := _unclear_method(request):
+            cause, methods = f": {unclear}", ()
+        protocols = (WEBSOCKET,) if request.wants_websocket else ()
+        called = f"a WebSocket at {path}" if protocols else f"{method[:_MAX_PATH_SHOWN]} {path}"
+        wanted = RequestRule(layer.rules[0].host and _entry(target), methods, paths, protocols)
+        return Objection(
+            f"nothing in {self._name(layer)} permits {called}{cause}",
+            self._remedy(layer, target, wanted, "it"),
+        )
+
+    def _remedy(self, layer: _Layer, target: Endpoint, wanted: RequestRule, what: str) -> str:
+        if layer.name != "packages":
+            return f"To permit {what}, add {wanted} to {self._name(layer)}."
+        if self._key != "network.rules":
+            return "It is for installing only, so do this on the host."
+        return f"It is for installing only. To allow the whole host, pass --allow {_entry(target)}."
+
+
+def hosts_opened_by(rules: Sequence[RequestRule]) -> list[str]:
+    """The hosts that `allow --packages` allows, as further entries for an allow list."""
+    return list(dict.fromkeys(rule.host for rule in rules if rule.layer == "packages"))
+
+
+def _entry(target: Endpoint) -> str:
+    return str(target._replace(port=0) if target.port == HTTPS_PORT else target)
+
+
+def _permits(rule: RequestRule, request: Request) -> bool:
+    if request.wants_websocket and WEBSOCKET not in rule.protocols:
+        return False
+    if rule.methods and (request.method.decode() not in rule.methods or _unclear_method(request)):
+        return False
+    if not rule.paths:
+        return True
+    try:
+        path = read_path(request.bare_path)
+    except ValueError:
+        return False
+    return any(glob_matches(glob, path) for glob in rule.paths)
+
+
+def _unclear_method(request: Request) -> str | None:
+    """Why the request may do more than its method says, if so."""
+    if not request.method.isupper():
+        return "servers may read a method in lower case in two ways"
+    if overriding_parameter(request):
+        return "a parameter such as `_method` overrides the method"
+    # It is an upload under the name of a read. A server that ignores it may also take it for a
+    # second request.
+    if request.method in (b"GET", b"HEAD") and request.has_body:
+        return "it has a body"
+    return None
