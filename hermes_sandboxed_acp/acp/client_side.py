@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..approvals.approver import Ask
+from ..approvals.question import Answer, Ask, Question
 from ..policy.secrets.stream_masking import mask_json
 from ..records import Json
 from ..report import escaping
@@ -22,7 +22,7 @@ class ClientCallbacks:
 
     # Takes each message that is meant for the client.
     deliver: Callable[[Json], Awaitable[None]]
-    # Asks a person about a permission, for a client that is not an editor.
+    # Asks a person about a host, and about a permission if the client is not an editor.
     ask: Ask | None = None
     # Takes what belongs in the editor's log and not in a reply.
     remark: Callable[[str], None] = lambda _: None
@@ -30,6 +30,10 @@ class ClientCallbacks:
     open_ids: set[Any] = field(default_factory=set)
     # An editor gets the agent's notifications and requests. Our own client gets only responses.
     is_editor: bool = False
+
+    async def ask_now(self, question: Question) -> Answer:
+        """Uses the `ask` of this moment, because Hermes replaces it for every turn."""
+        return await self.ask(question) if self.ask else None
 
 
 class ClientSide:

@@ -24,8 +24,10 @@ from ..policy.commands.permissions import (
     by_smart_rules,
     read_request,
 )
+from ..policy.commands.repeats import repeats_of
 from ..records import Denial, Json
 from ..report.reporter import Reporter
+from .person import Person, Unanswered
 from .question import Ask, Question, question_for
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ class Approver:
         reporter: Reporter,
         environ: Mapping[str, str],
         ca_bundle: str | None = None,
+        person: Person | None = None,
     ) -> None:
         self._rules = settings.approvals
         self._reviewer = settings.reviewer
@@ -60,7 +63,8 @@ class Approver:
         self._reporter = reporter
         self._environ = environ
         self._jev: Jev | None = None
-        self._one_question = asyncio.Lock()
+        self._person = person or Person(self._rules.timeout)
+        self._approved_for_run: set[bytes] = set()
 
     async def decide(self, tool_call: Json, ask: Ask | None, folder: str = "") -> Decision:
         """`ask` puts a question to a person, if the front has one. `folder` is the session's."""
@@ -77,7 +81,7 @@ class Approver:
             decision = (
                 by_rules
                 or await self._by_reviewer(request, evidence)
-                or await self._by_person(request, ask)
+                or await self._by_person(request, ask, folder or self._root)
             )
         finally:
             self._reporter.event(
@@ -136,21 +140,20 @@ class Approver:
             return None
         return Decision(review.verdict.word == "APPROVE", f"reviewer: {review.verdict.rule}")
 
-    async def _by_person(self, request: Request, ask: Ask | None) -> Decision:
-        answer = None
-        if ask is not None:
-            seconds = self._rules.timeout
-            # One question is shown at a time, so that a yes cannot land on another request.
-            async with self._one_question:
-                question = await asyncio.to_thread(question_for, request, self._reporter.redactor)
-                try:
-                    answer = await asyncio.wait_for(ask(question), seconds)
-                except TimeoutError:
-                    return Decision(
-                        False,
-                        f"ask: no answer in {seconds:g} s",
-                        "Raise approvals.timeout for more time.",
-                    )
-        if answer is None:
-            return Decision(False, "ask: nobody is there to answer", _UNATTENDED)
+    async def _by_person(self, request: Request, ask: Ask | None, folder: str) -> Decision:
+        repeats = repeats_of(request, folder)
+        scope = repeats.described if repeats else ""
+        async with self._person.attention:
+            if repeats and repeats.key in self._approved_for_run:
+                return Decision(True, "ask: approved earlier in this conversation")
+            question = await asyncio.to_thread(
+                question_for, request, self._reporter.redactor, scope
+            )
+            try:
+                answer = await self._person.answer(question, ask, _UNATTENDED)
+            except Unanswered as unanswered:
+                return unanswered.decision
+            if answer == "run" and repeats and question.scope:
+                self._approved_for_run.add(repeats.key)
+                return Decision(True, f"ask: approved for this conversation ({scope})")
         return Decision(True, "ask: approved") if answer else Decision(False, "ask: refused")

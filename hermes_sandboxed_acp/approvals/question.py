@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from typing import Literal
 
 from ..policy.commands.permissions import Request
 from ..policy.secrets.redaction import Redactor
@@ -24,14 +25,22 @@ _MAX_DIFFS = 10
 
 @dataclass(frozen=True)
 class Question:
-    """Both fields are already redacted and escaped for a terminal."""
+    """Its texts are already redacted and escaped for a terminal."""
 
     title: str
     detail: str
+    # What the answer "run" would cover, such as "this exact command". Without it, that answer is
+    # not on offer.
+    scope: str = ""
+    offers_always: bool = False
+    is_about_host: bool = False
 
 
-# A front puts the question to a person. The answer None means that nobody is there.
-Ask = Callable[[Question], Awaitable[bool | None]]
+# True is the narrowest yes: to one tool call, or to a host until the turn ends. "run" lasts for the
+# run or conversation, and "always" is remembered for the workspace. None: nobody is there.
+Answer = bool | Literal["run", "always"] | None
+# A front puts the question to a person.
+Ask = Callable[[Question], Awaitable[Answer]]
 
 _SHELL_SYNTAX = re.compile(r"""[\s;|&$`()<>'"]""")
 
@@ -47,8 +56,11 @@ def redact_command(command: str, redactor: Redactor) -> tuple[str, bool]:
     return redactor.redact(command), hides_code
 
 
-def question_for(request: Request, redactor: Redactor) -> Question:
-    """Shows the command and the diffs; if there are none, the paths and the raw input."""
+def question_for(request: Request, redactor: Redactor, scope: str = "") -> Question:
+    """Shows the command and the diffs; if there are none, the paths and the raw input.
+
+    A lasting yes to `scope` is on offer only if nothing is left out, and every path is shown.
+    """
     parts, notes = [], []
     if request.command is not None:
         command, hides_code = redact_command(request.command, redactor)
@@ -64,6 +76,10 @@ def question_for(request: Request, redactor: Redactor) -> Question:
         arguments = [json.dumps(request.raw_input, ensure_ascii=False)] if request.raw_input else []
         parts = [redactor.redact(part) for part in (*request.paths, *arguments)]
     detail = "\n".join(parts)
+    # A request may name more files than it has diffs for, and the lasting yes would cover them.
+    shows_paths = not request.diffs or len(request.paths) <= len(
+        {str(block.get("path")) for block in request.diffs}
+    )
     if len(detail) > MAX_SHOWN:
         notes.append(f"[{len(detail) - MAX_SHOWN} more characters are not shown.]")
     title = redactor.redact(f"{request.kind}: {request.title}" if request.title else request.kind)
@@ -71,6 +87,7 @@ def question_for(request: Request, redactor: Redactor) -> Question:
     return Question(
         escaping.line(title),
         escaping.terminal("\n".join(filter(None, [detail[:MAX_SHOWN], *notes]))),
+        scope if shows_paths and not notes else "",
     )
 
 

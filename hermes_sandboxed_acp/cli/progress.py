@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..acp.framing import part
 from ..acp.turn_recorder import MAX_TOOL_CALLS
-from ..approvals.approver import Question
+from ..approvals.question import Answer, Question
 from ..approvals.terminal import ask_on_terminal
 from ..records import Json
 from ..report import escaping
@@ -33,7 +33,7 @@ class Progress:
         elif kind == "agent_message_chunk" and isinstance(text, str):
             (self._reply if self._held is None else self._held.write)(text)
 
-    async def ask(self, question: Question) -> bool | None:
+    async def ask(self, question: Question) -> Answer:
         """The agent's text is held back, or it could scroll the question away and show its own."""
         self.end_line()
         held = self._held = io.StringIO()
