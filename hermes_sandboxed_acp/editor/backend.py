@@ -25,6 +25,7 @@ from ..turns.agent_process import AgentProcess
 from ..turns.saved_sessions import SavedSessions
 from ..turns.sessions import apply_settings
 from ..turns.turn import Turn
+from ..turns.workspace_layers import in_workspace
 from .initialize_cache import InitializeCache
 from .sessions import EditorSessions
 
@@ -57,10 +58,10 @@ class Backend:
         starter: Starter,
         on_exit: OnExit,
     ) -> None:
-        self._settings, self._reporter, self._client = settings, reporter, client
+        self._general_settings, self._reporter, self._client = settings, reporter, client
         self._starter, self._on_exit = starter, on_exit
         self._folders_are_final = False
-        self._use(folder)
+        self._use(self._settings_in(folder), folder)
         self.sessions = EditorSessions()
         self.start_failure: SandboxError | None = None  # of the latest start
         # The editor's `initialize` and `authenticate`, by method, to repeat to a new process.
@@ -124,9 +125,19 @@ class Backend:
             await self.saved_sessions.save()
         await self.agent.close()
 
-    def _use(self, folder: Path | None, additional: Sequence[Path] = ()) -> None:
-        sandbox = Sandbox(self._settings, folder, self._reporter, editors_folders=additional)
-        self._folder, self._additional = folder, list(additional)
+    def _settings_in(self, folder: Path | None) -> Settings:
+        """A workspace has layers of its own: its project file, and what is remembered for it."""
+        general = self._general_settings
+        settings = in_workspace(general, folder) if folder else general
+        for warning in settings.sources.warnings[len(general.sources.warnings) :]:
+            self._reporter.tell(warning)
+        return settings
+
+    def _use(
+        self, settings: Settings, folder: Path | None, additional: Sequence[Path] = ()
+    ) -> None:
+        sandbox = Sandbox(settings, folder, self._reporter, editors_folders=additional)
+        self._settings, self._folder, self._additional = settings, folder, list(additional)
         self.agent = AgentProcess(sandbox, self._client)
         self.saved_sessions = SavedSessions(sandbox)
 
@@ -139,8 +150,9 @@ class Backend:
         named = self._settings.workspace.read and params.get("additionalDirectories")
         additional = list(filter(None, map(_real, named))) if isinstance(named, list) else []
         if (folder, additional) != (self._folder, self._additional):
+            settings = self._settings_in(folder)
             await self.agent.close()
-            self._use(folder, additional)
+            self._use(settings, folder, additional)
         await self._ensure_started()
 
     async def _ensure_started(self) -> None:
