@@ -36,6 +36,9 @@ DNS_NOERROR, DNS_NXDOMAIN = 0x8580, 0x8583
 # This starts an answer: a pointer to the question's name, type A, class IN, 60 s, four bytes.
 DNS_A_RECORD = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4)
 
+# The address and port of each listener here, to which `dialling.py` never connects.
+own_listeners: set[tuple[str, int]] = set()
+
 
 class Listeners:
     """Turns each accepted connection into a stream of the channel."""
@@ -48,6 +51,7 @@ class Listeners:
     def listen(self, address: str, port: int, target: str) -> None:
         listener = socket.create_server((address, port), backlog=1024)
         listener.setblocking(False)
+        own_listeners.add((address, port))
         watch(listener.fileno(), READ, lambda: self.accept(listener, target))
 
     def accept(self, listener: socket.socket, target: str) -> None:
