@@ -11,6 +11,7 @@ SUPERVISOR_MODULES = (
     "loop",
     "streams",
     "listeners",
+    "dialling",
     "isolation",
     "processes",
     "mounts",

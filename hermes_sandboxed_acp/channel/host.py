@@ -153,6 +153,14 @@ class Channel:
         self._send(Kind.SPAWN, number, json.dumps(request).encode())
         return process
 
+    def dial(self, address: str, port: int) -> Stream:
+        """Connect to a server inside. The stream starts with CONNECTED, or ends at once."""
+        if self.failure:
+            raise self.failure
+        number = next(self._numbers)
+        self._send(Kind.DIAL, number, json.dumps({"address": address, "port": port}).encode())
+        return self._stream(number)
+
     async def script(self, source: str, *args: str) -> Process:
         """Start one of the programs in `guest/`, given as text."""
         # An empty program name stands for a fork of the supervisor's own interpreter.

@@ -67,6 +67,12 @@ _OPTIONS = {
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
+    "publish": click.option(
+        "--publish",
+        multiple=True,
+        metavar="[HOST_PORT:]PORT",
+        help="Open a port of the sandbox on this machine's 127.0.0.1. Repeatable.",
+    ),
     "permission": click.option(
         "--permission",
         type=click.Choice(PERMISSIONS, case_sensitive=False),
@@ -135,12 +141,14 @@ class Choices:
     mode: str | None
     model: str | None
     timeout: str | None
+    publish: tuple[str, ...] = ()
 
     def settings(self, command: Sequence[str] = ()) -> Settings:
         """The merged layers, of which these options are the last. `command` follows `--`."""
         flags = {
             "image": self.image,
             "network.allow": list(self.allow),
+            "network.publish": list(self.publish),
             "permission": self.permission,
             "workspace.mode": self.mode,
             "workspace.path": self.workspace and str(self.workspace.expanduser().absolute()),

@@ -25,6 +25,14 @@ def _host_on_any_port(value: Any) -> str:
     return str(parse_rule(text(value), scheme_sets_port=False))
 
 
+def _published_port(value: Any) -> str:
+    from ..policy.network.published_ports import parse_published  # It loads the egress policy.
+
+    if isinstance(value, dict):
+        raise ValueError("expected HOST_PORT:PORT, with no space after the colon")
+    return str(parse_published(text(value)))
+
+
 def _pinned_name(value: Any) -> str:
     rule = parse_rule(text(value), scheme_sets_port=False)
     if rule.port or rule.host.startswith("*") or is_address(rule.host):
@@ -118,6 +126,8 @@ class Network:
     deny: tuple[str, ...] = additive(_host_on_any_port)
     # Names that are pinned to an address, which may then be a private one.
     hosts: dict[str, str] = mapping(_pinned_name, _address)
+    # Ports in the container that the host's 127.0.0.1 leads to, each as [HOST_PORT:]PORT.
+    publish: tuple[str, ...] = additive(_published_port)
     ca_bundle: str | None = scalar(text)
     # Whether the model's vendor may fetch URLs and call MCP servers for the agent.
     hosted_tools: str = scalar(choice("deny", "allow"), "deny")

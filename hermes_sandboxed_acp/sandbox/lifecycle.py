@@ -39,6 +39,7 @@ from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
 if TYPE_CHECKING:
     from ..files.undo.recorder import UndoRecorder
     from ..network.gateway import Gateway
+    from ..network.publishing import PublishedPorts
 
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
@@ -87,6 +88,8 @@ class Sandbox:
         self._caches = Caches(settings, reporter)
         self._engine = open_engine(settings.container)
         self._channel: Channel | None = None
+        # A sandbox without a folder signs in, lists models or waits for an editor's first session.
+        self._ports = self._new_ports() if folder and settings.network.publish else None
         # Everything that must end with the present container, to be undone in reverse order.
         self._teardown = contextlib.AsyncExitStack()
         self._removal: asyncio.Task[None] | None = None
@@ -139,6 +142,8 @@ class Sandbox:
     async def launch(self) -> None:
         """One attempt at a READY container, in place of any earlier one."""
         await self.stop()
+        if self._ports:
+            await self._ports.open()
         try:
             await self._launch()
         except MountsCannotHold as error:
@@ -194,6 +199,8 @@ class Sandbox:
             self._move(Event.CLOSE)
             # This holds something only if `stop` was cancelled before it began the removal.
             await self._teardown.aclose()
+            if self._ports:
+                await self._ports.close()
             if self._sweep:
                 await asyncio.wait([self._sweep], timeout=_GRACE_SECONDS)
                 self._sweep.cancel()
@@ -224,6 +231,8 @@ class Sandbox:
             record = start_record(self.settings, image, container.image_id, self.view)
             self.reporter.event("start", **record)
             self._move(Event.PREPARED)
+            if self._ports:
+                self._ports.announce()
         except BaseException as error:
             if self.state is State.CREATING:
                 self._move(Event.FAILED)
@@ -329,6 +338,16 @@ class Sandbox:
             self.settings.environment.credentials,
             self.environ,
             self.reporter,
+        )
+
+    def _new_ports(self) -> "PublishedPorts":
+        from ..network.publishing import PublishedPorts
+
+        return PublishedPorts(
+            self.settings.network,
+            self.settings.sources.typed("network.publish") or (),
+            self.reporter,
+            lambda: self.channel if self.state is State.READY and self.running else None,
         )
 
     async def _sweep_leftovers(self) -> None:

@@ -7,6 +7,7 @@ import json
 import os
 import struct
 
+from .dialling import dial
 from .home import link_caches, offer_time_zone, write_home_files
 from .isolation import require_loopback_only
 from .listeners import start_listening
@@ -60,6 +61,8 @@ class Host:
             outbox.send(Kind.WATCH_MOUNTS)
         elif kind == Kind.SPAWN:
             spawn(number, **json.loads(payload))
+        elif kind == Kind.DIAL:
+            dial(number, **json.loads(payload))
         elif kind == Kind.SIGNAL:
             signal_group(number, *NUMBER.unpack(payload))
         elif kind == Kind.KILL_ALL:

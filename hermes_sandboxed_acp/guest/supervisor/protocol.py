@@ -22,6 +22,9 @@ MAX_CONNECTIONS = 512
 WINDOW_IN = 2 << 20
 WINDOW_OUT = 256 << 10
 
+# A stream that the host has dialled starts with this, once a server inside has accepted it.
+CONNECTED = b"+"
+
 # The host's time zone is in this folder of HOME, under its name, for an image that lacks it.
 ZONES = ".acp-sandbox/zoneinfo/"
 
@@ -44,6 +47,9 @@ class Kind(IntEnum):
     SPAWN = 9
     SIGNAL = 10
     RESIZE = 11
+
+    # The host sends this to join a new even stream to a server in the container.
+    DIAL = 20
 
     # The supervisor sends these unasked.
     EXIT = 12  # The payload is a PAIR: the exit status, and whether memory ran out.
