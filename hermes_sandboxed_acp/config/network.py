@@ -7,6 +7,8 @@ from typing import Any
 
 from ..policy.network.hosts import HTTPS_PORT, is_address, normalise_address, parse_rule
 from ..policy.network.json_filter import ITSELF, FieldRule, compile_pattern
+from ..policy.network.request_rules import RequestRule
+from .request_rules import host_rule, key_rule
 from .values import additive, boolean, choice, list_of, mapping, scalar, section, text, variable
 
 _HEADER_NAME = re.compile(r"[a-z0-9_-]+")
@@ -132,6 +134,8 @@ class Network:
     # Whether the model's vendor may fetch URLs and call MCP servers for the agent.
     hosted_tools: str = scalar(choice("deny", "allow"), "deny")
     vendor_api: VendorApiSettings = section(VendorApiSettings)
+    # Each narrows an allowed host to the requests that match one of its rules.
+    rules: tuple[RequestRule, ...] = additive(host_rule)
     # This is no key. It has the real folders whose remembered hosts are allowed too: the one where
     # the agent starts, and then the repository that `--repo` brings in. See `remembered.py`.
     remembered_for: tuple[Path, ...] = ()
@@ -149,3 +153,5 @@ class Credential:
     flag: str | None = scalar(text)
     # A turn needs one of the required credentials, or a login.
     required: bool = scalar(boolean, False)
+    # The requests that may carry the key, if it is brokered. With none, any request may.
+    rules: tuple[RequestRule, ...] = additive(key_rule)

@@ -9,6 +9,7 @@ from ..channel.wire import Duplex
 from ..config.network import Credential, Network
 from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import EgressPolicy, allowed_endpoints
+from ..policy.network.request_rules import hosts_opened_by
 from ..report.reporter import Reporter
 from .broker import read_grants, vendor_api_for
 from .checkpoint import Checkpoint
@@ -36,19 +37,21 @@ class Gateway:
         self._serving: set[asyncio.Task[Any]] = set()
         self._admitted = 0  # The others in `_serving` are being turned away.
 
-        allowed = allowed_endpoints(network.allow)
+        allowed = allowed_endpoints([*network.allow, *hosts_opened_by(network.rules)])
         grants = read_grants(credentials, environ, allowed)
         for grant in grants:
             reporter.redactor.add(os.fsdecode(grant.key))
         vendor_api = vendor_api_for(network, credentials, grants)
-        policy = EgressPolicy(network.allow, network.deny, network.hosts, grants, vendor_api)
+        policy = EgressPolicy(
+            network.allow, network.deny, network.hosts, grants, vendor_api, network.rules
+        )
         checkpoint = Checkpoint(policy, reporter)
 
         roots = read_ca_bundle(network.ca_bundle) if network.ca_bundle else []
         # The host verifies servers with the user's roots alone, never with the broker's own CA.
         dialler = Dialler(checkpoint, HostTrust(roots), environ, reporter)
         authority = None
-        if any(grant.brokered for grant in grants):
+        if network.rules or any(grant.brokered for grant in grants):
             from .certificate_authority import CertificateAuthority  # `cryptography` loads slowly.
 
             authority = CertificateAuthority()

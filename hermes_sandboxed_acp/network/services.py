@@ -20,5 +20,5 @@ class Services:
     checkpoint: Checkpoint
     dialler: Dialler
     grants: Sequence[Grant]
-    authority: "CertificateAuthority | None"  # None if no credential is brokered
+    authority: "CertificateAuthority | None"  # None without rules and brokered credentials
     reporter: Reporter
