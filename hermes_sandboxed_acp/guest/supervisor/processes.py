@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import os
 import signal
+import struct
 import sys
 
 from .isolation import PR_SET_CHILD_SUBREAPER, PR_SET_DUMPABLE, libc
@@ -14,15 +15,23 @@ from .streams import Stream, streams
 
 # These are the statuses that a shell gives.
 CANNOT_EXECUTE, NOT_FOUND = 126, 127
+IUTF8 = 0o40000  # Python 3.9 has no name for this input flag.
 
 # This maps the pid of each process that the host started to the number of its stdio stream.
 children: dict[int, int] = {}
 
 
-def spawn(number: int, argv: list[str], env: dict[str, str], cwd: str, tty: bool) -> None:
+def spawn(
+    number: int,
+    argv: list[str],
+    env: dict[str, str],
+    cwd: str,
+    tty: bool,
+    size: list[int] | None = None,
+) -> None:
     """Start a process whose stdin and stdout are stream `number`, and whose stderr is the next."""
     if tty:
-        stdout, childs_stdout = os.openpty()
+        stdout, childs_stdout = open_terminal(*size or (0, 0))
         stdin, childs_stdin = stdout, childs_stdout
     else:
         childs_stdin, stdin = os.pipe()
@@ -42,6 +51,18 @@ def spawn(number: int, argv: list[str], env: dict[str, str], cwd: str, tty: bool
         os.close(descriptor)
     Stream(number, stdout, stdin)
     Stream(number + 2, stderr)
+
+
+def open_terminal(rows: int, columns: int) -> tuple[int, int]:
+    """Our end and the program's. The size is set now, since a program reads it as it starts."""
+    import termios
+
+    ours, programs = os.openpty()
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+    settings = termios.tcgetattr(programs)
+    settings[0] |= IUTF8  # Backspace takes back a whole character, and not one of its bytes.
+    termios.tcsetattr(programs, termios.TCSANOW, settings)
+    return ours, programs
 
 
 def exec_in_child(
