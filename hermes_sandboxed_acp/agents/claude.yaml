@@ -4,6 +4,7 @@ build:
   version: 0.101.0
   args: {PACKAGE: "@agentclientprotocol/claude-agent-acp", COMMAND: claude-agent-acp}
 command: [claude-agent-acp]
+tty_command: [~/.acp-sandbox/claude]
 
 network:
   allow: [api.anthropic.com]

@@ -4,6 +4,7 @@ build:
   version: 2.13.0
   args: {PACKAGE: "@agentclientprotocol/codex-acp", COMMAND: codex-acp}
 command: [codex-acp]
+tty_command: [~/.acp-sandbox/codex]
 
 network:
   allow: [api.openai.com]

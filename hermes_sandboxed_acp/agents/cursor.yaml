@@ -2,6 +2,7 @@ description: Cursor
 build: {dockerfile: Dockerfile.cursor}
 command: [cursor-agent]
 args: [acp]
+tty_command: [cursor-agent]
 
 network:
   allow: [api2.cursor.sh, api.cursor.com, api5.cursor.sh, "*.api5.cursor.sh"]

@@ -5,6 +5,7 @@ build:
   args: {PACKAGE: "@google/gemini-cli", COMMAND: gemini}
 command: [gemini]
 args: [--acp]
+tty_command: [gemini]
 
 network:
   allow: [generativelanguage.googleapis.com]

@@ -2,6 +2,7 @@ description: JetBrains Junie
 build: {dockerfile: Dockerfile.junie}
 command: [junie]
 args: [--acp=true, --skip-update-check]
+tty_command: [junie, --skip-update-check]
 
 network:
   allow:

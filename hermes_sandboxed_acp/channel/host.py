@@ -140,8 +140,12 @@ class Channel:
         env: Mapping[str, str] | None = None,
         cwd: str | None = None,
         tty: bool = False,
+        size: tuple[int, int] | None = None,
     ) -> Process:
-        """Start a program of the image. One that cannot be run exits with 126 or 127."""
+        """Start a program of the image. One that cannot be run exits with 126 or 127.
+
+        With `tty` it gets a terminal, of `size` rows and columns.
+        """
         if self.failure:
             raise self.failure
         self._programs_may_run |= bool(argv[0])
@@ -150,7 +154,7 @@ class Channel:
             self._stream(number), self._stream(number + 2), self._send
         )
         request = {"argv": list(argv), "env": dict(env or {}), "cwd": cwd or "/", "tty": tty}
-        self._send(Kind.SPAWN, number, json.dumps(request).encode())
+        self._send(Kind.SPAWN, number, json.dumps(request | {"size": size}).encode())
         return process
 
     def dial(self, address: str, port: int) -> Stream:

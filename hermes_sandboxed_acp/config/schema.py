@@ -130,6 +130,8 @@ class ProfileSettings:
     login: Login = section(Login)
     command: tuple[str, ...] = scalar(words, ())
     args: tuple[str, ...] = scalar(words, ())
+    # The agent's own interface, which `exec --tty --agent NAME` runs.
+    tty_command: tuple[str, ...] = scalar(words, ())
     # Paths in HOME that `serve` keeps for each agent and workspace.
     session_files: tuple[str, ...] = additive(relative_path)
     # The top-level config block of the vendor's own Hermes plugin.

@@ -150,12 +150,15 @@ class Sandbox:
             await self._shown.switch_to_a_copy(error.reason)
             await self._launch()
 
-    async def spawn(self, argv: Sequence[str], *, tty: bool = False) -> Process:
+    async def spawn(
+        self, argv: Sequence[str], *, tty: bool = False, size: tuple[int, int] | None = None
+    ) -> Process:
         """Start a program in the workspace, with the agent's environment."""
         if self.state is not State.READY:
             raise self.channel.failure or self._wrong_state()
         argv = [environment.expand_home(word) for word in argv]
-        return await self.channel.spawn(argv, env=self.env, cwd=str(self.view.start), tty=tty)
+        start = str(self.view.start)
+        return await self.channel.spawn(argv, env=self.env, cwd=start, tty=tty, size=size)
 
     async def begin_turn(self) -> bool:
         """`Workspace.begin_turn`, for every folder that is shown."""
