@@ -13,8 +13,9 @@ import re
 from collections.abc import Callable, Collection
 from http import HTTPStatus
 
-from ..channel.host import PROXY_PORT, Channel
+from ..channel.host import MCP_PORT, PROXY_PORT, Channel
 from ..config.network import Network
+from ..config.remembered import allowed_now
 from ..errors import StartError, UsageError
 from ..policy.network.published_ports import (
     ANY_FREE_PORT,
@@ -37,7 +38,8 @@ _RETRY = b"\r\nRefresh: 2\r\nCache-Control: no-store\r\n"
 
 def check_published(network: Network) -> None:
     """Raises UsageError if `network.publish` asks for what must not be published."""
-    if cause := publishing_objection(network.publish, network.allow, network.hosts, PROXY_PORT):
+    allow, own_ports = allowed_now(network), (PROXY_PORT, MCP_PORT)
+    if cause := publishing_objection(network.publish, allow, network.hosts, own_ports):
         remedy = "Publish another port, or drop one of the two settings that collide."
         raise UsageError("bad_config", f"network.publish: {cause}.", remedy)
 

@@ -1,7 +1,7 @@
 """The entries of `network.publish`, and the decision whether a port may be published."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 from .decision import Allow, Attempt, EgressPolicy
@@ -46,12 +46,16 @@ def parse_published(typed: str) -> Published:
 
 
 def publishing_objection(
-    entries: Iterable[str], allow: Iterable[str], pins: Mapping[str, str], proxy_port: int
+    entries: Iterable[str],
+    allow: Iterable[str],
+    pins: Mapping[str, str],
+    own_ports: Collection[int],
 ) -> str | None:
     """Why these ports cannot be published, if so. A way in must never meet a way out (G3).
 
     A way out carries the user's keys. Published, it would lend them to every program and web page
     on this machine. And one that led to a published port would hand them to the agent's server.
+    `own_ports` are those on which we serve the container: the proxy, and Hermes' tools.
     """
     ports = [parse_published(entry) for entry in entries]
     if len(ports) > MAX_PUBLISHED:
@@ -66,8 +70,8 @@ def publishing_objection(
     taken: dict[int, Published] = {}
     for published in ports:
         host_port, port = published
-        if port == proxy_port:
-            return f"port {port} in the sandbox is its proxy, which cannot be published"
+        if port in own_ports:
+            return f"port {port} in the sandbox is its own way out, which cannot be published"
         if target := allowed(("localhost", HOST_ADDRESS), port):
             return f"port {port} in the sandbox leads to this machine, since {target} is allowed"
         if host_port == ANY_FREE_PORT:
