@@ -1,13 +1,17 @@
 """Finds, in what a turn's commands print, those that were not found, and words the remedy.
 
-The output is hostile. Only a few short names of plain letters are kept from it, and the work on
-each piece is bounded.
+It also shows that output to `refused_ports.py`. The output is hostile. Only a few short names of
+plain letters and a few numbers are kept from it, and the work on each piece is bounded.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 from ..policy.commands import toolchains
+from . import refused_ports
+
+T = TypeVar("T")
 
 _MOST_NAMES = 8
 _LONGEST_LINE = 400
@@ -36,10 +40,11 @@ _DOUBTFUL_PATTERNS = (
 
 
 class MissingCommands:
-    """The commands that one turn did not find."""
+    """The commands that one turn did not find, and the local ports that it found closed."""
 
     def __init__(self) -> None:
         self.names: list[str] = []
+        self.ports: list[int] = []
 
     def scan(self, text: str) -> None:
         """Take output that is whole lines."""
@@ -64,17 +69,30 @@ class MissingCommands:
         remedy = toolchains.remedy(self.names, own_image)
         return f"Not found in the sandbox: {', '.join(self.names)}. {remedy}"
 
+    def ports_notice(self, publish: Sequence[str] = ()) -> str:
+        """One line, or nothing. `publish` is `network.publish`."""
+        return refused_ports.refused_ports_notice(self.ports, publish) if self.ports else ""
+
     def _scan(self, data: bytes) -> None:
-        for hint in _HINTS:
-            found = -1
-            for _ in range(_MOST_LINES_OF_A_PIECE):
-                if len(self.names) >= _MOST_NAMES or (found := data.find(hint, found + 1)) < 0:
-                    break
-                before = data[max(found - _LONGEST_LINE, 0) : found].rpartition(b"\n")[2]
-                rest, newline, _more = data[found : found + _LONGEST_LINE].partition(b"\n")
-                name = _name_in((before + rest + newline).decode(errors="replace"))
-                if name and name not in self.names:
-                    self.names.append(name)
+        _collect(self.names, _name_in, _lines_with(_HINTS, data))
+        _collect(self.ports, refused_ports.refused_port_in, _lines_with(refused_ports.HINTS, data))
+
+
+def _collect(found: list[T], find: Callable[[str], T | None], lines: Iterator[str]) -> None:
+    while len(found) < _MOST_NAMES and (line := next(lines, None)):
+        if (item := find(line)) and item not in found:
+            found.append(item)
+
+
+def _lines_with(hints: Sequence[bytes], data: bytes) -> Iterator[str]:
+    for hint in hints:
+        found = -1
+        for _ in range(_MOST_LINES_OF_A_PIECE):
+            if (found := data.find(hint, found + 1)) < 0:
+                break
+            before = data[max(found - _LONGEST_LINE, 0) : found].rpartition(b"\n")[2]
+            rest, newline, _more = data[found : found + _LONGEST_LINE].partition(b"\n")
+            yield (before + rest + newline).decode(errors="replace")
 
 
 def _name_in(line: str) -> str | None:
