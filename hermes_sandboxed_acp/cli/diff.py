@@ -16,9 +16,10 @@ from ..files.changes.refusal import HalfOfAMove, Refusal, held_back_advice, igno
 from ..files.changes.review_store import Review
 from ..files.changes.rules import ChangeRules
 from ..files.changes.selection import Wanted, select
-from ..report import escaping
 from .options import ConfigSource, config_options
 from .output import say
+from .pager import no_pager_option
+from .patch_output import PatchOutput
 from .review_options import (
     CommandWithPaths,
     chosen_folder,
@@ -39,6 +40,8 @@ from .review_options import (
 )
 @ignored_option
 @click.option("--refused", is_flag=True, help="Print the refused files instead, as a tar archive.")
+@click.option("--stat", is_flag=True, help="List the files, with their added and removed lines.")
+@no_pager_option
 def command(
     run: str | None,
     workspace: Path | None,
@@ -48,14 +51,18 @@ def command(
     ignored: bool,
     refused: bool,
     paths: tuple[str, ...],
+    stat: bool = False,
+    no_pager: bool = False,
 ) -> None:
     """Print a pending review as a patch that `git apply` takes.
 
     Its commits are described on stderr. RUN defaults to this folder's latest. If no review is
-    pending, a direct turn is shown. On a terminal, control characters are spelled out.
+    pending, a direct turn is shown. A terminal gets a view for reading instead: flagged files
+    first, in colour and in a pager, with control characters spelled out.
     """
-    if refused and (paths or ignored):
+    if refused and (paths or ignored or stat):
         raise click.UsageError("--refused prints all the refused files, and nothing else.")
+    output = PatchOutput(stat, paged=not no_pager)
     settings = config.load()
     folder = chosen_folder(settings, workspace)
     try:
@@ -66,7 +73,7 @@ def command(
         from .undo import print_turn
 
         may_be_direct = isinstance(error, review_lookup.NoReview) and not refused
-        if may_be_direct and print_turn(run, folder, settings, config, paths):
+        if may_be_direct and print_turn(run, folder, settings, config, paths, output):
             return
         raise
     with review_lookup.claimed(found, ignored=ignored) as review:
@@ -80,13 +87,10 @@ def command(
             message = f"A patch of these paths would take your last copy:\n{listed(error.reasons)}"
             raise UsageError("bad_usage", message, "Name more, or add --allow-loss.") from None
         patch = make_patch(review.root, edits, review.read)
-        commits = [] if paths or not review.git else _commits_of(review, settings)
+        commits = [] if paths or stat or not review.git else _commits_of(review, settings)
     # The lock is free by now, so a pager that waits for the user holds up no turn.
-    if sys.stdout.isatty():
-        patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
-    sys.stdout.buffer.write(patch)
-    sys.stdout.buffer.flush()
-    for text in (*commits, *_notes(review, wanted, held)):
+    output.print(patch, review.flagged, review.root, commits)
+    for text in _notes(review, wanted, held):
         say(text)
 
 

@@ -1,19 +1,18 @@
-"""`acp-sandbox log`: a run's audit log as a timeline."""
+"""`acp-sandbox log`: a run's audit log as a story, or the list of runs."""
 
 import json
-from collections.abc import Iterable, Iterator
+import sys
 from pathlib import Path
-from typing import Any
 
 import click
 
 from ..errors import UsageError
 from ..records import Json
-from ..report import escaping
 from ..report.audit_log import logs, read_log
-
-# These fields explain themselves, so they come first in a line and without their names.
-_LEADING = ("kind", "target", "path", "ref", "title", "message")
+from ..report.lines import Line
+from ..report.run_list import summary_line, users_logs
+from ..report.story import story
+from . import pager
 
 
 @click.command("log")
@@ -22,19 +21,30 @@ _LEADING = ("kind", "target", "path", "ref", "title", "message")
 @click.option(
     "--list", "as_list", is_flag=True, help="List the runs that have a log, the latest last."
 )
-def command(run: str | None, as_json: bool, as_list: bool) -> None:
+@click.option("--all", "with_doctors", is_flag=True, help="Do not skip the runs of `doctor`.")
+@pager.no_pager_option
+def command(
+    run: str | None, as_json: bool, as_list: bool, with_doctors: bool, no_pager: bool
+) -> None:
     """Show what happened in a run.
 
-    RUN is a run id or a part of one; the default is the latest run.
+    For each prompt: the tools, hosts, changes and refusals. RUN is a run id or a part of one; the
+    default is the latest run. In a pipe, --list prints only the ids.
     """
     if as_list:
-        lines: Iterable[str] = (escaping.line(path.stem) for path in logs())
-    elif as_json:
-        lines = map(_json_line, read_log(_find(run)))
-    else:
-        lines = map(escaping.line, _timeline(_find(run)))
-    for line in lines:
-        click.echo(line)
+        known = logs() if with_doctors else reversed(list(users_logs()))
+        is_for_a_person = sys.stdout.isatty() and not as_json
+        lines = (summary_line(path) if is_for_a_person else Line(path.stem) for path in known)
+        return pager.show(lines, paged=False)
+    path = _latest(with_doctors) if run is None else _find(run)
+    if as_json:
+        for record in read_log(path):
+            click.echo(_json_line(record))
+        return
+    records = list(read_log(path))
+    folders = [record.get("workspace") for record in records if record.get("event") == "start"]
+    workspace = Path(str(folders[-1])) if folders else None
+    pager.show(story(path.stem, records), paged=not no_pager, workspace=workspace)
 
 
 def _json_line(record: Json) -> str:
@@ -42,16 +52,24 @@ def _json_line(record: Json) -> str:
     return json.dumps(record).replace("##", "#\\u0023")
 
 
-def _find(run: str | None) -> Path:
-    """The log whose run id contains `run`, or the latest. `run` is never used as a path."""
-    known = logs()
-    if not known:
-        raise UsageError(
-            "no_such_run", "There is no audit log yet.", "Every run, exec and serve leaves one."
-        )
-    if run is None:
-        return known[-1]
-    matches = [path for path in known if run in path.stem]
+def _known_logs() -> list[Path]:
+    if known := logs():
+        return known
+    remedy = "Every run, exec and serve leaves one."
+    raise UsageError("no_such_run", "There is no audit log yet.", remedy)
+
+
+def _latest(with_doctors: bool) -> Path:
+    known = _known_logs()
+    if latest := known[-1] if with_doctors else next(users_logs(), None):
+        return latest
+    remedy = "`acp-sandbox log --all` shows the latest of them."
+    raise UsageError("no_such_run", "The only audit logs are those of `doctor`.", remedy)
+
+
+def _find(run: str) -> Path:
+    """The log whose run id contains `run`, which is never used as a path."""
+    matches = [path for path in _known_logs() if run in path.stem]
     if len(matches) != 1:
         cause = (
             f"{len(matches)} runs match {run!r}."
@@ -60,37 +78,3 @@ def _find(run: str | None) -> Path:
         )
         raise UsageError("no_such_run", cause, "`acp-sandbox log --list` names the runs.")
     return matches[0]
-
-
-def _timeline(path: Path) -> Iterator[str]:
-    """One line for each record, and one for the date whenever that changes."""
-    yield f"Run {path.stem} (times in UTC)"
-    today = ""
-    for record in read_log(path):
-        day, _, clock = str(record.get("time", "")).removesuffix("Z").partition("T")
-        if day and day != today:
-            today = day
-            yield day
-        yield f"{clock:12}  {record.get('event')!s:10}  {_describe(record)}".rstrip()
-
-
-def _describe(record: Json) -> str:
-    if record.get("event") == "unreadable":
-        return f"line {record.get('line')} was cut short"
-    leading = [str(record[key]) for key in _LEADING if record.get(key)]
-    rest = {
-        key: value
-        for key, value in record.items()
-        if key not in ("format", "time", "event", *_LEADING)
-    }
-    return "  ".join([*leading, *_pairs(rest)])
-
-
-def _pairs(fields: dict[str, Any], prefix: str = "") -> Iterator[str]:
-    """Flatten the fields that have a value: {"a": {"b": 1}, "c": None} gives `a.b=1`."""
-    for key, value in fields.items():
-        if isinstance(value, dict):
-            yield from _pairs(value, f"{prefix}{key}.")
-        elif value not in (None, "", []):
-            is_word = isinstance(value, str) and " " not in value
-            yield f"{prefix}{key}={value if is_word else json.dumps(value, ensure_ascii=False)}"

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -33,6 +32,7 @@ from ..report.reporter import Reporter
 from .apply import known_credentials
 from .options import ConfigSource, config_options, reveal_option
 from .output import say
+from .patch_output import PatchOutput
 from .review_options import chosen_folder, paths_in, run_argument, workspace_option
 from .undo_wording import git_lines, list_line, what_was_done
 
@@ -95,6 +95,7 @@ def print_turn(
     settings: Settings,
     config: ConfigSource,
     paths: Sequence[str] = (),
+    output: PatchOutput | None = None,
 ) -> bool:
     """Prints a direct turn as a patch. False if there is no such turn."""
     try:
@@ -113,10 +114,7 @@ def print_turn(
         record.turn.edits = {p: e for p, e in record.turn.edits.items() if wanted.covers(p)}
         edits = _fetch_edits(record, store, fetched)
         patch = make_patch(record.root, edits, fetched.read)
-    if sys.stdout.isatty():
-        patch = escaping.terminal(patch.decode(errors="backslashreplace")).encode()
-    sys.stdout.buffer.write(patch)
-    sys.stdout.buffer.flush()
+    (output or PatchOutput()).print(patch, record.flagged, record.root)
 
     state = "has been undone" if record.undone else "is in your folder already"
     lines = [f"This is the direct turn {record.name}, which {state}.", *git_lines(record.turn)]

@@ -17,6 +17,10 @@ Start with `reporter.py`, which the rest of the program calls. Then read:
     audit_log.py          the log's format and its bounds
     notices.py            the wording of the notice at the end of a turn
     missing_commands.py   the commands that a turn did not find
+    refused_ports.py      the host's ports that a turn looked for inside
     told.py               which standing warnings a workspace has had
     escaping.py           untrusted text for a terminal, a CI log or Markdown
+
+`log` and `diff` show `lines.py`'s styled lines, which `story.py`, `run_list.py` and `patch_view.py`
+make from a log or a patch.
 """

@@ -19,10 +19,29 @@ def stored(rig):
 def test_a_stored_log_of_format_1_is_shown_even_with_its_last_line_cut(rig, stored):
     stored.write_text(stored.read_text() + '{"format": 1, "ti')
     shown = rig.cli("log", "abc1").stdout.splitlines()
-    assert shown[0] == "Run 20261225-184000-abc123 (times in UTC)"
-    assert len(shown) == 3 + len(FIXTURE.read_text().splitlines())
-    assert any("denial      network  x.example:443" in line for line in shown)
-    assert "stop_reason=end_turn" in shown[-2] and shown[-1].endswith("was cut short")
+    assert shown == [
+        "Run 20261225-184000-abc123, 2026-12-25 18:59:26 (times in UTC)",
+        "  Agent      shell, in the image acp-sandbox-test:base",
+        "  Workspace  /home/ada/project, in direct mode",
+        "  May reach  no host",
+        "  Approvals  permission: smart",
+        "",
+        "Prompt 1 at 18:59:26 (43 bytes; its text is not logged)",
+        "  Tools",
+        "    18:59:26  failed   execute  touch notes.txt; curl -s https://x.example/",
+        "              allowed (approvals.allow: touch *, curl *)",
+        "  Changes",
+        "      created   notes.txt",
+        "  Refused",
+        "    network  x.example:443 (not in network.allow)",
+        "  Ended at 18:59:26: the agent finished.",
+        "",
+        "After prompt 1",
+        "  Missing from the log",
+        "    line 9 was cut short",
+    ]
+    stored.write_text(FIXTURE.read_text())
+    assert rig.cli("log", "--json").stdout == FIXTURE.read_text()
 
 
 def test_an_unknown_run_or_format_is_named(rig, stored):

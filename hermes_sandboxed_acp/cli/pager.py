@@ -1,0 +1,66 @@
+"""Prints long output. On a terminal it has colour, and goes through the user's pager."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+
+from ..report.lines import Line, rendered
+
+no_pager_option = click.option("--no-pager", is_flag=True, help="Do not start a pager.")
+
+# These are the statuses with which a shell says that it could not run a program.
+_NOT_STARTED = (126, 127)
+
+
+def show(lines: Iterable[Line], *, paged: bool, workspace: Path | None = None) -> None:
+    """`workspace` is a folder that an agent wrote to, from which the pager must not come."""
+    is_capable = sys.stdout.isatty() and os.environ.get("TERM", "") not in ("", "dumb")
+    colour = is_capable and not os.environ.get("NO_COLOR")
+    text = "".join(rendered(line, colour=colour) for line in lines).encode()
+    if not (text and paged and is_capable and _page(text, workspace)):
+        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.flush()
+
+
+def _page(text: bytes, workspace: Path | None) -> bool:
+    """Returns once the user has left the pager. False if there is none."""
+    env = _pagers_environment(workspace)
+    command = env.get("PAGER", "less" if shutil.which("less", path=env["PATH"]) else "")
+    if not command.strip():
+        return False
+    # Ctrl-C is for the pager, which uses it to end a search. If we left, it would keep the screen.
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        pager = subprocess.run(command, shell=True, input=text, env=env, cwd="/", check=False)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    return pager.returncode not in _NOT_STARTED
+
+
+def _pagers_environment(workspace: Path | None) -> dict[str, str]:
+    """Reading the agent's changes must not run one of them (G4)."""
+    env = dict(os.environ)
+    # Tools such as direnv put a project's `bin` on PATH, where the agent may have left a `less`.
+    folders = env.get("PATH", os.defpath).split(os.pathsep)
+    env["PATH"] = os.pathsep.join(name for name in folders if not _is_within(name, workspace))
+    # This names a program to which `less` may hand the text first.
+    env.pop("LESSOPEN", None)
+    # R shows our colours. F and X, unless the user has options, leave a short text on the screen.
+    env["LESS"] = f"-R {env.get('LESS', '-FX')}"
+    return env
+
+
+def _is_within(folder: str, workspace: Path | None) -> bool:
+    """Either spelling counts: the agent can redirect a link that lies in the workspace."""
+    if workspace is None:
+        return False
+    path = Path("/", folder)
+    return any(
+        Path(os.path.realpath(part)).is_relative_to(workspace) for part in (path, *path.parents)
+    )
