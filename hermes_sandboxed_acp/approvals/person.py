@@ -1,9 +1,12 @@
 """The one way to a person, for questions about tools and about hosts alike."""
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from ..policy.commands.permissions import Decision
-from .question import Answer, Ask, Question
+
+if TYPE_CHECKING:
+    from .question import Answer, Ask, Question
 
 
 class Unanswered(Exception):
@@ -23,7 +26,7 @@ class Person:
         self.attention = asyncio.Lock()
         self._timeout = timeout
 
-    async def answer(self, question: Question, ask: Ask | None, if_unattended: str) -> Answer:
+    async def answer(self, question: "Question", ask: "Ask | None", if_unattended: str) -> "Answer":
         """The person's yes or no. Raises Unanswered, with that remedy if nobody is there."""
         try:
             answer = await asyncio.wait_for(ask(question), self._timeout) if ask else None

@@ -70,6 +70,10 @@ class Prompts:
     def any_open(self) -> bool:
         return bool(self._open)
 
+    def running_session(self) -> str | None:
+        """The session whose turn began last. A connection does not show which one made it."""
+        return next((name for name in reversed(self._open) if self._open[name].running), None)
+
     def accept(self, request: Json) -> Awaitable[Json]:
         """Register the prompt now, ahead of any cancellation. Await the result for its response."""
         session_id = _session_of(request)

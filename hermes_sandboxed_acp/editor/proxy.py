@@ -15,6 +15,7 @@ from ..errors import AgentError, SandboxError
 from ..records import Json
 from ..sandbox.lifecycle import new_reporter
 from .backend import Backend, Starter, unanswered
+from .host_questions import HostQuestions
 from .prompts import Notices, Prompts
 from .sessions import SETS_OPTION
 
@@ -48,6 +49,8 @@ class EditorProxy:
             settings, folder, self._reporter, self._client, starter, self._fail_unanswered
         )
         self._prompts = Prompts(self.backend, notices, settings.turns.timeout)
+        self._host_questions = HostQuestions(write, self._prompts.running_session)
+        self._client.ask = self._host_questions.ask
         self._deadlines: dict[Any, asyncio.TimerHandle] = {}  # by request id
         self._tasks: set[asyncio.Task[None]] = set()
 
@@ -57,6 +60,8 @@ class EditorProxy:
         This never waits for the agent: we must see the editor leave even if the agent is frozen.
         """
         method = message.get("method")
+        if self._host_questions.take(message):
+            return
         if method == "session/cancel" and self._prompts.cancel(message):
             return
         if method is None or "id" not in message:

@@ -78,11 +78,14 @@ def sign_in_remedy(profile: ProfileSettings, credentials: Sequence[Credential]) 
     return f"To sign in, {how}."
 
 
-def briefing(about_workspace: str, allowed: Sequence[str]) -> str:
+def briefing(about_workspace: str, allowed: Sequence[str], *, asks: bool = False) -> str:
     """What the agent is told about its limits, so that it does not waste a turn against them."""
     network = "There is no network."
     if allowed:
         network = f"Only these hosts are reachable: {', '.join(allowed)}."
+    if asks:
+        network = f"These hosts are reachable: {', '.join(allowed) or 'none yet'}. A connection to "
+        network += "another waits while the user is asked, so give it a long time-out."
     sentences = (
         "[Sandbox] You are running in a container.",
         about_workspace,

@@ -48,11 +48,17 @@ class Listeners:
         self.next_stream = 1
         self.connections = 0
 
-    def listen(self, address: str, port: int, target: str) -> None:
+    def listen(self, address: str, port: int, target: str) -> socket.socket:
         listener = socket.create_server((address, port), backlog=1024)
         listener.setblocking(False)
         own_listeners.add((address, port))
         watch(listener.fileno(), READ, lambda: self.accept(listener, target))
+        return listener
+
+    def close(self, listener: socket.socket) -> None:
+        own_listeners.discard(listener.getsockname())
+        unwatch(listener.fileno())
+        listener.close()
 
     def accept(self, listener: socket.socket, target: str) -> None:
         try:

@@ -137,7 +137,9 @@ def parse_rule(typed: str, *, scheme_sets_port: bool = True) -> Endpoint:
 
 
 def allow_remedy(target: Endpoint) -> str:
-    """The sentence that tells the user how to allow a target, with a flag that can be pasted."""
+    """The sentence that tells the user how to allow a target, in words that can be pasted."""
     entry = target.host if target.port == HTTPS_PORT and ":" not in target.host else str(target)
     word = f"'{entry}'" if "[" in entry else entry
-    return f"To permit it, pass --allow {word} or add it to network.allow."
+    # The agent chooses the name, and could choose `--forget`.
+    command = f"acp-sandbox allow {'-- ' if word.startswith('-') else ''}{word}"
+    return f"To permit it, run `{command}`, pass --allow {word} or add it to network.allow."
