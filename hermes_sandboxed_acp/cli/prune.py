@@ -20,6 +20,7 @@ from ..report import escaping
 from ..report.audit_log import prune_logs
 from ..report.work_done import counted
 from ..state import state_home
+from ..turns import conversation_store
 from .options import ConfigSource, config_options
 from .output import say
 from .ps import agent_option
@@ -56,6 +57,8 @@ def command(
     except StartError as error:  # Logins must be removable after the engine is uninstalled.
         running, unreachable = [], error
     prune_logs()
+    if count := conversation_store.prune():
+        _removed(counted(count, "old conversation"))
     for kind in (staging.STAGING, staging.ROOMS):
         staging.sweep(kind)
     cap = settings.container.limits.kept

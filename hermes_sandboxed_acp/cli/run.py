@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import click
 
@@ -12,9 +12,11 @@ from ..report.notices import turn_notice
 from ..report.reporter import new_run_id
 from ..report.work_done import work_done, work_in_review
 from ..turns.conversation import MAX_PROMPT, Conversation, check_prompt_length
+from ..turns.conversation_store import Record
 from ..turns.run_policy import RunPolicy
 from ..turns.sessions import Session
 from ..turns.uninterrupted import run_to_completion
+from .earlier_run import KEY_PREFIX, going_on
 from .options import Choices, shared_options
 from .output import report, say
 from .progress import Progress
@@ -38,14 +40,17 @@ class _Run:
         self._conversation: Conversation | None = None
         self.result = TurnResult(new_run_id())
 
-    async def turn(self, policy: RunPolicy, prompt: str) -> None:
-        conversation = Conversation(policy.settings, policy.folder, show=say)
+    async def turn(self, policy: RunPolicy, prompt: str, earlier: Record | None = None) -> None:
+        key = earlier.key if earlier else KEY_PREFIX + new_run_id()
+        conversation = Conversation(policy.settings, policy.folder, show=say, key=key)
         progress = Progress(conversation.reporter.redactor.redact, show_reply=not self._as_json)
         conversation.ask, conversation.show = progress.ask, progress.tell
         self._conversation = conversation
         self.result.run_id = conversation.reporter.run_id
         try:
             session = await self._open_session(conversation)
+            if earlier:
+                conversation.reporter.tell(_going_on_notice(earlier, policy, session))
             await conversation.prompt(session, prompt, on_update=progress, final=True)
         finally:
             self.result = conversation.last_result or self.result
@@ -75,9 +80,9 @@ class _Run:
 
     async def _open_session(self, conversation: Conversation) -> Session:
         try:
-            session = await building_if_missing(conversation.settings, conversation.new_session)
+            session = await building_if_missing(conversation.settings, conversation.resume)
             if not await conversation.usable(session):
-                session = await conversation.new_session()
+                session = await conversation.resume()
         except SandboxError as error:
             # A host that was refused during the handshake is often the reason for the failure.
             self.result.denials = conversation.reporter.take_denials()
@@ -87,6 +92,15 @@ class _Run:
                 raise StartError(error.code, error.message, error.remedy) from None
             raise
         return session
+
+
+def _going_on_notice(earlier: Record, policy: RunPolicy, session: Session) -> str:
+    mode = policy.settings.workspace.mode
+    said = f"Going on from run {earlier.runs[-1]}, with {earlier.agent} in {mode} mode."
+    if session.loaded:
+        return said
+    reason = f"{said} {session.not_loaded_because}".strip()
+    return f"{reason}\nThe agent gets a new session, and does not remember what was said."
 
 
 def _read_prompt(argument: str) -> str:
@@ -127,9 +141,12 @@ def print_usage_error(error: click.ClickException) -> None:
     )
 
 
-def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> SandboxError | None:
+def _attempt(
+    run: _Run, choose: Callable[[], tuple[Record | None, RunPolicy]], prompt: str
+) -> SandboxError | None:
     try:
-        run_until_signal(run.turn(choices.policy("run", argv), _read_prompt(prompt)), run.on_signal)
+        earlier, policy = choose()
+        run_until_signal(run.turn(policy, _read_prompt(prompt), earlier), run.on_signal)
     except SandboxError as error:
         return error
     except KeyboardInterrupt:
@@ -151,10 +168,20 @@ def _attempt(run: _Run, choices: Choices, prompt: str, argv: Sequence[str]) -> S
 @shared_options
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of the reply.")
 @strict_option
+@click.option(
+    "--continue", "continues", is_flag=True, help="Go on with this folder's latest conversation."
+)
+@click.option("--resume", metavar="RUN", help="Go on with the conversation of that run.")
 @click.argument("prompt")
 @click.argument("argv", nargs=-1, metavar="[-- COMMAND...]")
 def command(
-    choices: Choices, as_json: bool, strict: bool, prompt: str, argv: tuple[str, ...]
+    choices: Choices,
+    as_json: bool,
+    strict: bool,
+    prompt: str,
+    argv: tuple[str, ...],
+    continues: bool = False,
+    resume: str | None = None,
 ) -> int:
     """Run one turn of an agent.
 
@@ -164,8 +191,16 @@ def command(
     """
     if argv and "--" not in sys.argv:
         raise click.UsageError("Put the prompt in quotes, and an agent's command after `--`.")
+    if continues and resume is not None:
+        raise click.UsageError("Give --continue or --resume, not both.")
+
+    def choose() -> tuple[Record | None, RunPolicy]:
+        if continues or resume is not None:
+            return going_on(resume, choices, argv)
+        return None, choices.policy("run", argv)
+
     run = _Run(as_json)
-    error = _attempt(run, choices, prompt, argv)
+    error = _attempt(run, choose, prompt)
     result = run.result
     if as_json:
         _print_json(result, error)

@@ -32,6 +32,8 @@ class Reporter:
 
     def __init__(self, redactor: Redactor, show: Callable[[str], None] = lambda _: None) -> None:
         self.run_id = new_run_id()
+        # Runs that are given the same name here add to the same review.
+        self.conversation = self.run_id
         self.redactor = redactor
         self._show = show
         self._log = AuditLog(self.run_id, redactor)

@@ -7,5 +7,6 @@ In a copied workspace the report is also what saves the agent's work (G6).
 
 Start with `turn.py` for the states, and then `runner.py`. `prompt.py` and `command.py` are the two
 kinds of work. `agent_process.py` puts the guard on an agent, `conversation.py` is our own client's
-use of all this, and `run_policy.py` decides what a front's run may do.
+use of all this, `continuation.py` lets a later run go on with it, and `run_policy.py` decides what
+a front's run may do.
 """

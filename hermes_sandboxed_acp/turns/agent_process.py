@@ -53,7 +53,7 @@ class AgentProcess:
     async def start(
         self,
         handshake: Callable[[], Awaitable[T]],
-        before_spawn: Callable[[], Awaitable[None]] | None = None,
+        before_spawn: Callable[[], Awaitable[object]] | None = None,
     ) -> T:
         """Start a container and an agent in place of any earlier ones.
 

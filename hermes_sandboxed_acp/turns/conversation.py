@@ -5,7 +5,7 @@ import contextlib
 import functools
 import importlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,10 +18,12 @@ from ..files.folders import Folders
 from ..records import Json, TurnResult
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from .agent_process import AgentProcess
+from .continuation import Continuation
 from .prompt import Prompt
 from .runner import still_changing
-from .sessions import Session, open_session
+from .sessions import Session, load_session, open_session
 from .turn import State, Turn
+from .uninterrupted import run_to_completion
 
 if TYPE_CHECKING:
     from .sdk_client import SdkClient
@@ -46,6 +48,9 @@ class Conversation:
     if not await conversation.usable(session):   # the container had to be replaced
         session = await conversation.new_session()
     result = await conversation.prompt(session, "Fix the failing test")
+
+    With a `key`, the conversation outlives this object: a later one with the same key and folder
+    adds to the same review, and its `resume` gets the session that was prompted last.
     """
 
     def __init__(
@@ -56,6 +61,7 @@ class Conversation:
         ask: Ask | None = None,
         show: Callable[[str], None] = lambda _: None,
         environ: Mapping[str, str] = os.environ,
+        key: str | None = None,
     ) -> None:
         self.settings, self.show = settings, show
         # The front may replace `show` later, so it is looked up for each message.
@@ -64,6 +70,12 @@ class Conversation:
         self._agent = AgentProcess(self.sandbox, ClientCallbacks(self._deliver, ask))
         self.runner = self._agent.runner
         self.last_result: TurnResult | None = None  # set for an interrupted turn too
+        # ACP's entries of `type: http`, for each session of an agent that takes such servers.
+        self.http_mcp_servers: list[Json] = []
+        start = folder.start if isinstance(folder, Folders) else folder
+        self._continuation = Continuation(self.sandbox, key, start) if key else None
+        # A container that has had no prompt holds nothing that should replace the saved session.
+        self._prompted_generation: int | None = None
         self._client: SdkClient | None = None
         self._turn: Turn | None = None  # the one that is prepared or running
 
@@ -75,10 +87,46 @@ class Conversation:
     def ask(self, ask: Ask | None) -> None:
         self._agent.client.ask = ask
 
+    @property
+    def capabilities(self) -> Json:
+        """What the agent announced at its latest start."""
+        return self._client.capabilities if self._client else {}
+
+    @property
+    def note(self) -> Json:
+        """What `keep_note` stored after the last turn, perhaps in an earlier process."""
+        return self._continuation.note if self._continuation else {}
+
+    def keep_note(self, note: Json) -> None:
+        """Store what the front knows of the session, such as how much of a history it has seen.
+
+        Each prompt clears the note, so none is ever older than the session that it describes.
+        """
+        if self._continuation:
+            self._continuation.keep_note(note)
+
+    async def claim(self) -> None:
+        """Take the key and read its `note`, as any start does. Raises `conversation_busy`."""
+        if self._continuation:
+            await self._continuation.claim()
+
+    async def resume(self, model: str | None = None) -> Session:
+        """Start a new container with the key's last session, or else open a new session.
+
+        `Session.loaded` says which it was. Call this too when `usable` has refused a session.
+        """
+        await self.claim()
+        if not (self._continuation and self._continuation.session):
+            return await self.new_session(model)
+        await self._save()
+        return await self._start(model or self.settings.turns.model, self._continuation)
+
     async def new_session(self, model: str | None = None) -> Session:
         """Open a session, starting or replacing the container if need be."""
+        await self.claim()
         model = model or self.settings.turns.model
         if self._client and await self._prepared_turn():
+            self._client.http_mcp_servers = self.http_mcp_servers
             opening = open_session(self._agent, self._client, model)
             try:
                 return await asyncio.wait_for(opening, self.settings.turns.start_timeout)
@@ -105,6 +153,7 @@ class Conversation:
         on_update: Callable[[Json], None] | None = None,
         timeout: float | None = None,
         final: bool = False,
+        images: Sequence[Json] = (),
     ) -> TurnResult:
         """Run one turn, which is never retried. After a `final` one, no process is left."""
         self.last_result = None
@@ -116,13 +165,22 @@ class Conversation:
                 raise agent.ended.result()
             raise still_changing()
 
-        send = functools.partial(client.prompt, session.id, text)
+        if self._continuation:
+            self._continuation.begin_turn(session.id)
+        self._prompted_generation = agent.generation
+        agent.guard.muted.discard(session.id)
+        send = functools.partial(client.prompt, session.id, text, images)
         prompt = Prompt(
             agent, session.id, content, send, grace=_CANCEL_GRACE_SECONDS, on_update=on_update
         )
         self.last_result = prompt.result
         timeout = timeout or self.settings.turns.timeout
-        result = await self.runner.run(turn, prompt, timeout=timeout, final=final)
+        try:
+            result = await self.runner.run(turn, prompt, timeout=timeout, final=final)
+        finally:
+            # After a final turn this is left to `close`, so that the report is shown first.
+            if not final:
+                await run_to_completion(self._save())
         if not (final or agent.alive):
             await self.sandbox.stop()
         return result
@@ -142,33 +200,49 @@ class Conversation:
         await self.runner.stand_by()
 
     async def close(self) -> None:
-        try:
-            await self._agent.close()
-        finally:
-            await self._disconnect()
-            self.reporter.close()
+        async with contextlib.AsyncExitStack() as last_steps:  # These run from the bottom up.
+            last_steps.callback(self.reporter.close)
+            if self._continuation:
+                last_steps.callback(self._continuation.close)
+            last_steps.push_async_callback(self._disconnect)
+            last_steps.push_async_callback(self._agent.close)
+            await self._save()
+
+    async def _save(self) -> None:
+        if self._continuation and self._prompted_generation == self._agent.generation:
+            await self._continuation.save()
 
     async def _prepared_turn(self) -> Turn | None:
         if self._turn is None or self._turn.state is not State.READY:
             self._turn = await self._agent.prepare_turn()
         return self._turn if self._agent.alive else None
 
-    async def _start(self, model: str | None) -> Session:
+    async def _start(self, model: str | None, earlier: Continuation | None = None) -> Session:
         # The SDK takes as long to import as the container takes to start, so the two overlap.
         importing = asyncio.create_task(
             asyncio.to_thread(importlib.import_module, f"{__package__}.sdk_client")
         )
 
+        has_files = False
+
+        async def restore() -> None:
+            nonlocal has_files
+            has_files = await earlier.restore() if earlier else False
+
         async def handshake() -> Session:
             await self._disconnect()
             module = await asyncio.shield(importing)
-            self._client = client = module.SdkClient(self._agent)
+            self._client = client = module.SdkClient(self._agent, self.http_mcp_servers)
             await client.connect()
             await client.initialize()
-            return await open_session(self._agent, client, model)
+            if not earlier:
+                return await open_session(self._agent, client, model)
+            return await load_session(
+                self._agent, client, model, earlier.session, has_files=has_files
+            )
 
         self._turn = None
-        return await self._agent.start(handshake)
+        return await self._agent.start(handshake, restore)
 
     async def _deliver(self, message: Json) -> None:
         if self._client:

@@ -7,6 +7,7 @@ and the SDK never reads the agent's own output.
 import asyncio
 import contextlib
 import socket
+from collections.abc import Sequence
 from typing import Any
 
 import acp
@@ -32,8 +33,10 @@ async def _no_requests(method: str, params: Any, is_notification: bool) -> None:
 class SdkClient:
     """Results stay plain JSON: later SDKs drop fields that agents still send, such as `models`."""
 
-    def __init__(self, agent: AgentProcess) -> None:
+    def __init__(self, agent: AgentProcess, http_mcp_servers: Sequence[Json] = ()) -> None:
         self._agent = agent
+        self.http_mcp_servers = http_mcp_servers
+        self.capabilities: Json = {}  # the agent's, once it has answered `initialize`
 
     async def connect(self) -> None:
         ours, guards = socket.socketpair()
@@ -52,18 +55,28 @@ class SdkClient:
     async def initialize(self) -> None:
         about = schema.Implementation(name="acp-sandbox", version="1")
         request = schema.InitializeRequest(protocol_version=acp.PROTOCOL_VERSION, client_info=about)
-        await self.request("initialize", _wire(request))
+        response = await self.request("initialize", _wire(request))
+        self.capabilities = part(response, "agentCapabilities")
 
     async def new_session(self, cwd: str) -> Json:
-        return await self.request(
-            "session/new", _wire(schema.NewSessionRequest(cwd=cwd, mcp_servers=[]))
-        )
+        return await self.request("session/new", self._opening(cwd))
 
-    async def prompt(self, session: str, text: str) -> Json:
+    @property
+    def load_method(self) -> str | None:
+        """How the agent takes up an earlier session. `session/resume` spares us the history."""
+        if part(self.capabilities, "sessionCapabilities").get("resume") is not None:
+            return "session/resume"
+        return "session/load" if self.capabilities.get("loadSession") else None
+
+    async def load_session(self, cwd: str, session: str) -> Json:
+        assert self.load_method
+        return await self.request(self.load_method, self._opening(cwd) | {"sessionId": session})
+
+    async def prompt(self, session: str, text: str, images: Sequence[Json] = ()) -> Json:
         block = schema.TextContentBlock(type="text", text=text.encode(errors="replace").decode())
-        return await self.request(
-            "session/prompt", _wire(schema.PromptRequest(session_id=session, prompt=[block]))
-        )
+        params = _wire(schema.PromptRequest(session_id=session, prompt=[block]))
+        params["prompt"] += images
+        return await self.request("session/prompt", params)
 
     async def request(self, method: str, params: Json) -> Json:
         try:
@@ -89,6 +102,12 @@ class SdkClient:
             await self._connection.close()
         self._writer.close()
         self._to_sdk.close()
+
+    def _opening(self, cwd: str) -> Json:
+        """The parameters that every request to open a session has."""
+        takes_http = part(self.capabilities, "mcpCapabilities").get("http") is True
+        servers = list(self.http_mcp_servers) if takes_http else []
+        return _wire(schema.NewSessionRequest(cwd=cwd, mcp_servers=[])) | {"mcpServers": servers}
 
     async def _pass_to_guard(self) -> None:
         async for message, _ in messages(lambda: self._from_sdk.read(1 << 20)):

@@ -1,4 +1,4 @@
-"""Opens an ACP session with the model, mode and options that config asks for."""
+"""Opens or loads an ACP session, with the model, mode and options that config asks for."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -33,6 +33,10 @@ class Session:
     id: str
     models: list[Model]
     generation: int  # of the agent process that opened it
+    # Whether the agent took up the conversation's earlier session, and so remembers it.
+    loaded: bool = False
+    # If there was one to take up and it did not, a sentence for the user that says why.
+    not_loaded_because: str = ""
 
 
 def _option(opened: Json, category: str) -> Json:
@@ -159,6 +163,36 @@ async def open_session(agent: AgentProcess, client: "SdkClient", model: str | No
         raise AgentError(
             "agent_error", "The agent opened no session.", "Check that its command speaks ACP."
         )
+    return await _set_up(agent, client, opened, model)
+
+
+async def load_session(
+    agent: AgentProcess, client: "SdkClient", model: str | None, session: str, *, has_files: bool
+) -> Session:
+    """Take up `session`, or else open a new one that says why not."""
+    if not (client.load_method and agent.settings.profile.session_files):
+        reason = "This agent cannot load an earlier session."
+    elif not has_files:
+        reason = "The agent's earlier session was not saved, or has been removed."
+    else:
+        # Loading replays the whole history, which the user has seen. The next prompt ends this.
+        agent.guard.muted.add(session)
+        try:
+            opened = await client.load_session(str(agent.sandbox.view.start), session)
+        except AgentError as error:
+            # A new session would fail in the same way, and would take the place of a sound one.
+            if error.code != "agent_error":
+                raise
+            reason = f"The earlier session could not be loaded. {error.message[:300]}"
+        else:
+            loaded = await _set_up(agent, client, opened | {"sessionId": session}, model)
+            return replace(loaded, loaded=True)
+    return replace(await open_session(agent, client, model), not_loaded_because=reason)
+
+
+async def _set_up(
+    agent: AgentProcess, client: "SdkClient", opened: Json, model: str | None
+) -> Session:
     await apply_settings(agent, client.request, opened, replace(agent.settings.turns, model=model))
     return Session(
         opened["sessionId"], _listed_models(opened) or _option_models(opened), agent.generation

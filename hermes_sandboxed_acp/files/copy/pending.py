@@ -52,7 +52,7 @@ class PendingReview:
         recorder: Recorder | None,
     ) -> None:
         self._rules, self._contents, self._reporter = rules, contents, reporter
-        self._key, self._direct = review_store.key_of(reporter.run_id), direct
+        self._key, self._direct = review_store.key_of(reporter.conversation), direct
         self._recorder = recorder
         # The mark of an unfinished collection may be removed only by the collection that set it.
         self._marked_incomplete = False
