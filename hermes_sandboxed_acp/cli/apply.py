@@ -23,6 +23,7 @@ from ..policy.secrets.redaction import Redactor, host_secrets
 from ..report import escaping
 from ..report.reporter import new_run_id
 from ..report.work_done import counted, describe_ref
+from ..turns.workspace_layers import in_workspace
 from .apply_remedies import Invocation
 from .options import ConfigSource, config_options
 from .output import say
@@ -124,6 +125,10 @@ def _apply_patch(
         raise Refusal({"the patch": f"it is larger than {MAX_PATCH_BYTES >> 20} MiB"})
     if not (patch.strip() or options.paths):
         return Applied()
+    # A review has the patterns that it was made under. A patch has none, so the project's count.
+    settings = in_workspace(settings, root)
+    for warning in settings.sources.warnings:
+        say(warning)
     rules = ChangeRules(settings.workspace, root, settings.sources.config_file)
     wanted = options.wanted(root)
     key = review_store.key_of("\0".join([f"patch {digest_of(patch)}", *wanted.paths]))

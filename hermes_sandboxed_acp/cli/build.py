@@ -9,7 +9,8 @@ from ..agents.building import build_image
 from ..agents.images import recipes
 from ..errors import UsageError
 from ..turns.package_trust import check_package_source
-from .options import ConfigSource, config_options
+from ..turns.workspace_layers import in_workspace
+from .options import ConfigSource, config_options, folder_of
 from .output import say
 
 
@@ -46,7 +47,11 @@ def command(
         "build.version": version,
         "build.args": dict(map(_pair, arguments)),
     }
-    usual, settings = config.load(agent=agent), config.load(agent=agent, flags=flags)
+    # An accepted project file may add packages, and so have an image of its own.
+    usual, settings = (
+        in_workspace(loaded, folder_of(loaded))
+        for loaded in (config.load(agent=agent), config.load(agent=agent, flags=flags))
+    )
     check_package_source(settings, Path.cwd())
     usual_tag = recipes(usual.profile)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)

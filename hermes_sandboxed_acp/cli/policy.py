@@ -95,9 +95,10 @@ def _report(choices: Choices, policy: RunPolicy) -> Json:
         notes += folders.notes
     rows = list(_setting_rows(settings.sources, settings))
     configured = list(_setting_rows(settings.sources, choices.settings()))
+    general = list(_setting_rows(settings.sources, policy.general_settings))
     # A value that no layer gave was chosen by the front.
     for row in rows:
-        if row not in configured:
+        if row in general and row not in configured:
             row["source"] = f"the front `{policy.front}`"
     rows = _with_remembered_hosts(rows, settings.network)
     return {
@@ -139,8 +140,9 @@ def _setting_rows(sources: Sources, section: Any, prefix: str = "") -> Iterator[
             inner_prefix = prefix if "group" in field.metadata else f"{key}."
             yield from _setting_rows(sources, value, inner_prefix)
         elif origins and value and field.metadata.get("merge") != "replace":
-            yield from _members(key, value, origins)
-        elif (origins and field.metadata["merge"] == "replace") or key.startswith(
+            # A project's exceptions are kept apart from the user's, and written with the same key.
+            yield from _members(key.replace(".project_", "."), value, origins)
+        elif (origins and field.metadata.get("merge") == "replace") or key.startswith(
             _SHOWN_AT_DEFAULT
         ):
             yield {

@@ -42,20 +42,34 @@ for _tag in ("bool", "int", "float", "timestamp"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
 
 
+class _PlainLoader(_Loader):
+    """For other people's files. Aliases can blow a few lines up to fill the memory."""
+
+    def fetch_alias(self) -> None:
+        problem = "a value starts with `*`, and this file may have no aliases"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
+
+
 def read_document(path: Path) -> dict[Any, Any]:
     """The file's top-level block. Every failure names the file, the cause and a remedy."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise UsageError(
-                "bad_config", f"{path} is larger than 1 MiB.", "Check that it is the config file."
-            )
-        document = yaml.load(content, _Loader)
     except OSError as error:
         raise UsageError(
             "bad_config", f"Cannot read {path}: {error.strerror}.", "Check the path."
         ) from None
+    if len(content) > MAX_BYTES:
+        raise UsageError(
+            "bad_config", f"{path} is larger than 1 MiB.", "Check that it is the config file."
+        )
+    return parse_document(content, str(path))
+
+
+def parse_document(content: bytes, path: str, *, aliases: bool = True) -> dict[Any, Any]:
+    """`read_document` for content that has been read. `path` is only named in errors."""
+    try:
+        document = yaml.load(content, _Loader if aliases else _PlainLoader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         remedy = (

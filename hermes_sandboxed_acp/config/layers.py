@@ -190,7 +190,7 @@ def with_layer(settings: Settings, layer: Layer) -> Settings:
     origins = dict(settings.sources.origins)
     for key, value in layer.values.items():
         earlier = origins.get(key, [])
-        later = [origin for origin in earlier if is_given_at_start(origin[0])]
+        later = [origin for origin in earlier if _is_given_at_start(origin[0])]
         origins[key] = [*earlier[: len(earlier) - len(later)], (layer.source, value), *later]
     changed = {key: [value for _, value in origins[key]] for key in layer.values}
     sources = dataclasses.replace(settings.sources, origins=origins)
@@ -198,7 +198,14 @@ def with_layer(settings: Settings, layer: Layer) -> Settings:
     return dataclasses.replace(merged, sources=sources)
 
 
-def is_given_at_start(source: str) -> bool:
+def with_warnings(settings: Settings, warnings: Iterable[str]) -> Settings:
+    sources = settings.sources
+    return dataclasses.replace(
+        settings, sources=dataclasses.replace(sources, warnings=(*sources.warnings, *warnings))
+    )
+
+
+def _is_given_at_start(source: str) -> bool:
     """Whether the layer of this name is a variable or the command line."""
     return source == COMMAND_LINE or source.startswith("$")
 

@@ -35,3 +35,7 @@ class WorkspaceSettings:
     substitute: dict[str, str] = mapping(relative_path, relative_path)
     # Folders of HOME that are kept for this workspace, besides the package managers' caches.
     caches: tuple[str, ...] = additive(relative_path)
+    # These two are no keys. They hold `reveal` and `unprotect` of the project's file, which make
+    # exceptions only to the built-in rules about names and contents.
+    project_reveal: tuple[str, ...] = ()
+    project_unprotect: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from stat import S_ISDIR, S_ISREG
 
 from ..config.workspace import WorkspaceSettings
 from ..errors import UsageError
-from ..policy.files.paths import Matcher, PathRules, within
+from ..policy.files.paths import PROJECT_FILE, Matcher, PathRules, within
 from ..report import escaping
 from . import substitutes
 from .scan.scanner import WorkspaceScanner
@@ -86,8 +86,8 @@ def _unprotect_faults(scanner: WorkspaceScanner, pattern: str) -> Iterator[Fault
     if pattern.rstrip("/*").rpartition("/")[2] != ".git":
         yield from _in_git_directory(scanner, pattern)
     for path in _named(scanner, pattern, tree.protected):
-        if tree.protected[path] == CONFIG_FILE:
-            yield f"{path} is {CONFIG_FILE}", "Remove it, and edit that file yourself"
+        if tree.protected[path] in (CONFIG_FILE, PROJECT_FILE):
+            yield f"{path} is {tree.protected[path]}", "Remove it, and edit that file yourself"
     yield from _in_protected_folder(scanner, pattern)
     for path in _named(scanner, pattern, tree.hidden):
         if not PathRules(protect=scanner.settings.protect).protected(path, _is_dir(scanner, path)):

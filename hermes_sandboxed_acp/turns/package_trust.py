@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config.loader import usual_file
-from ..config.schema import Settings
+from ..config.schema import Settings, Sources
 from ..errors import UsageError
 from ..files.enclosing import repositories_above
 from ..files.location import check_location
@@ -21,7 +21,7 @@ def check_package_source(
 
     With `editor_chooses`, the image is built before an editor names the workspace.
     """
-    if not (settings.profile.build.packages and settings.sources.config_file):
+    if not (settings.sources.config_file and _config_file_sets_packages(settings.sources)):
         return
     file = Path(settings.sources.config_file)
     if file in (usual_file(hermes=False), usual_file(hermes=True)):
@@ -44,3 +44,13 @@ def check_package_source(
         if SymlinkResolver(root, None).on_the_way_to(file, look_outside=True):
             cause = f"{file} may not set build.packages, since an agent in {root} could write it."
             raise UsageError("untrusted_config", cause, remedy)
+
+
+def _config_file_sets_packages(sources: Sources) -> bool:
+    """Those of a project's file are another matter, since the user has accepted its very bytes."""
+    return any(
+        names and source.startswith(f"{sources.config_file}: ")
+        for key, origins in sources.origins.items()
+        if key.startswith("build.packages.")
+        for source, names in origins
+    )

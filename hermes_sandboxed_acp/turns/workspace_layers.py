@@ -13,6 +13,7 @@ from ..config import remembered
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..files.folders import workspace_root
+from .project_trust import with_project_files
 
 
 def in_workspace(settings: Settings, folder: Path) -> Settings:
@@ -21,6 +22,7 @@ def in_workspace(settings: Settings, folder: Path) -> Settings:
     # The start of the sandbox says why a folder cannot be a workspace.
     with suppress(UsageError):
         root = workspace_root(settings, start)
+    settings = with_project_files(settings, root, start)
     folders = tuple(dict.fromkeys((start, root)))
     for each in folders:
         remembered.read(each)  # A damaged record is an error now, and not a refusal later.

@@ -12,7 +12,7 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 
 from ...policy.files.host_executable import DEPENDENCY_FOLDER
-from ...policy.files.paths import DEPENDENCY_NAMES, PathRules
+from ...policy.files.paths import DEPENDENCY_NAMES, PROJECT_FILE, PathRules
 from ..git import repositories
 from ..location import installations
 from ..walk import MODE
@@ -79,7 +79,9 @@ class ProtectionFinder:
         )
 
     def _freed(self, tree: Tree, path: str, rule: str) -> bool:
-        """An agent that could edit the config file could free everything else, so it never is."""
+        """An agent that could edit a config file could free everything else, so it never is."""
+        if rule in (CONFIG_FILE, PROJECT_FILE):
+            return False
         may_be_folder = path not in tree.entries or not S_ISREG(tree.entries[path][MODE])
         # No pattern matches the empty path, so `*` stands for the workspace itself.
-        return rule != CONFIG_FILE and self._rules.unprotected(path or "*", may_be_folder)
+        return self._rules.unprotected(path or "*", may_be_folder)

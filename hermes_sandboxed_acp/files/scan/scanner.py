@@ -18,7 +18,14 @@ from stat import S_ISREG
 from ...config.workspace import WorkspaceSettings
 from ...errors import UsageError
 from ...policy.files.names import folded_name
-from ...policy.files.paths import DEPENDENCY_NAMES, PathRules, ancestors, is_environment, within
+from ...policy.files.paths import (
+    DEPENDENCY_NAMES,
+    PROJECT_FILE,
+    PathRules,
+    ancestors,
+    is_environment,
+    within,
+)
 from ...policy.files.patterns import literal
 from ...records import Denial
 from .. import refusals, substitutes
@@ -30,13 +37,17 @@ from .secrets import SecretFinder
 from .symlinks import SymlinkResolver
 from .tree import CONFIG_FILE, PathIndex, Tree, differing, outermost
 
-PATTERN_LISTS = ("hide", "reveal", "protect", "unprotect", "private")
+PATTERN_LISTS = (
+    *("hide", "reveal", "protect", "unprotect", "private"),
+    *("project_reveal", "project_unprotect"),
+)
 
 _GIT_DIRECTORY = "git directory"
 _OTHER_SPELLING = "another spelling of a dependency folder"
 # No setting frees these.
 _REMEDIES = {
     CONFIG_FILE: "Edit it yourself.",
+    PROJECT_FILE: "Edit it yourself, and run `acp-sandbox trust`.",
     _GIT_DIRECTORY: "Use git's own commands.",
     _OTHER_SPELLING: "Spell it as it is listed.",
 }

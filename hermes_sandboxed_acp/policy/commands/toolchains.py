@@ -75,6 +75,8 @@ _MENTIONS = {
     },
     "Makefile": {r"\$[({]CC[)}]|\bgcc\b|\.c\b": "cc", r"\$[({]CXX[)}]|\bg\+\+|\.cpp\b": "c++"},
 }
+# Those of the commands above that our base image has.
+IN_THE_BASE_IMAGE = ("make", "node", "npm", "pnpm", "uv", "yarn")
 # A wrapper script downloads its own copy of the tool.
 WRAPPERS = {"mvnw": "mvn", "gradlew": "gradle"}
 
@@ -95,12 +97,18 @@ def called_for(name: str, beside: Collection[str], read: Callable[[], str]) -> l
     return commands
 
 
-def remedy(commands: Iterable[str], own_image: str | None) -> str:
-    """How to get `commands` into the image. `own_image` is its name, if we do not build it."""
-    commands = list(commands)
+def packages_for(commands: Iterable[str]) -> dict[str, list[str]]:
+    """The lists of `build.packages` that give these commands."""
     packages: dict[str, list[str]] = {}
     for manager, package in sorted({_PACKAGE_OF[name] for name in commands if is_known(name)}):
         packages.setdefault(manager, []).append(package)
+    return packages
+
+
+def remedy(commands: Iterable[str], own_image: str | None) -> str:
+    """How to get `commands` into the image. `own_image` is its name, if we do not build it."""
+    commands = list(commands)
+    packages = packages_for(commands)
     lists = ", ".join(f"{manager}: [{', '.join(names)}]" for manager, names in packages.items())
     how = "add its apt, pip or npm package to `build.packages` in your config"
     if lists:

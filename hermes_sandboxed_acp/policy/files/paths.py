@@ -21,6 +21,10 @@ from .secret_content import holds_secret as holds_secret
 # Virtual environments have no fixed name, so `is_environment` knows them by their contents.
 DEPENDENCY_NAMES = frozenset({"node_modules"})
 
+PROJECT_FILE_NAME = ".acp-sandbox.yaml"
+# Nothing frees it: an edit would make it untrusted, and so switch its `hide` and `deny` off.
+PROJECT_FILE = "the sandbox's project file"
+
 CREDENTIAL_FOLDERS = (
     ".ssh",
     ".aws",
@@ -147,6 +151,7 @@ _PROTECTED_BY_KIND = {
         ".lefthook.yml",
         "lefthook-local.yml",
     ),
+    PROJECT_FILE: (PROJECT_FILE_NAME,),
     "git config": (".gitconfig",),
     "repository whose config can name programs": (".hg", ".jj", ".sl"),
     "debugger start-up file": (".gdbinit", ".lldbinit"),
@@ -308,15 +313,21 @@ class PathRules:
         protect: Sequence[str] = (),
         unprotect: Sequence[str] = (),
         private: Sequence[str] = (),
+        project_reveal: Sequence[str] = (),
+        project_unprotect: Sequence[str] = (),
     ) -> None:
         self._hide = _folding_matcher("hide", hide)
         self._protect = _folding_matcher("protect", protect)
         self.revealed = _matcher("reveal", reveal)
         self.unprotected = _matcher("unprotect", unprotect)
         self.private = _matcher("private", private)
+        # A project's exceptions are asked only about the default tables, and are private so that
+        # they vouch for nothing else, such as a socket or a link to a file that the user hid.
+        self._project_reveals = _matcher("reveal", project_reveal)
+        self._project_unprotects = _matcher("unprotect", project_unprotect)
         self._any_name_may_match = bool(hide or protect)
         # Two sets of rules hide the same paths if these are equal.
-        self.hiding_patterns = (tuple(hide), tuple(reveal))
+        self.hiding_patterns = (tuple(hide), tuple(reveal), tuple(project_reveal))
 
     def may_apply(self, path: str) -> bool:
         """False for a path that is certainly neither hidden nor protected."""
@@ -331,7 +342,10 @@ class PathRules:
 
     def hidden(self, path: str, is_dir: bool) -> str | None:
         """The rule that hides this path whatever it holds, if there is one."""
-        rule = "workspace.hide" if self._hide(path, is_dir) else _secret_kind(path, is_dir)
+        if self._hide(path, is_dir):
+            rule: str | None = "workspace.hide"
+        elif (rule := _secret_kind(path, is_dir)) and self._project_reveals(path, is_dir):
+            return None
         return None if rule and self.revealed(path, is_dir) else rule
 
     def ambiguous(self, path: str) -> bool:
@@ -346,11 +360,17 @@ class PathRules:
                 or name.endswith(_AMBIGUOUS_ENDINGS)
                 or (begins_so and not name.endswith(NEVER_SECRET_ENDINGS))
             )
-        return is_ambiguous and not self.revealed(path, False)
+        return is_ambiguous and not (
+            self.revealed(path, False) or self._project_reveals(path, False)
+        )
 
     def protected(self, path: str, is_dir: bool) -> str | None:
         """The rule that makes this path read-only, if there is one."""
         rule = protected_kind(path.rpartition("/")[2])
+        if rule == PROJECT_FILE:
+            return rule
+        if rule and self._project_unprotects(path, is_dir):
+            rule = None
         if rule is None and self._protect(path, is_dir):
             rule = "workspace.protect"
         return None if rule and self.unprotected(path, is_dir) else rule
