@@ -11,6 +11,7 @@ import os
 import socket
 import tempfile
 from collections.abc import AsyncIterator, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -27,6 +28,7 @@ from ..files.manifests import needed_commands
 from ..policy.bounded_json import parse_json
 from ..policy.commands import toolchains
 from ..report import escaping
+from ..report.run_list import DOCTOR_EVENT
 from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.conversation import Conversation
 from ..turns.run_policy import RunPolicy
@@ -86,7 +88,9 @@ class _Examination:
     """The checks, in order. Each prints its own lines."""
 
     def __init__(self, policy: RunPolicy) -> None:
-        self._settings, self._folder = policy.settings, policy.folder
+        # A sandbox that is at work beside this one may need the published ports.
+        network = replace(policy.settings.network, publish=())
+        self._settings, self._folder = replace(policy.settings, network=network), policy.folder
         self._noted: set[str] = set()
         # The commands that the project's manifests call for, each with the manifest's path.
         self._needed: dict[str, str] = {}
@@ -160,6 +164,7 @@ class _Examination:
     @contextlib.asynccontextmanager
     async def _sandbox(self, folder: Path | Folders) -> AsyncIterator[Sandbox]:
         with contextlib.closing(new_reporter(self._settings, os.environ, self._note)) as reporter:
+            reporter.event(DOCTOR_EVENT)
             sandbox = Sandbox(self._settings, folder, reporter)
             try:
                 await building_if_missing(self._settings, sandbox.start)
@@ -199,6 +204,7 @@ class _Examination:
     async def _check_agent(self, project: Folders | None) -> bool:
         settings = self._settings.with_permission("deny")
         conversation = Conversation(settings, project, show=self._note)
+        conversation.reporter.event(DOCTOR_EVENT)
         try:
             session = await conversation.new_session(settings.turns.model)
             models = f"models on offer: {len(session.models)}"

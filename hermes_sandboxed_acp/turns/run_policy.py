@@ -73,7 +73,12 @@ def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPol
     else:
         policy = _agent_in_hermes(settings, working_folder)
     assert policy.folder
-    return replace(policy, settings=in_workspace(settings, policy.folder), _general=settings)
+    policy = replace(policy, settings=in_workspace(settings, policy.folder), _general=settings)
+    if policy.settings.network.publish:
+        from ..network.publishing import check_published  # Most runs need not load the network yet.
+
+        check_published(policy.settings.network)
+    return policy
 
 
 def side_request_policy(settings: Settings, front: Front) -> RunPolicy:
@@ -140,6 +145,9 @@ def _agent_in_hermes(settings: Settings, working_folder: Path) -> RunPolicy:
 
 
 def _with_mode(settings: Settings, mode: str) -> Settings:
-    """For a workspace that is not the project, so that no key which names a folder applies."""
+    """For a workspace that is not the project, so that no key which names a folder applies.
+
+    Nor is a port published: the sandbox that works on the project needs it.
+    """
     workspace = replace(settings.workspace, mode=mode, path=None, repo=False, read=())
-    return replace(settings, workspace=workspace)
+    return replace(settings, workspace=workspace, network=replace(settings.network, publish=()))
