@@ -192,6 +192,7 @@ class TurnRunner:
             self._lost_history(result.refs),
             sandbox.workspace.notice(),
             self._reporter.redactor.redact(work.missing.notice(sandbox.settings.profile.image)),
+            work.missing.ports_notice(sandbox.settings.network.publish),
         )
         result.notice = "\n".join(filter(None, notices))
         cause = error or failure
