@@ -9,18 +9,57 @@ import contextlib
 import os
 import select
 import threading
+from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 
-async def read_stdin() -> bytes:
-    if not select.select([0], [], [], 0)[0]:
-        loop, readable = asyncio.get_running_loop(), asyncio.Event()
-        loop.add_reader(0, readable.set)
+def _stdin_is_readable() -> bool:
+    return bool(select.select([0], [], [], 0)[0])
+
+
+async def _until_readable(wake: asyncio.Event) -> None:
+    """Return once stdin can be read, or someone else sets `wake`."""
+    if not _stdin_is_readable():
+        loop = asyncio.get_running_loop()
+        loop.add_reader(0, wake.set)
         try:
-            await readable.wait()
+            await wake.wait()
         finally:
             loop.remove_reader(0)
+
+
+async def read_stdin() -> bytes:
+    await _until_readable(asyncio.Event())
     return os.read(0, 1 << 18)
+
+
+class SharedStdin:
+    """Stdin for a command, which must not get what the user types in answer to us."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+        self._wake = asyncio.Event()
+        self._borrowers = 0
+
+    async def read(self) -> bytes:
+        while True:
+            async with self._turn:
+                if not self._borrowers:
+                    self._wake.clear()
+                    await _until_readable(self._wake)
+                if not self._borrowers and _stdin_is_readable():
+                    return await read_stdin()
+
+    @contextlib.asynccontextmanager
+    async def borrowed(self) -> AsyncIterator[None]:
+        """Meanwhile `read` waits, and takes nothing."""
+        self._borrowers += 1
+        self._wake.set()
+        try:
+            async with self._turn:
+                yield
+        finally:
+            self._borrowers -= 1
 
 
 class Output:

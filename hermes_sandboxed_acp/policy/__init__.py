@@ -13,6 +13,7 @@ Start with the folder for the guarantee that you are checking:
     network/    which connections and requests may go out (G2, G3)
     secrets/    what a secret looks like, and how it is masked (G1, G3)
     commands/   which commands and tool calls may run unasked (G4)
+    terminal/   which escape sequences reach the user's terminal (G4)
 
 `bounded_json.py` parses JSON from a container without letting it exhaust memory (G5).
 """

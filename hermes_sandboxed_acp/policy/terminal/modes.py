@@ -45,7 +45,7 @@ class Modes:
 
     def undo(self) -> str:
         """Takes the terminal back to how a shell expects it. What was never changed is left."""
-        sequences = []
+        sequences: list[str] = []
         if self.on_alternate_screen:
             sequences += _POP_KITTY_KEYS * len(self._alternate_keys), LEAVE_ALTERNATE_SCREEN
         sequences.append(_POP_KITTY_KEYS * len(self._main_keys))

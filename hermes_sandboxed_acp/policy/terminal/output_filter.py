@@ -19,6 +19,7 @@ from .modes import CLEAR_SCREEN, Modes
 STATUS_QUESTION, STATUS_ANSWER = "\x1b[5n", b"\x1b[0n"
 
 _FULL_RESET = "\x1bc"
+_TO_A_COLUMN = "CGHIf`a"  # The sequences that end in these move the cursor sideways.
 
 # A string, such as a title, also ends with its line. One that is never closed hides no more.
 _STRING = r"\x1b[\]PX^_k][^\x07\x1b\n\x18\x1a\x9c]*+"
@@ -44,7 +45,7 @@ class OutputFilter:
         self.modes = Modes()
         # Whether the terminal may be about to type something that is meant for the program.
         self.expects_answers = False
-        self.mid_line = False  # whether the last text on the main screen left its line open
+        self.mid_line = False  # whether the main screen's cursor may be within a line
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # Only text is masked. A mask that replaced the end of a sequence would make another.
         self._masker = StreamMasker(redactor)
@@ -88,7 +89,9 @@ class OutputFilter:
         effect = effect_of(sequence) if len(sequence) <= LONGEST_SEQUENCE else None
         if effect is None:
             return self._stand_in_for(sequence)
-        if effect not in (Effect.DRAWS, Effect.ASKS):
+        if effect is Effect.DRAWS:
+            self.mid_line |= sequence[-1] in _TO_A_COLUMN and not self.modes.on_alternate_screen
+        elif effect is not Effect.ASKS:
             sequence = self.modes.change(effect, sequence)
         self.expects_answers |= effect is Effect.ASKS or self.modes.has_had_reports
         return sequence
