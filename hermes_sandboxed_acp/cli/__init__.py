@@ -21,7 +21,7 @@ from .output import report
 _COMMANDS = (
     *("run", "serve", "exec", "install-hermes", "build", "login", "models", "doctor"),
     *("policy", "log", "ps", "prune", "reviews", "diff", "apply", "discard", "undo"),
-    *("allow",),
+    *("allow", "init", "trust"),
 )
 # These exit with their program's status, so our own failures use one that programs avoid.
 _PASS_STATUS_THROUGH = ("exec", "serve")
