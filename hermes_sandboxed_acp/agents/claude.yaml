@@ -14,7 +14,6 @@ network:
     credentials: [ANTHROPIC_API_KEY]
     model_requests: ["**/v1/messages", "**/v1/messages/count_tokens", "**/v1/messages/batches"]
     parameters: [beta]
-    uploads: [/v1/files]
     remove:
       - at: tools
         # The client's own tools have no type. Anthropic runs `code_execution` without a network.
@@ -28,7 +27,13 @@ network:
       - {at: tool.definition, unless: *without_network}  # A message can add a tool, too.
     skip: [input_schema, input_examples, content.input, format.schema, output_format.schema]
 credentials:
-  - {env: ANTHROPIC_API_KEY, hosts: [api.anthropic.com], header: x-api-key, required: true}
+  - env: ANTHROPIC_API_KEY
+    hosts: [api.anthropic.com]
+    header: x-api-key
+    required: true
+    # Besides these, the key reaches only the paths that `vendor_api` lists.
+    rules:
+      - {methods: [GET], paths: ["**/models", "**/models/*"]}
 
 env:
   NO_BROWSER: "1"

@@ -25,10 +25,6 @@ network:
       - "**/audio/speech"
     parameters: [beta, api-version]
     uploads:
-      - /v1/files
-      - /v1/uploads
-      - /v1/uploads/*/parts
-      - /v1/uploads/*/complete
       - /v1/audio/transcriptions
       - /v1/audio/translations
     remove:
@@ -65,7 +61,15 @@ network:
     # With some models Codex declares web search in every request, and each turn would be a denial.
     env: {ACP_SANDBOX_NO_HOSTED_TOOLS: "1"}
 credentials:
-  - {env: OPENAI_API_KEY, hosts: [api.openai.com], header: Authorization, required: true}
+  - env: OPENAI_API_KEY
+    hosts: [api.openai.com]
+    header: Authorization
+    required: true
+    # Besides these, the key reaches only the paths that `vendor_api` lists.
+    rules:
+      - {methods: [GET], paths: ["**/models", "**/models/*"]}
+      # This is Codex's web search, which `vendor_api` refuses unless hosted tools are allowed.
+      - {methods: [POST], paths: ["**/alpha/search"]}
 
 env:
   NO_BROWSER: "1"

@@ -21,7 +21,6 @@ network:
       - "**/*:embedContent"
       - "**/*:batchEmbedContents"
     parameters: [alt, key]
-    uploads: [/upload/*/files]
     remove:
       # Every kind of tool that `skip` does not name: googleSearch, urlContext, mcpServers and more.
       - {at: [tools.*, webhookConfig]}
@@ -41,7 +40,13 @@ network:
       - generationConfig.responseSchema
       - generationConfig.responseJsonSchema
 credentials:
-  - {env: GEMINI_API_KEY, hosts: [generativelanguage.googleapis.com], header: x-goog-api-key, required: true}
+  - env: GEMINI_API_KEY
+    hosts: [generativelanguage.googleapis.com]
+    header: x-goog-api-key
+    required: true
+    # Besides these, the key reaches only the paths that `vendor_api` lists.
+    rules:
+      - {methods: [GET], paths: ["**/models", "**/models/*"]}
 
 env:
   GEMINI_SANDBOX: "false"

@@ -11,7 +11,7 @@ from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import EgressPolicy, allowed_endpoints
 from ..policy.network.request_rules import hosts_opened_by
 from ..report.reporter import Reporter
-from .broker import read_grants, vendor_api_for
+from .broker import read_grants, vendor_api_for, with_model_paths
 from .checkpoint import Checkpoint
 from .dialler import Dialler
 from .open_files import room_for_sockets
@@ -38,7 +38,7 @@ class Gateway:
         self._admitted = 0  # The others in `_serving` are being turned away.
 
         allowed = allowed_endpoints([*network.allow, *hosts_opened_by(network.rules)])
-        grants = read_grants(credentials, environ, allowed)
+        grants = read_grants(with_model_paths(network, credentials), environ, allowed)
         for grant in grants:
             reporter.redactor.add(os.fsdecode(grant.key))
         vendor_api = vendor_api_for(network, credentials, grants)
@@ -64,6 +64,10 @@ class Gateway:
             self.env |= network.vendor_api.env
         self.env |= {grant.variable: os.fsdecode(grant.inside) for grant in grants}
         self.direct_routes = list(dict.fromkeys((host, port) for host, port in allowed))
+
+    @property
+    def policy(self) -> EgressPolicy:
+        return self._services.checkpoint.policy
 
     async def serve_proxy(self, stream: Duplex) -> None:
         """Serves a client that was told to use us as its HTTP proxy."""
