@@ -15,9 +15,11 @@ A request passes through these modules, which is also the order in which to read
 
     provider       sorts the request by its purpose, on Hermes' thread
     pool           moves it to our event loop, and finds its warm conversation
-    conversation   makes the prompt (`transcript`), runs the turn, and filters its tool calls
+    conversation   runs the turn, with the prompt that `session` makes by way of `transcript`
+    draft          collects the agent's words and thoughts, and the rows of its `activity`
+    forwarded      filters the calls that it asks Hermes to run
     outgoing       escapes and defuses all text, with `attachments`, `notices` and `remedies`
-    replies        gives the result the shapes that Hermes waits for
+    replies        gives the result the shapes that Hermes waits for, and feeds its `screen`
 
 The small plugin in `hermes-plugin/`, which `installation` places, is what Hermes loads. A plugin of
 an earlier release may still be in place, so the names that it calls must stay: `provider.begin`,

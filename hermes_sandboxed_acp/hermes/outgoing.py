@@ -20,6 +20,16 @@ from .remedies import with_hermes_commands
 # Hermes shows only about this much of an error.
 _SHOWN_ERROR_CHARS = 490
 
+# The tags of text that Hermes takes out of a reply. From one that is never closed it takes all that
+# follows, our warnings included. A name too long to wait for counts as one of them.
+_HIDING_TAG = re.compile(
+    r"<(?=/?(?:[\w.:-]{64}|(?:[\w.-]+:)?(?:think(?:ing)?|thought|reasoning(?:_scratchpad)?"
+    r"|思考|反思|推理|推敲|tool_(?:calls?|result)|function_calls?|arg_(?:key|value)"
+    r"|memory-context)\b)|/(?:[\w.-]+:)?function>)",
+    re.IGNORECASE,
+)
+_UNFINISHED_TAG = re.compile(r"</?[\w.:-]{0,63}\Z")
+
 
 def _defuser() -> ReplyDefuser:
     # A newer gateway may attach more kinds of file. It is slow to import, and loaded if it runs.
@@ -41,17 +51,37 @@ def safe_error(error: SandboxError, home: Path) -> SandboxError:
     return SandboxError(error.code, safe_text(message), safe_text(remedy))
 
 
+class _InertTags:
+    """Turns `<think>` and its like into `< think>`, which hides nothing, in text that streams."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, chunk: str) -> str:
+        text = self._held + chunk
+        unfinished = _UNFINISHED_TAG.search(text[-65:])
+        self._held = unfinished[0] if unfinished else ""
+        return _HIDING_TAG.sub("< ", text.removesuffix(self._held))
+
+    def flush(self) -> str:
+        held, self._held = self._held, ""
+        return _HIDING_TAG.sub("< ", held)
+
+
 class ReplyText:
     """The text of one reply. Each piece goes to `emit` as soon as it is known to be safe."""
 
     def __init__(self, emit: Callable[[str], None], *, in_terminal: bool) -> None:
         self._emit, self._in_terminal = emit, in_terminal
         self._defuser = _defuser()
+        self._tags = _InertTags()
         self._escaping = escaping.TerminalStream()
         self._defusing = DefusedStream(self._defuser)
         self._as_written: list[str] = []
         self._pieces: list[str] = []
         self._gap = ""
+        self.has_words = False
+        self._is_in_paragraph = False
 
     @property
     def text(self) -> str:
@@ -60,15 +90,19 @@ class ReplyText:
 
     def add(self, text: str) -> None:
         """Add some of the agent's words."""
-        self._add_escaped(self._escaping.feed(text))
+        self._is_in_paragraph = self._is_in_paragraph or bool(text)
+        self._add_escaped(self._escaping.feed(self._tags.feed(text)))
 
     def end_paragraph(self) -> None:
         """Release what was held back. Whatever comes next starts after an empty line."""
-        self._add_escaped(self._escaping.flush())
+        if not self._is_in_paragraph:
+            return
+        self._is_in_paragraph = False
+        self._add_escaped(self._escaping.feed(self._tags.flush()) + self._escaping.flush())
         self._append(self._defusing.flush())
         self._as_written.append("\n")
         self._escaping = escaping.TerminalStream()
-        self._gap = "\n\n" if self.text.strip() else ""
+        self._gap = "\n\n" if self.has_words else ""
 
     def named_files(self) -> list[NamedFile]:
         """The files that the text named before it was defused."""
@@ -78,6 +112,7 @@ class ReplyText:
         """Have the gateway send a file that we wrote ourselves. Nothing else skips the defuser."""
         self.end_paragraph()
         self._append(f"MEDIA:{copy}")
+        self._is_in_paragraph = True
 
     def add_notice(self, notice: str, home: Path) -> None:
         """Add a message of ours, in a code block, where file and host names are not Markdown."""
@@ -98,4 +133,5 @@ class ReplyText:
         if text:
             self._pieces.append(self._gap + text)
             self._gap = ""
+            self.has_words = self.has_words or not text.isspace()
             self._emit(self._pieces[-1])

@@ -11,9 +11,10 @@ from collections.abc import Hashable
 from ..errors import AgentError, SandboxError
 from ..report import escaping
 from ..turns.warm_pool import WarmPool
-from .conversation import HermesConversation, Request
+from .conversation import HermesConversation
 from .outgoing import safe_error
 from .replies import Answer, Reply, cancelled
+from .request import Request
 
 _log = logging.getLogger(__name__)
 

@@ -15,10 +15,11 @@ from ..policy.commands.tool_calls import Forwarding
 from ..records import Json
 from ..turns.run_policy import prepare_folder, run_policy, side_request_policy
 from . import caller, host
-from .conversation import Request
 from .outgoing import safe_error
 from .pool import POOL
 from .replies import Answer, Reply, seconds
+from .request import Request
+from .screen import screen_of
 from .transcript import Instructions, text_of
 
 
@@ -32,7 +33,11 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
 
 def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
     model = str(request.get("model") or "default")
-    reply = Reply(model, stream=bool(request.get("stream")))
+    origin = caller.origin_of(request)
+    for_user = bool(origin.conversation) and not origin.is_review
+    # A side request runs beside the user's turn and would find the same screen, so it gets none.
+    screen = screen_of(str(origin.conversation)) if for_user else None
+    reply = Reply(model, stream=bool(request.get("stream")), screen=screen)
     if is_approval_request(request):
         # Otherwise the agent would be the one to approve its own commands.
         reply.settle(Answer("ESCALATE"))
@@ -40,8 +45,6 @@ def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
 
     home, environ = host.home(), host.environment()
     settings = host.settings_for(agent, environ)
-    origin = caller.origin_of(request)
-    for_user = bool(origin.conversation) and not origin.is_review
     if for_user:
         policy = run_policy(settings, "hermes", host.working_folder())
         prepare_folder(policy)

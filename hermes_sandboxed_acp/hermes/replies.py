@@ -16,6 +16,7 @@ from typing import Any
 
 from ..errors import AgentError
 from ..records import Json
+from .screen import Screen, Shown, Words
 
 # Hermes is let go this long after a cancellation, whether or not the agent has stopped.
 CANCEL_SECONDS = 1.7
@@ -84,9 +85,9 @@ def _message(
 
 
 class Reply:
-    """A turn in progress. Our side calls `emit` and `settle`; the plugin calls `for_hermes`."""
+    """A turn in progress. Our side calls `emit`, `show` and `settle`; the plugin, `for_hermes`."""
 
-    def __init__(self, model: str, *, stream: bool) -> None:
+    def __init__(self, model: str, *, stream: bool, screen: Screen | None = None) -> None:
         self.model = model
         self.stream = stream
         self.is_cancelled = False
@@ -96,10 +97,21 @@ class Reply:
         self._answer.set_running_or_notify_cancel()
         # The streamed text. None marks its end.
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        # Hermes shows a stream itself. Otherwise `wait` shows these, until a None.
+        self._screen = None if stream else screen
+        self._unshown: queue.SimpleQueue[Shown | None] = queue.SimpleQueue()
+        # Hermes stops watching at a cancellation, even one that comes after the answer.
+        self._is_watched = True
 
     def emit(self, text: str) -> None:
+        """Pass on the next piece of the answer's text."""
         if self.stream and text:
             self._pieces.put(text)
+        self.show(Words(text))
+
+    def show(self, shown: Shown) -> None:
+        if self._screen:
+            self._unshown.put(shown)
 
     def settle(self, outcome: Answer | BaseException) -> None:
         """End the turn. The first outcome stands, and that may be a cancellation's."""
@@ -109,12 +121,15 @@ class Reply:
             else:
                 self._answer.set_exception(outcome)
             self._pieces.put(None)
+            self._unshown.put(None)
 
     def cancel(self) -> None:
         """From any thread. The caller is let go in time, even if the engine hangs."""
+        self._is_watched = False
         if self._answer.done() or self.is_cancelled:
             return
         self.is_cancelled = True
+        self._unshown.put(None)
         self.on_cancel()
         timer = threading.Timer(CANCEL_SECONDS, self.settle, [cancelled()])
         timer.daemon = True
@@ -137,10 +152,19 @@ class Reply:
 
     def wait(self) -> Answer:
         try:
+            if self._screen:
+                self._show_until_over(self._screen)
             return self._answer.result()
         finally:
             # If the wait was interrupted, the agent must stop too. Otherwise this does nothing.
             self.cancel()
+
+    def _show_until_over(self, screen: Screen) -> None:
+        while (shown := self._unshown.get()) is not None and self._is_watched:
+            screen.show(shown)
+        self._screen = None
+        answered = self._is_watched and not self._answer.exception()
+        screen.close(answered=answered, ends_turn=answered and not self._answer.result().calls)
 
     async def finished(self) -> None:
         try:

@@ -53,18 +53,22 @@ def work_done(result: TurnResult, redactor: Redactor, *, elsewhere: Path | None 
 
 def work_in_brief(result: TurnResult, redactor: Redactor) -> str:
     """For a front that shows it after every turn: what changed in a line, then how to undo it."""
-    changes = _redacted_changes(result, redactor)
-    if not (result.undo and (changes or result.refs)):
+    if not (result.undo and (changed := changed_in_brief(result, redactor))):
         return ""
+    # Under Hermes a command has its full path, so two would not fit in a line.
+    return "\n".join([changed, *_commands(result, result.undo), *_limits(result.undo, redactor)])
+
+
+def changed_in_brief(result: TurnResult, redactor: Redactor) -> str:
+    """The turn's files and refs in one line, or nothing if it changed none."""
+    changes = _redacted_changes(result, redactor)
     sentences = []
     if changes:
         named = [f"{change} {_text(path)}" for path, change in _deletions_first(changes)]
         sentences.append(f"Changed {counted(len(changes), 'file')}: {_in_a_line(named)}.")
     if result.refs:
         sentences.append(f"In git: {_in_a_line([*map(describe_ref, result.refs)], '; ')}.")
-    # Under Hermes a command has its full path, so two would not fit in a line.
-    lines = [" ".join(sentences), *_commands(result, result.undo), *_limits(result.undo, redactor)]
-    return "\n".join(lines)
+    return " ".join(sentences)
 
 
 def brief_report(result: TurnResult, redactor: Redactor) -> str:

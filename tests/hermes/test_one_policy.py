@@ -51,6 +51,7 @@ def test_a_remedy_in_a_reply_can_be_pasted_into_any_shell(provider, rig):
     provider.home = rig.home / "another profile"
     provider.configure(workspace={"mode": "review"})
     content = provider.ask(play([["shell", "echo new > made"]])).choices[0].message.content
+    assert "Changed 1 file: created made.\nYour folder is untouched." in content
     remedy = re.search(r"`(HERMES_HOME=[^`]+ diff --hermes [^`]+)`", content)[1]
     assert "+new" in in_a_shell(provider, remedy, rig.env).stdout
 

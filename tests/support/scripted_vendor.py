@@ -162,6 +162,10 @@ class Vendor:
     async def think(self, session, text):
         await self.update(session, acp.update_agent_thought_text(text))
 
+    async def send(self, session, update):
+        params = {"sessionId": session["id"], "update": update}
+        await self.connection.send_notification("session/update", params)
+
     async def say_late(self, session, seconds, text):
         async def later():
             await asyncio.sleep(seconds)
