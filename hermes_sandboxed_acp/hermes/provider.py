@@ -14,7 +14,7 @@ from ..errors import SandboxError
 from ..policy.commands.tool_calls import Forwarding
 from ..records import Json
 from ..turns.run_policy import prepare_folder, run_policy, side_request_policy
-from . import caller, host
+from . import asking, caller, host
 from .outgoing import safe_error
 from .pool import POOL
 from .replies import Answer, Reply, seconds
@@ -70,7 +70,7 @@ def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         instructions=Instructions.of(role, tools, forwarding),
         forwarding=forwarding,
         timeout=settings.turns.timeout or seconds(request.get("timeout")),
-        ask=caller.asker(settings.permissions.approvals.timeout) if for_user else None,
+        ask=asking.asker(settings.permissions.approvals.timeout) if for_user else None,
         for_user=for_user,
         in_terminal=origin.in_terminal,
     )
