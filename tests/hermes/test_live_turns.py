@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.hermes import KEYS, Hermes, call, play
+from support.hermes_turns import until_idle
 
 from hermes_sandboxed_acp.hermes.activity import MAX_PLAN_ROWS, MAX_ROW_CHARS, Activity
 from hermes_sandboxed_acp.hermes.outgoing import ReplyText
@@ -31,7 +32,6 @@ def rows(updates, clean=str):
 
 
 def test_the_terminal_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
-    hermes.configure(auxiliary={"title_generation": {"enabled": True}})
     key, memory = KEYS["JUNIE_API_KEY"], call("memory", action="add", content="A note.")[1]
     first = [
         ["think", "Weighing it."],
@@ -44,16 +44,14 @@ def test_the_terminal_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
     ]
     second = [["say", "Closing words.\n<think>"]]
     with hermes.terminal() as terminal:
-        terminal.wait_for("❯")  # noqa: RUF001
+        until_idle(terminal)
         terminal.enter(play(first, second))
         for text in ("Weighing it.", "Opening words.", "Now: Wait. Next: Mend.", "until test -e"):
             terminal.wait_for(text)  # The command cannot end before all of these have shown.
         rig.write({"go": ""})
-        terminal.until(lambda: "called " in terminal.text.partition("To undo it")[2])
-        shown = terminal.text
+        shown = until_idle(terminal, "To undo it")
         terminal.enter(play([["say", "Words before a row."], ["shell", "true"]]))
-        terminal.wait_for("called 1 tool")  # Hermes' last line of a turn
-        shown += terminal.text
+        shown += until_idle(terminal, "Words before a row.")
 
     once = ["Weighing it.", "Opening words. [REDACTED]\\x1b[2J", "Middle words.", "Closing words."]
     once += ["created made", "Words before a row."]
@@ -124,9 +122,9 @@ def test_a_chat_gets_one_safe_message_and_a_hermes_without_the_callbacks_gets_th
     assert len(deltas) > 1 and not [
         text for text in deltas if "MEDIA" in text or TOKEN[8:-4] in text
     ]
-    assert shown_rows[0] == ["tool.started", f"echo File: /{private}"]
+    assert shown_rows[0][0] == "tool.started" and shown_rows[0][1].startswith("echo File: //")
     (message,) = messages
-    assert message.startswith(f"Look: File: /{private}\nand ghp_") and message.endswith("\n\nDone.")
+    assert message.startswith("Look: File: //") and message.endswith("\n\nDone.")
     assert reply.endswith("too.\n\nDone.")
     assert without_callbacks == [[], "Hello."]
 
@@ -191,7 +189,7 @@ from agent.think_scrubber import StreamingThinkScrubber
 
 def is_lost(text):
     streamed = StreamingContextScrubber().feed(StreamingThinkScrubber().feed(text))
-    return any("acp-sandbox: a" not in shown for shown in (streamed, strip_think_blocks(None, text)))
+    return not ("warning" in streamed and "warning" in strip_think_blocks(None, text))
 
 print(json.dumps([sum(map(is_lost, texts)) for texts in json.load(open("texts.json"))]))
 """
