@@ -31,7 +31,7 @@ def key_rule(value: Any) -> RequestRule:
             raise ValueError(f"a rule has no key {key!r}; its keys are {', '.join(_KEYS)}")
     rule = RequestRule(
         host=_host(value["host"]) if "host" in value else "",
-        methods=_members(value, "methods", _method),
+        methods=_members(value, "methods", method_name),
         paths=_members(value, "paths", _glob),
         protocols=_members(value, "protocols", choice(WEBSOCKET, ANY_PROTOCOL)),
     )
@@ -59,7 +59,7 @@ def _host(value: Any) -> str:
     return str(parse_rule(text(value), scheme_sets_port=False))
 
 
-def _method(value: Any) -> str:
+def method_name(value: Any) -> str:
     if not _METHOD.fullmatch(method := text(value).strip().upper()):
         raise ValueError(
             f"expected methods such as [GET, HEAD], not {value!r}; for any, leave `methods` out"

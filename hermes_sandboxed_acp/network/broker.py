@@ -3,12 +3,14 @@
 import os
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from ..config.network import Credential, Network
 from ..errors import UsageError
 from ..policy.network.credentials import USUAL_HEADERS, Grant
 from ..policy.network.hosts import Endpoint, allow_remedy, parse_rule
 from ..policy.network.json_filter import JsonFilter
+from ..policy.network.request_rules import RequestRule
 from ..policy.network.vendor_api import VendorApi
 
 
@@ -27,8 +29,25 @@ def read_grants(
             inside = f"acp-sandbox-placeholder-{secrets.token_hex(12)}"
             _check_brokerable(credential.env, key, hosts, allowed)
         headers = (credential.header.lower().encode(),) if credential.header else USUAL_HEADERS
-        grants.append(Grant(credential.env, hosts, headers, os.fsencode(inside), os.fsencode(key)))
+        values = os.fsencode(inside), os.fsencode(key)
+        grants.append(Grant(credential.env, hosts, headers, *values, rules=credential.rules))
     return grants
+
+
+def with_model_paths(network: Network, credentials: Iterable[Credential]) -> list[Credential]:
+    """Lets a vendor's key that has rules also POST to the paths that `vendor_api` lists.
+
+    So the inference paths are listed once, and one line of config adds a gateway's own.
+    """
+    settings = network.vendor_api
+    paths = (*settings.model_requests, *settings.uploads)
+    posts = RequestRule(methods=("POST",), paths=paths)
+    return [
+        replace(credential, rules=(posts, *credential.rules))
+        if paths and credential.rules and credential.env in settings.credentials
+        else credential
+        for credential in credentials
+    ]
 
 
 def vendor_api_for(

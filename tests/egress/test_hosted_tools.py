@@ -277,7 +277,8 @@ def test_hosted_tools_and_url_sources_are_taken_out_and_reported(vendor, agent):
 
 @pytest.mark.parametrize("agent", HOSTS)
 def test_control_with_hosted_tools_allowed_every_request_passes_as_it_is(vendor, agent):
-    api = vendor(agent, hosted_tools="allow")
+    unlimited_key = {"env": KEY_VARIABLES[agent], "rules": [{"methods": "POST"}]}
+    api = vendor(agent, hosted_tools="allow", credentials=[unlimited_key])
     for path, request in rows_of(agent, TAKEN_OUT + REFUSED):
         assert api.send(as_sent(request), path) == 200
         assert json.loads(api.server.requests.pop().body) == as_sent(request)
@@ -440,7 +441,7 @@ def test_an_upload_reaches_the_vendor_before_it_is_complete(vendor):
     api = vendor("codex")
     with api.socket() as client:
         # The server itself sends the 100, so it can come only if we do not wait for the body.
-        head = f"POST /v1/files HTTP/1.1\r\nHost: {api.host}\r\nExpect: 100-continue"
+        head = f"POST /v1/audio/transcriptions HTTP/1.1\r\nHost: {api.host}\r\nExpect: 100-continue"
         client.sendall(f"{head}\r\nContent-Length: 8\r\n\r\n".encode())
         assert read_until(client, b"\r\n\r\n").startswith(b"HTTP/1.1 100 Continue")
         client.sendall(b"not JSON")

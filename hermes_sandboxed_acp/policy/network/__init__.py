@@ -17,6 +17,7 @@ out?", and the other modules supply its parts:
     request_rules.py   which methods and paths a narrowed host, or a key, is limited to
     url_paths.py       reads a path in only one way, or not at all; and matches globs
     overrides.py       what makes a server act on another request than the one that was judged
+    url_attempt.py     a URL as an attempt, for `policy --check` and for links
     credentials.py     which keys a request may carry, and where the real key goes
     vendor_api.py      which requests a model's vendor may be sent
     request_body.py    reads a model request's body in only one way, or not at all

@@ -55,7 +55,7 @@ class Grant:
 
     @functools.cached_property
     def _rule_list(self) -> RuleList:
-        return RuleList(f"the `rules` of the credential {self.variable}", self.rules)
+        return RuleList(self.rules, self.variable)
 
     def limit_objection(self, target: Endpoint, request: Request) -> Objection | None:
         """What speaks against this request's carrying the key."""

@@ -94,11 +94,9 @@ class EgressPolicy:
     ) -> None:
         self.allow = allowed_endpoints(allow)
         self._package_hosts = allowed_endpoints(hosts_opened_by(rules))
-        self._all_rules = RuleList("network.rules", rules)
+        self._all_rules = RuleList(rules)
         # A host that is in `allow` owes nothing to `allow --packages`, which so cannot narrow it.
-        self._rules_of_listed_hosts = RuleList(
-            "network.rules", [rule for rule in rules if rule.layer != "packages"]
-        )
+        self._rules_of_listed_hosts = RuleList(rule for rule in rules if rule.layer != "packages")
         self._deny = [parse_rule(entry, scheme_sets_port=False) for entry in deny]
         self._pins = {
             normalise_host(name): normalise_address(address)
@@ -124,12 +122,11 @@ class EgressPolicy:
         if objection := self._deny_list_objection(target):
             return _denial(target, objection)
         entry = next((entry for entry in self.allow if entry.covers(target)), None)
-        if entry is not None:
-            rule, rules = f"network.allow has {entry}", self._rules_of_listed_hosts
-        elif any(host.covers(target) for host in self._package_hosts):
+        rule, rules = f"network.allow has {entry}", self._rules_of_listed_hosts
+        if entry is None:
+            if not any(host.covers(target) for host in self._package_hosts):
+                return _denial(target, Objection("not in network.allow", allow_remedy(target)))
             rule, rules = f"`allow --packages` has {target}", self._all_rules
-        else:
-            return _denial(target, Objection("not in network.allow", allow_remedy(target)))
 
         if attempt.unreadable:
             return _denial(target, Objection(attempt.unreadable))
@@ -163,6 +160,10 @@ class EgressPolicy:
         """The entries of `network.allow`, and the hosts that `allow --packages` adds."""
         return [*self.allow, *self._package_hosts]
 
+    def grants_of(self, target: Endpoint) -> list[Grant]:
+        """The credentials of a target, if any of them is brokered."""
+        return grants_for(self._grants, target)
+
     def fixed_addresses(self, host: str) -> list[str]:
         """The addresses that the user chose for a host, if any. These may be private."""
         if host in self._pins:
@@ -174,7 +175,7 @@ class EgressPolicy:
     def _decide_request(self, allowed: Allow, request: Request, body: bytes | None) -> Decision:
         """The checks of the keys and the vendor, for a request that `network.rules` permits."""
         target = allowed.target
-        grants = grants_for(self._grants, target)
+        grants = self.grants_of(target)
         headers = request.headers
         if allowed.narrowed or grants:
             headers = without_unreadable_upgrades(headers)
@@ -215,7 +216,7 @@ class EgressPolicy:
             return rules.protocol_objection(target, "the client offers no HTTP/1 inside TLS")
         if objection := rules.protocol_objection(target, ONLY_HTTP2):
             return objection
-        if variables := " and ".join(grant.variable for grant in grants_for(self._grants, target)):
+        if variables := " and ".join(grant.variable for grant in self.grants_of(target)):
             return Objection(
                 f"{ONLY_HTTP2}, and the credential broker does not",
                 f"To permit it, give {variables} `mode: direct`, or have the client use REST.",

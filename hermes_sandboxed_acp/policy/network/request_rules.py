@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from .hosts import HTTPS_PORT, Endpoint, parse_rule
+from .hosts import Endpoint, allow_remedy, parse_rule
 from .overrides import overriding_parameter
 from .request import Objection, Request
 from .url_paths import glob_matches, read_path
@@ -63,10 +63,10 @@ class _Layer(NamedTuple):
 
 
 class RuleList:
-    """The rules under one key of the config. `key` names it in every answer."""
+    """`network.rules`, or with a `variable` the rules of the credential that it holds."""
 
-    def __init__(self, key: str, rules: Iterable[RequestRule]) -> None:
-        self._key = key
+    def __init__(self, rules: Iterable[RequestRule], variable: str = "") -> None:
+        self._variable = variable
         self._rules = [(rule.host and parse_rule(rule.host), rule) for rule in rules]
 
     def narrows(self, target: Endpoint) -> bool:
@@ -103,7 +103,8 @@ class RuleList:
         ]
 
     def _name(self, layer: _Layer) -> str:
-        return self._key + _LAYER_NAMES[layer.name]
+        key = f"the rules for the key in ${self._variable}" if self._variable else "network.rules"
+        return key + _LAYER_NAMES[layer.name]
 
     def _objection(self, layer: _Layer, target: Endpoint, request: Request) -> Objection:
         """Says why no rule matched, and gives the narrowest one that would."""
@@ -122,27 +123,27 @@ class RuleList:
             cause, methods = f": {unclear}", ()
         protocols = (WEBSOCKET,) if request.wants_websocket else ()
         called = f"a WebSocket at {path}" if protocols else f"{method[:_MAX_PATH_SHOWN]} {path}"
-        wanted = RequestRule(layer.rules[0].host and _entry(target), methods, paths, protocols)
+        # Without a port, a new rule would narrow the ports that so far have none.
+        any_port = any(rule.host and not parse_rule(rule.host).port for rule in layer.rules)
+        host = str(target._replace(port=0) if any_port else target)
+        wanted = RequestRule("" if self._variable else host, methods, paths, protocols)
         return Objection(
             f"nothing in {self._name(layer)} permits {called}{cause}",
             self._remedy(layer, target, wanted, "it"),
         )
 
     def _remedy(self, layer: _Layer, target: Endpoint, wanted: RequestRule, what: str) -> str:
-        if layer.name != "packages":
-            return f"To permit {what}, add {wanted} to {self._name(layer)}."
-        if self._key != "network.rules":
-            return "It is for installing only, so do this on the host."
-        return f"It is for installing only. To allow the whole host, pass --allow {_entry(target)}."
+        if layer.name == "packages":
+            return f"The host is allowed for installing only. {allow_remedy(target)}"
+        entry, key = str(wanted), "network.rules"
+        if self._variable:
+            entry, key = f"{{env: {self._variable}, rules: [{wanted}]}}", "this agent's credentials"
+        return f"To permit {what}, add {entry} to {key}{_LAYER_NAMES[layer.name]}."
 
 
 def hosts_opened_by(rules: Sequence[RequestRule]) -> list[str]:
     """The hosts that `allow --packages` allows, as further entries for an allow list."""
     return list(dict.fromkeys(rule.host for rule in rules if rule.layer == "packages"))
-
-
-def _entry(target: Endpoint) -> str:
-    return str(target._replace(port=0) if target.port == HTTPS_PORT else target)
 
 
 def _permits(rule: RequestRule, request: Request) -> bool:
