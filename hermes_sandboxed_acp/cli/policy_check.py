@@ -18,6 +18,7 @@ from ..network.gateway import Gateway
 from ..policy.network.credentials import Grant
 from ..policy.network.decision import Allow, Attempt, Decision, EgressPolicy
 from ..policy.network.hosts import split_url
+from ..policy.network.unlisted import Ask
 from ..policy.network.url_attempt import URL_SCHEMES, attempt_for
 from ..policy.secrets.redaction import Redactor
 from ..records import Denial, Json
@@ -73,18 +74,17 @@ def _answer(policy: EgressPolicy, method: str, url: str) -> Json:
             notes.append(f"This is for a request with the key in ${grant.variable}.")
             if isinstance(decision, Denial):
                 notes.append("Without the key, it is allowed.")
-    if isinstance(decision, Allow):
-        if decision.needs_body:
-            notes.append("Its body will be checked for hosted tools.")
-        outcome, remedy = "allow", ""
-    else:
-        outcome, remedy = "deny", decision.remedy
+    outcome = "allow" if isinstance(decision, Allow) else "deny"
+    if isinstance(decision, Ask):
+        outcome, decision = "ask", decision.denial
+    if isinstance(decision, Allow) and decision.needs_body:
+        notes.append("Its body will be checked for hosted tools.")
     return {
         "format": FORMAT,
         "decision": outcome,
         "target": str(decision.target),
         "rule": decision.rule,
-        "remedy": remedy,
+        "remedy": decision.remedy if isinstance(decision, Denial) else "",
         "notes": notes,
     }
 

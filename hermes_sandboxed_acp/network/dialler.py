@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 from ..channel.wire import Duplex
+from ..errors import UsageError
 from ..policy.network.decision import Allow
 from ..policy.network.hosts import Endpoint, normalise_address
 from ..report.reporter import Reporter
@@ -79,8 +80,10 @@ class Dialler:
     ) -> None:
         self._checkpoint, self._trust, self._reporter = checkpoint, trust, reporter
         self._fixed_addresses = checkpoint.policy.fixed_addresses
-        # With nothing allowed no proxy is used, so an unusable one need not stop the launch.
-        self._proxies = UpstreamProxies(environ if checkpoint.policy.reachable else {})
+        self._environ = environ
+        # With nothing allowed no proxy is used yet, so an unusable one need not stop the launch.
+        may_dial = checkpoint.policy.reachable or checkpoint.policy.asks
+        self._proxies = UpstreamProxies(environ) if may_dial else None
         # Lookups have their own threads, so that slow names cannot hold up the rest of the program.
         self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
         self._slow_names: deque[str] = deque(maxlen=_REMEMBERED_SLOW_NAMES)
@@ -90,6 +93,10 @@ class Dialler:
         """Takes the policy's `Allow`, so no caller can skip it. Raises Refused or Failure."""
         target = allowed.target
         fixed = self._checkpoint.admit_addresses(target, self._fixed_addresses(target.host))
+        try:
+            self._proxies = self._proxies or UpstreamProxies(self._environ)
+        except UsageError as error:
+            raise Failure(502, f"Cannot reach {target}. {error}") from None
         proxy = self._proxies.choose(target, fixed, plain_http=plain_http)
         try:
             async with asyncio.timeout(DIAL_SECONDS):

@@ -13,6 +13,7 @@ the same order, and the first that fails gives the rule. So no path through the 
 host lists, and one attempt never has two reasons.
 """
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -33,6 +34,7 @@ from .hosts import (
 from .overrides import without_overrides, without_unreadable_upgrades
 from .request import Objection, Request
 from .request_rules import RequestRule, RuleList, hosts_opened_by
+from .unlisted import Ask, is_local
 from .vendor_api import HOSTED_TOOLS_REMEDY, VendorApi
 
 ONLY_HTTP2 = "the client speaks only HTTP/2, as gRPC does"
@@ -77,7 +79,7 @@ class Allow:
     request: Request | None = None
 
 
-Decision = Allow | Denial
+Decision = Allow | Denial | Ask
 
 
 class EgressPolicy:
@@ -91,8 +93,12 @@ class EgressPolicy:
         grants: Sequence[Grant] = (),
         vendor_api: VendorApi | None = None,
         rules: Sequence[RequestRule] = (),
+        unlisted: str = "deny",
     ) -> None:
         self.allow = allowed_endpoints(allow)
+        self.asks = unlisted == "ask"
+        # The entries of `allow` that are not from `network.allow`, each with its rule.
+        self._added: dict[Endpoint, str] = {}
         self._package_hosts = allowed_endpoints(hosts_opened_by(rules))
         self._all_rules = RuleList(rules)
         # A host that is in `allow` owes nothing to `allow --packages`, which so cannot narrow it.
@@ -105,7 +111,7 @@ class EgressPolicy:
         self._grants, self._vendor_api = grants, vendor_api
 
     def decide(self, attempt: Attempt) -> Decision:
-        """Allow or deny, with the one rule that says so.
+        """Allow, deny or ask, with the one rule that says so.
 
         >>> policy = EgressPolicy(allow=["*.corp.example"], deny=["admin.corp.example"])
         >>> policy.decide(Attempt("Git.Corp.Example.:443")).rule
@@ -122,11 +128,14 @@ class EgressPolicy:
         if objection := self._deny_list_objection(target):
             return _denial(target, objection)
         entry = next((entry for entry in self.allow if entry.covers(target)), None)
-        rule, rules = f"network.allow has {entry}", self._rules_of_listed_hosts
-        if entry is None:
-            if not any(host.covers(target) for host in self._package_hosts):
-                return _denial(target, Objection("not in network.allow", allow_remedy(target)))
+        if entry is not None:
+            rule = self._added.get(entry, f"network.allow has {entry}")
+            rules = self._rules_of_listed_hosts
+        elif any(host.covers(target) for host in self._package_hosts):
             rule, rules = f"`allow --packages` has {target}", self._all_rules
+        else:
+            denial = _denial(target, Objection("not in network.allow", allow_remedy(target)))
+            return Ask(target, denial) if self.asks and self._may_ask_about(target) else denial
 
         if attempt.unreadable:
             return _denial(target, Objection(attempt.unreadable))
@@ -154,6 +163,14 @@ class EgressPolicy:
             return _denial(target, permitting)
         allowed = Allow(target, ", and ".join([rule, *permitting]), narrowed=bool(permitting))
         return self._decide_request(allowed, attempt.request, attempt.body)
+
+    def with_hosts(self, added: Mapping[str, str]) -> "EgressPolicy":
+        """A copy that also allows these entries. Each comes with the rule that is to be logged."""
+        entries = zip(allowed_endpoints(added), added.values(), strict=True)
+        new = {entry: rule for entry, rule in entries if entry not in self.allow}
+        policy = copy.copy(self)
+        policy.allow, policy._added = [*self.allow, *new], self._added | new
+        return policy
 
     @property
     def reachable(self) -> list[Endpoint]:
@@ -222,6 +239,12 @@ class EgressPolicy:
                 f"To permit it, give {variables} `mode: direct`, or have the client use REST.",
             )
         return None
+
+    def _may_ask_about(self, target: Endpoint) -> bool:
+        """A pinned name is the user's own choice, wherever it leads, unless that is denied."""
+        if target.host in self._pins:
+            return not self._deny_list_objection(Endpoint(self._pins[target.host], target.port))
+        return not is_local(target.host)
 
     def _deny_list_objection(self, endpoint: Endpoint) -> Objection | None:
         for entry in self._deny:
