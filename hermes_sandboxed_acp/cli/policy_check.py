@@ -65,15 +65,12 @@ def _egress_policy(settings: Settings) -> EgressPolicy:
 
 
 def _answer(policy: EgressPolicy, method: str, url: str) -> Json:
-    attempt = attempt_for(method, url)
-    decision, notes = _decide(policy, attempt), []
-    if isinstance(decision, Allow) and attempt.request and attempt.request.encrypted:
-        if grant := _key_for(policy, decision):
-            signed = attempt_for(method, url, [(grant.headers[0], grant.inside)])
-            decision = _decide(policy, signed)
-            notes.append(f"This is for a request with the key in ${grant.variable}.")
-            if isinstance(decision, Denial):
-                notes.append("Without the key, it is allowed.")
+    decision, notes = _decide(policy, attempt_for(method, url)), []
+    if isinstance(decision, Allow) and (grant := _key_for(policy, decision)):
+        decision = _decide(policy, attempt_for(method, url, [(grant.headers[0], grant.inside)]))
+        notes.append(f"This is for a request with the key in ${grant.variable}.")
+        if isinstance(decision, Denial):
+            notes.append("Without the key, it is allowed.")
     outcome = "allow" if isinstance(decision, Allow) else "deny"
     if isinstance(decision, Ask):
         outcome, decision = "ask", decision.denial
@@ -101,5 +98,6 @@ def _decide(policy: EgressPolicy, attempt: Attempt) -> Decision:
 
 def _key_for(policy: EgressPolicy, allowed: Allow) -> Grant | None:
     """The brokered key that a client would send to this host."""
-    grants = policy.grants_of(allowed.target)
+    encrypted = allowed.request and allowed.request.encrypted
+    grants = policy.grants_of(allowed.target) if encrypted else []
     return next((grant for grant in grants if grant.brokered and not grant.signs), None)
