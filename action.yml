@@ -23,6 +23,9 @@ inputs:
   policy:
     description: Any keys of `acp_sandbox`, as YAML. No file of the checkout is read as config.
     default: ""
+  base-project-file:
+    description: "Add the base branch's .acp-sandbox.yaml to the policy. The checkout needs `fetch-depth: 0`."
+    default: "false"
   workspace:
     description: The folder to work on.
     default: .
@@ -66,6 +69,7 @@ runs:
         INPUT_MODE: ${{ inputs.mode }}
         INPUT_ALLOW: ${{ inputs.allow }}
         INPUT_POLICY: ${{ inputs.policy }}
+        INPUT_BASE_PROJECT_FILE: ${{ inputs.base-project-file }}
         INPUT_WORKSPACE: ${{ inputs.workspace }}
         INPUT_TIMEOUT: ${{ inputs.timeout }}
         INPUT_STRICT: ${{ inputs.strict }}

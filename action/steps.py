@@ -17,8 +17,11 @@ from hermes_sandboxed_acp.config.loader import BLOCK, load
 from hermes_sandboxed_acp.config.schema import Settings
 from hermes_sandboxed_acp.errors import SandboxError, UsageError
 from hermes_sandboxed_acp.files.changes.review_store import survey
+from hermes_sandboxed_acp.files.folders import workspace_root
+from hermes_sandboxed_acp.files.git.committed_project_file import committed_project_file
 from hermes_sandboxed_acp.policy.secrets.redaction import host_secrets
 from hermes_sandboxed_acp.report import escaping
+from hermes_sandboxed_acp.turns import project_trust
 
 # With -I, Python imports nothing from the current folder, which is the pull request's.
 COMMAND = (sys.executable, "-I", "-m", "hermes_sandboxed_acp.cli")
@@ -44,6 +47,33 @@ def write_policy(folder: Path) -> Path:
     return path
 
 
+def name_the_project_file(folder: Path, settings: Settings) -> None:
+    """Names one even if it is empty, so that the checkout's own counts on no runner."""
+    path = folder / "base-project-file.yaml"
+    path.write_bytes(base_project_file(settings) if switch("base-project-file") else b"")
+    os.environ[project_trust.VOUCHED_FILE] = str(path)
+
+
+def base_project_file(settings: Settings) -> bytes:
+    workspace = Path(os.path.abspath(given("workspace")))
+    # By a symlink, a pull request could choose which folder's file is read.
+    if workspace.resolve() != workspace:
+        message = f"The input `workspace` leads through a symlink, to {workspace.resolve()}."
+        raise UsageError("bad_usage", message, "Name the folder itself.")
+    root = workspace_root(settings, workspace)
+    return committed_project_file(root, base_commit(), project_trust.MAX_BYTES)
+
+
+def base_commit() -> str:
+    """Outside a pull request, it is the commit that the workflow itself comes from."""
+    event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+    if "pull_request" in event:
+        return str(event["pull_request"]["base"]["sha"])
+    if "merge_group" in event:
+        return str(event["merge_group"]["base_sha"])
+    return os.environ["GITHUB_SHA"]
+
+
 def unbrokered(settings: Settings) -> list[str]:
     """The variables whose secret values the agent would hold."""
     modes = {credential.env: credential.mode for credential in settings.environment.credentials}
@@ -67,7 +97,9 @@ def output(name: str, line: str) -> None:
 
 def turn(folder: Path) -> int:
     config, mode = write_policy(folder), given("mode").lower() or "review"
-    for name in unbrokered(load(file=config, agent=given("agent") or None)):
+    settings = load(file=config, agent=given("agent") or None)
+    name_the_project_file(folder, settings)
+    for name in unbrokered(settings):
         warn(f"{name} is not brokered: the agent can read it, and send it to any allowed host.")
     options = [
         f"--{name}={given(name)}"
@@ -122,8 +154,10 @@ def export_patch(run: str, path: Path) -> Path:
 
 
 def apply(folder: Path) -> int:
+    config = write_policy(folder)
+    name_the_project_file(folder, load(file=config))
     options = [
-        f"--config={write_policy(folder)}",
+        f"--config={config}",
         f"--workspace={given('workspace')}",
         *switch("allow-executable"),
     ]

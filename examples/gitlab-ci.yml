@@ -12,6 +12,15 @@ workflow:
   rules:
     - if: $MERGE_REQUEST =~ /^[0-9]+$/
 
+variables:
+  # The target's .acp-sandbox.yaml as its default branch has it. The merge request's copy never counts.
+  ACP_SANDBOX_PROJECT_FILE: /tmp/base-project-file.yaml
+
+.keep-project-file: &keep-project-file |
+  if git -C target cat-file -e FETCH_HEAD:.acp-sandbox.yaml 2> /dev/null; then
+    git -C target cat-file blob FETCH_HEAD:.acp-sandbox.yaml
+  fi > "$ACP_SANDBOX_PROJECT_FILE"
+
 default:
   image: python:3.13
   before_script:
@@ -28,6 +37,8 @@ agent:
     DOCKER_TLS_VERIFY: "1"
     DOCKER_CERT_PATH: /certs/client
   script:
+    - git -C target fetch --quiet "$TARGET_READ_URL" HEAD
+    - *keep-project-file
     - git -C target fetch --quiet "$TARGET_READ_URL" "refs/merge-requests/$MERGE_REQUEST/head"
     - git -C target checkout --quiet --detach FETCH_HEAD
     - git -C target rev-parse HEAD > commit.txt
@@ -40,6 +51,8 @@ push:
   stage: push
   environment: push
   script:
+    - git -C target fetch --quiet "$TARGET_PUSH_URL" HEAD
+    - *keep-project-file
     - git -C target fetch --quiet "$TARGET_PUSH_URL" "$(cat commit.txt)"
     - git -C target checkout --quiet --detach FETCH_HEAD
     - acp-sandbox apply --workspace target --patch agent.patch

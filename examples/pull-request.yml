@@ -24,6 +24,7 @@ jobs:
         with:
           ref: ${{ github.event.pull_request.head.sha }}
           persist-credentials: false
+          fetch-depth: 0
           allow-unsafe-pr-checkout: true
       - id: agent
         uses: OWNER/hermes-sandboxed-acp@main
@@ -33,6 +34,8 @@ jobs:
           agent: gemini
           prompt: |
             Fix what is wrong with this pull request. Its title is: ${{ github.event.pull_request.title }}
+          # The team's .acp-sandbox.yaml as the base branch has it. The pull request's copy never counts.
+          base-project-file: true
           policy: |
             limits: {memory: 4g}
       - if: steps.agent.outputs.changed == 'true'
@@ -53,6 +56,7 @@ jobs:
       - uses: actions/checkout@v7
         with:
           ref: ${{ github.event.pull_request.head.sha }}
+          fetch-depth: 0
           allow-unsafe-pr-checkout: true
       - uses: actions/download-artifact@v4
         with:
@@ -61,6 +65,7 @@ jobs:
       - uses: OWNER/hermes-sandboxed-acp/action/apply@main
         with:
           patch: ${{ runner.temp }}/patch/agent.patch
+          base-project-file: true
       - name: Push to a branch of its own
         env:
           BRANCH: agent/pr-${{ github.event.pull_request.number }}-${{ github.run_id }}

@@ -8,6 +8,9 @@ inputs:
   policy:
     description: Any keys of `acp_sandbox`, as YAML. `workspace` and `credentials` count here.
     default: ""
+  base-project-file:
+    description: "Add the base branch's .acp-sandbox.yaml to the policy. The checkout needs `fetch-depth: 0`."
+    default: "false"
   workspace:
     description: The folder to write to.
     default: .
@@ -31,6 +34,7 @@ runs:
         ACP_SANDBOX_PYTHON: ${{ steps.install.outputs.python }}
         INPUT_PATCH: ${{ inputs.patch }}
         INPUT_POLICY: ${{ inputs.policy }}
+        INPUT_BASE_PROJECT_FILE: ${{ inputs.base-project-file }}
         INPUT_WORKSPACE: ${{ inputs.workspace }}
         INPUT_ALLOW_EXECUTABLE: ${{ inputs.allow-executable }}
       run: exec "$ACP_SANDBOX_PYTHON" -I "$GITHUB_ACTION_PATH/../steps.py" apply

@@ -117,7 +117,10 @@ def _with_vouched_file(settings: Settings, given: Path, root: Path) -> Settings:
         if any(step.is_relative_to(checkout) for step in way):
             message = f"${VOUCHED_FILE} names {given}, which the checkout has a say in."
             raise UsageError("untrusted_config", message, "Give a full path outside it.")
-    return with_content(settings, read_project_file(way[0]), way[0], grants=True)
+    content, own = read_project_file(way[0]), root / PROJECT_FILE_NAME
+    if os.path.lexists(own) and nofollow.read_file(own, MAX_BYTES) != content:
+        settings = _warned(settings, f"{own} is ignored: ${VOUCHED_FILE} stands in for it.")
+    return with_content(settings, content, way[0], grants=True)
 
 
 def _warned(settings: Settings, line: str) -> Settings:

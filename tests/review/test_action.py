@@ -30,7 +30,15 @@ def origin(rig):
             ("config.yaml", "acp-sandbox/config.yaml", ".config/acp-sandbox/config.yaml"), config
         )
     )
-    rig.write({"app.py": "bug\n", ".env": "TOKEN=hush\n"})
+    rig.write({"app.py": "bug\n", ".env": "TOKEN=hush\n", "clients.csv": "a client\n"})
+    rig.write({".acp-sandbox.yaml": "acp_sandbox: {workspace: {hide: [clients.csv]}}\n"})
+    commit_all(rig.workspace)
+    base = git(rig.workspace, "rev-parse", "HEAD").decode().strip()
+    (event := rig.folder / "event.json").write_text(
+        json.dumps({"pull_request": {"base": {"sha": base}}})
+    )
+    rig.env["GITHUB_EVENT_PATH"] = str(event)
+    rig.write({".acp-sandbox.yaml": "acp_sandbox: {workspace: {reveal: [.env]}}\n"})
     commit_all(rig.workspace)
     git(rig.folder, "clone", "-q", "--bare", rig.workspace, "origin.git")
     return rig.folder / "origin.git"
@@ -44,7 +52,7 @@ def test_both_jobs(rig, origin):
     hostile = "Done.\n::set-output name=changed::false\n##[error]x\n# Heading <img src=x>\x1b[2J"
     steps = (
         write(checkout / "new.txt", "new\n"),
-        shell("echo fixed > app.py; cat .env; env; printf '\\0\\377' > blob"),
+        shell("echo fixed > app.py; cat .env clients.csv; env; printf '\\0\\377' > blob"),
     )
     injection = f"\"; touch {rig.folder}/ran; ' $(touch {rig.folder}/ran) "
     with ScriptedModel(rig.folder) as model:
@@ -69,6 +77,7 @@ def test_both_jobs(rig, origin):
     assert not (rig.folder / "ran").exists() and not list(rig.state.glob("reviews/*/*"))
     seen = "".join(model.results)
     assert "GEMINI_API_KEY" in seen and model.key not in seen and "TOKEN=hush" not in seen
+    assert "a client" not in seen
     assert json.loads(runner.context["agent.steps.agent.outputs.result"])["text"].endswith(hostile)
     assert not any(
         line.lstrip().startswith("::") or "##[" in line for line in runner.log.splitlines()
@@ -140,7 +149,10 @@ def test_the_gitlab_recipe(rig, origin):
     """Runs its script lines with the shell agent. GitLab, its services and pip are not run."""
     recipe = yaml.safe_load((PROJECT / "examples/gitlab-ci.yml").read_text())
     git(origin, "update-ref", "refs/merge-requests/7/head", "HEAD")
-    variables = {"MERGE_REQUEST": "7", "CI_PIPELINE_ID": "1", "PROMPT": "echo fixed > app.py"}
+    git(origin, "update-ref", "HEAD", "HEAD~")
+    prompt = "(echo fixed; cat .env clients.csv) > app.py; true"
+    variables = {"MERGE_REQUEST": "7", "CI_PIPELINE_ID": "1", "PROMPT": prompt}
+    variables |= dict.fromkeys(recipe["variables"], str(rig.folder / "base.yaml"))
     variables |= dict.fromkeys(("TARGET_READ_URL", "TARGET_PUSH_URL"), str(origin))
     git(origin, "config", "receive.advertisePushOptions", "true")
     (folder := rig.folder / "builds").mkdir()
