@@ -7,8 +7,9 @@ have reached by itself.
 
 from ..config.network import Network
 from ..config.remembered import allowed_now
-from ..policy.network.decision import Attempt, EgressPolicy
-from ..policy.network.hosts import SCHEME_PORTS, split_url
+from ..policy.network.decision import EgressPolicy
+from ..policy.network.hosts import split_url
+from ..policy.network.url_attempt import attempt_for
 from ..records import Denial, Json
 
 DECLINED: Json = {"action": "decline"}
@@ -36,6 +37,6 @@ def _url_denial(url: str, network: Network) -> Denial | None:
         return Denial("network", url[:_MAX_TARGET], "a link must be a plain http or https URL")
     # The policy accepts only HOST or HOST:PORT. That excludes `good.example@evil.example` and
     # `evil.example\.good.example`, which a browser reads as evil.example.
-    policy = EgressPolicy(allowed_now(network), network.deny, network.hosts)
-    decision = policy.decide(Attempt(authority, SCHEME_PORTS[scheme]))
+    policy = EgressPolicy(allowed_now(network), network.deny, network.hosts, rules=network.rules)
+    decision = policy.decide(attempt_for("GET", url))
     return decision if isinstance(decision, Denial) else None

@@ -60,8 +60,16 @@ _HEADINGS = {
     type=click.Choice(list(_FRONTS), case_sensitive=False),
     help="Describe a run that this starts.  [default: run; with --hermes, hermes]",
 )
+@click.option(
+    "--check",
+    nargs=2,
+    metavar="METHOD URL",
+    help="Give only the proxy's answer to this request. Exits with 1 unless it is allowed.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print one object.")
-def command(choices: Choices, front: Front | None, as_json: bool) -> None:
+def command(
+    choices: Choices, front: Front | None, as_json: bool, check: tuple[str, str] | None = None
+) -> None:
     """Show the policy that a run here would get.
 
     It names the hidden and read-only paths, and where each value came from. Nothing is started.
@@ -71,7 +79,12 @@ def command(choices: Choices, front: Front | None, as_json: bool) -> None:
         choices = dataclasses.replace(choices, config=ConfigSource(choices.config.file, True))
     elif front == "exec":
         choices = choices.or_shell_agent()
-    report = _report(choices, choices.policy(front or choices.described_front))
+    policy = choices.policy(front or choices.described_front)
+    if check:
+        from . import policy_check
+
+        policy_check.check(policy.settings, *check, as_json)
+    report = _report(choices, policy)
     click.echo(json.dumps(report) if as_json else "\n".join(_lines(report)))
 
 
