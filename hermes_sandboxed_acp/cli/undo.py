@@ -29,6 +29,7 @@ from ..policy.secrets.redaction import Redactor
 from ..report import escaping
 from ..report.notices import turn_notice
 from ..report.reporter import Reporter
+from ..turns.workspace_layers import in_workspace
 from .apply import known_credentials
 from .options import ConfigSource, config_options, reveal_option
 from .output import say
@@ -152,7 +153,8 @@ def _scanned(root: Path, settings: Settings) -> ChangeRules:
     if not root.is_dir():
         message = f"The turn was made in {root}, which is no longer there."
         raise UsageError("workspace_gone", message, "Move the folder back, or make it again.")
-    rules = ChangeRules(settings.workspace, root, settings.sources.config_file)
+    workspace = in_workspace(settings, root).workspace
+    rules = ChangeRules(workspace, root, settings.sources.config_file)
     rules.scan()
     return rules
 
