@@ -120,8 +120,9 @@ class HostApprover:
             return self._turn.unanswered
         if len(self._turn.questions) >= MAX_QUESTIONS:
             return _TOO_MANY
-        # The question could not show such a name whole, and its lookup would send the secret out.
-        if self._reporter.redactor.redact(target.host) != target.host:
+        # A question would show the secret, and a yes would send it out. Names are in lower case.
+        redactor, host = self._reporter.redactor, target.host
+        if redactor.find(host) or any(secret.lower() in host for secret in redactor.known):
             return "ask: the name holds a secret"
         return ""
 

@@ -1,11 +1,13 @@
 """Where the egress decision takes effect: the only place that logs a denial or raises `Refused`."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import Allow, Attempt, Decision, EgressPolicy
 from ..policy.network.hosts import HTTPS_PORT, Endpoint
+from ..policy.network.unlisted import ASKED_PORTS, Ask
 from ..records import Denial
 from ..report.reporter import Reporter
 
@@ -21,22 +23,50 @@ class Refused(Exception):
         super().__init__(f"{denial.target}: {denial.rule}. {denial.remedy}".strip())
 
 
+class AddedHosts(Protocol):
+    """What a person allows while the sandbox runs. `approvals/hosts.py` describes each method."""
+
+    def added(self) -> Mapping[str, str]: ...
+
+    async def ask(self, ask: Ask) -> Denial | None: ...
+
+    def expect(self, ask: Ask, *, report: bool) -> Denial | None: ...
+
+
 class Checkpoint:
     """Asks the policy on behalf of all of one sandbox's connections."""
 
-    def __init__(self, policy: EgressPolicy, reporter: Reporter) -> None:
-        self.policy, self._reporter = policy, reporter
+    def __init__(
+        self, policy: EgressPolicy, reporter: Reporter, hosts: AddedHosts | None = None
+    ) -> None:
+        self._configured = self._current = policy
+        self._reporter, self._hosts = reporter, hosts
+        self._added: Mapping[str, str] = {}
         self.body_slots = asyncio.Semaphore(_MAX_HELD_BODIES)
         self._parsing = asyncio.Lock()
 
+    @property
+    def policy(self) -> EgressPolicy:
+        """The policy of this moment, with the hosts that have been added. Do not keep it."""
+        if self._hosts and (added := self._hosts.added()) != self._added:
+            self._added, self._current = added, self._configured.with_hosts(added)
+        return self._current
+
     async def admit(self, attempt: Attempt) -> Allow:
-        """Returns only if the attempt may go on. Raises Refused."""
+        """Returns only if the attempt may go on, which may take a person's yes. Raises Refused."""
+        decision = await self._decide(attempt)
+        if isinstance(decision, Ask) and self._hosts:
+            # A yes only adds the host to the list. Every other check is still to be passed.
+            decision = await self._hosts.ask(decision) or await self._decide(attempt)
+        return self._enforce(decision)
+
+    async def _decide(self, attempt: Attempt) -> Decision:
         if attempt.body is None:
-            return self._enforce(self.policy.decide(attempt))
+            return self.policy.decide(attempt)
         # A large body takes long enough to stall the other connections, so a thread reads it.
         # Parsed JSON is several times the size of its text, so only one is read at a time.
         async with self._parsing:
-            return self._enforce(await asyncio.to_thread(self.policy.decide, attempt))
+            return await asyncio.to_thread(self.policy.decide, attempt)
 
     def admit_addresses(self, target: Endpoint, addresses: Sequence[str]) -> list[str]:
         """Those of a target's addresses that may be dialled. Raises Refused if none may."""
@@ -49,12 +79,26 @@ class Checkpoint:
             self._enforce(decisions[addresses[0]])
         return usable
 
-    def note_lookup(self, name: str) -> None:
-        """Reports a name that the container's resolver did not answer, so the user learns the flag.
+    def note_lookup(self, name: str) -> tuple[list[int], list[int]]:
+        """For a name that was looked up inside: its allowed ports, and those to be asked about.
 
-        A lookup has no port, so the usual one is assumed.
+        A name with neither is reported, so that the user learns how to allow it. A lookup has no
+        port, so the usual one is assumed. Programs try names without a dot for many reasons.
         """
-        self._log(self.policy.decide(Attempt(name, HTTPS_PORT)))
+        policy = self.policy
+        ports = [to.port for to in policy.reachable if to.covers(Endpoint(name, to.port))]
+        is_news = not ports and "." in name
+        decision = policy.decide(Attempt(name, HTTPS_PORT))
+        attempts = (Attempt(name, port) for port in ASKED_PORTS if policy.asks)
+        asked = [ask for ask in map(policy.decide, attempts) if isinstance(ask, Ask)]
+        if asked and self._hosts:
+            usual = decision if isinstance(decision, Ask) else asked[0]
+            if not (denial := self._hosts.expect(usual, report=is_news)):
+                return ports, [ask.target.port for ask in asked]
+            decision = denial
+        if is_news:
+            self._log(decision)
+        return ports, []
 
     def note_excess(self, limit: int) -> Refused:
         """Reports a connection that was turned away unread, because `limit` others are open."""
@@ -67,12 +111,14 @@ class Checkpoint:
 
     def _enforce(self, decision: Decision) -> Allow:
         self._log(decision)
-        if isinstance(decision, Denial):
-            raise Refused(decision)
-        return decision
+        if isinstance(decision, Allow):
+            return decision
+        raise Refused(decision.denial if isinstance(decision, Ask) else decision)
 
     def _log(self, decision: Decision) -> None:
         """What is allowed is logged once for each connection, when `Link.close` knows its size."""
+        if isinstance(decision, Ask):
+            decision = decision.denial
         denial = decision.removal if isinstance(decision, Allow) else decision
         if denial:
             self._reporter.deny(denial)
