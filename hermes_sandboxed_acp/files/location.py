@@ -74,6 +74,11 @@ def check_location(folder: Path, sockets: Sequence[Path] = ()) -> Path:
     return root
 
 
+def private_folders() -> list[Path]:
+    """The real paths of the folders with credentials or private state, of which none is shown."""
+    return [_real(path) for path in _private_folders(_homes(), _hermes_homes())]
+
+
 def owner_of(root: Path) -> tuple[int, int]:
     """The user and group that the container runs as, which are normally the caller's.
 
@@ -149,18 +154,22 @@ def _refuse_if_it_holds_too_much(
 
 
 def _refuse_if_it_is_private(root: Path, homes: list[Path], hermes_homes: set[Path]) -> None:
-    private = [state_home()]
-    for home in homes:
-        private += [home / name for name in (*CREDENTIAL_FOLDERS, ".docker")]
-    for home in hermes_homes:
-        private += [home / name for name in _HERMES_PRIVATE]
-    for path in private:
+    for path in _private_folders(homes, hermes_homes):
         if root.is_relative_to(_real(path)):
             raise LocationRefused(
                 root, f"is part of {path}, which holds credentials or private state"
             )
     if any(home / "profiles" in (root, root.parent) for home in hermes_homes):
         raise LocationRefused(root, "holds the home of a Hermes profile")
+
+
+def _private_folders(homes: list[Path], hermes_homes: set[Path]) -> list[Path]:
+    private = [state_home()]
+    for home in homes:
+        private += [home / name for name in (*CREDENTIAL_FOLDERS, ".docker")]
+    for home in hermes_homes:
+        private += [home / name for name in _HERMES_PRIVATE]
+    return private
 
 
 def _hermes_homes() -> set[Path]:

@@ -80,7 +80,7 @@ def _checked(given: Path, settings: WorkspaceSettings, root: Path, sockets: Sequ
     except LocationRefused as error:
         name = Path(os.path.realpath(given))
         raise _refused(name, error.cause, "Name a project's own folder.") from None
-    for link in _symlinks_on_the_way(given):
+    for link in symlinks_on_the_way(given):
         if root in link.parents or repositories_above(link):
             cause = f"leads through the symlink {link}, which an agent could have changed"
             raise _refused(given, cause, f"If you mean {folder}, name that.")
@@ -105,13 +105,13 @@ def _is_beside(path: Path, root: Path, holder: Path) -> bool:
     return holder in path.parents and not (path.is_relative_to(root) or path in root.parents)
 
 
-def _symlinks_on_the_way(path: Path) -> Iterator[Path]:
+def symlinks_on_the_way(path: Path) -> Iterator[Path]:
     """Each symlink that resolving `path` passes. The caller has seen that there is no loop."""
     for step in (path, *path.parents):
         if os.path.islink(step):
             link = Path(os.path.realpath(step.parent), step.name)
             yield link
-            yield from _symlinks_on_the_way(link.parent / os.readlink(link))
+            yield from symlinks_on_the_way(link.parent / os.readlink(link))
 
 
 def _refused(folder: Path, cause: str, remedy: str) -> UsageError:
