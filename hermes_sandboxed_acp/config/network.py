@@ -8,6 +8,7 @@ from typing import Any
 from ..policy.network.hosts import HTTPS_PORT, is_address, normalise_address, parse_rule
 from ..policy.network.json_filter import ITSELF, FieldRule, compile_pattern
 from ..policy.network.request_rules import RequestRule
+from .index_tokens import IndexToken
 from .request_rules import host_rule, key_rule
 from .values import additive, boolean, choice, list_of, mapping, scalar, section, text, variable
 
@@ -139,6 +140,8 @@ class Network:
     # This is no key. It has the real folders whose remembered hosts are allowed too: the one where
     # the agent starts, and then the repository that `--repo` brings in. See `remembered.py`.
     remembered_for: tuple[Path, ...] = ()
+    # Nor is this a key. It says where the tokens of `allow --packages` are read from.
+    index_tokens: tuple[IndexToken, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,11 @@ class Gateway:
         for grant in grants:
             reporter.redactor.add(os.fsdecode(grant.key))
         vendor_api = vendor_api_for(network, credentials, grants)
+        placeholders = {grant.variable: os.fsdecode(grant.inside) for grant in grants}
+        if network.index_tokens:
+            from .index_grants import index_grants  # It loads the parsers of the tools' settings.
+
+            grants += index_grants(network.index_tokens, environ, reporter)
         policy = EgressPolicy(
             network.allow, network.deny, network.hosts, grants, vendor_api, network.rules
         )
@@ -62,7 +67,7 @@ class Gateway:
         self.env = dict(TRUST_ENV) if roots else {}
         if vendor_api:
             self.env |= network.vendor_api.env
-        self.env |= {grant.variable: os.fsdecode(grant.inside) for grant in grants}
+        self.env |= placeholders
         self.direct_routes = list(dict.fromkeys((host, port) for host, port in allowed))
 
     @property
