@@ -53,6 +53,8 @@ def command(
         for loaded in (config.load(agent=agent), config.load(agent=agent, flags=flags))
     )
     check_package_source(settings, Path.cwd())
+    for warning in settings.sources.warnings:
+        say(warning)
     usual_tag = recipes(usual.profile)[-1].tag
     tag = build_image(settings, say, also_as=[usual_tag], fresh=no_cache)
     if settings.profile.image:

@@ -12,7 +12,6 @@ from ..config.project_keys import GRANTS
 from ..config.project_layer import objection
 from ..config.schema import Settings
 from ..files.scan.tree import Tree
-from ..policy.files.host_executable import by_variables
 from ..policy.files.paths import within
 from ..policy.network.hosts import parse_rule
 from ..report import escaping
@@ -73,8 +72,6 @@ def _remark(entry: Entry, own: Settings) -> str:
                 return f"your config pins {name} to {address}"
         if "xn--" in entry.value:
             return "a name with letters outside ASCII, which may imitate another"
-    if entry.key == "env" and by_variables(f"{entry.value[0]}=".encode()):
-        return "this makes programs load code, the agent's own too, without a question"
     return ""
 
 

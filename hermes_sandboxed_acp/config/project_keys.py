@@ -10,6 +10,7 @@ project, no credential, variable, port or private address, and no say in what ru
 import re
 from typing import Any
 
+from ..policy.files.host_executable import by_variables
 from ..policy.files.names import fold_letters
 from ..policy.files.paths import PathRules
 from ..policy.network.addresses import is_special
@@ -63,8 +64,17 @@ def value_fault(key: str, value: Any) -> str:
         return _host_fault(parse_rule(value).host)
     if key in PATTERN_KEYS:
         return _pattern_fault(key, value)
-    if key == "env" and value[0] == "TZ" and value[1].startswith(("/", ":")):
+    if key == "env":
+        return _variable_fault(*value)
+    return ""
+
+
+def _variable_fault(name: str, value: str) -> str:
+    if name == "TZ" and value.startswith(("/", ":")):
         return "that names a file of the host; give a zone's name"
+    # This would do what `trust_project` does, and by files that can change after `trust`.
+    if name == "HOME" or name.startswith("XDG_") or by_variables(f"{name}=".encode()):
+        return "it could make the agent's own program load the project's code or settings"
     return ""
 
 

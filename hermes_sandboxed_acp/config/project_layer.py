@@ -62,6 +62,8 @@ def objection(entry: Entry, settings: Settings) -> str:
         return f"it would be sent your {variable}"
     if key == "env" and value[0] in _variables_in_use(settings):
         return "your config or the agent's profile sets it"
+    if key == "env" and _is_the_agents_own(value[0], settings):
+        return "it configures the agent's own program"
     if key == "workspace.substitute":
         workspace, path = settings.workspace, value[0]
         if path in workspace.substitute or PathRules(reveal=workspace.reveal).revealed(path, False):
@@ -110,6 +112,18 @@ def _variables_in_use(settings: Settings) -> set[str]:
         *(credential.env for credential in given.credentials),
         *settings.network.vendor_api.env,
     }
+
+
+def _is_the_agents_own(variable: str, settings: Settings) -> bool:
+    """A CLI names its variables after itself or its vendor, as it does its key.
+
+    One of them could move its settings into the project, or its endpoint to another host.
+    """
+    keys = [
+        credential.env for credential in settings.environment.credentials if credential.required
+    ]
+    names = {key.partition("_")[0] for key in keys} | {(settings.profile.agent or "-").upper()}
+    return not names.isdisjoint(variable.upper().split("_"))
 
 
 def _credential_behind(entry: str, settings: Settings) -> str | None:

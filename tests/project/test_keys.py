@@ -80,6 +80,7 @@ def test_a_refused_key_is_named(prefix, key, value):
         ("workspace.hide", ["a\n!b", "a\xa0b"], "invisible"),
         ("workspace.hide", ["*a*a*a*a*a*b"], "wildcards"),
         ("workspace.substitute", [{".env": "/etc/passwd"}, {".env": "../x"}], "relative path"),
+        ("env", [{name: "."} for name in ("HOME", "PATH", "NODE_OPTIONS")], "project's code"),
         ("env", [{"TZ": "/dev/stdin"}], "file of the host"),
         ("network.deny", [[f"h{number}.example" for number in range(501)]], "more than 500"),
     ],
@@ -201,6 +202,7 @@ def test_permission_only_gets_stricter(rig, trusted, settings, front, own, proje
 def test_the_other_scalars_and_variables_yield_to_the_user(rig, trusted, settings):
     rig.configure(workspace={"mode": "review"}, limits={"memory": "2g"}, env={"MINE": "1"})
     theirs = dict.fromkeys(("MINE", "GEMINI_RESTRICTED_MODE", "GEMINI_API_KEY", "STAGE"), "x")
+    theirs |= dict.fromkeys(("GEMINI_CLI_HOME", "GOOGLE_GEMINI_BASE_URL"), "x")
     trusted(
         workspace={"mode": "direct"},
         network={"hosted_tools": "allow"},

@@ -147,13 +147,13 @@ def test_trust_shows_the_grants_and_what_has_changed(rig, share, trusted, comman
     file = share(
         network={"allow": ["kept.example", "db.test:22", "\u0430pple.example"]},
         workspace={"reveal": ["*"]},
-        agents={"codex": {"env": {"NODE_OPTIONS": "-r x\x1b[2J\n  fake"}}},
+        agents={"codex": {"env": {"STAGE": "x\x1b[2J\n  fake"}}},
     )
     file.write_text(file.read_text() + "# It grants nothing.\n")
     shown, _, changes = command("trust", "--yes").out.partition("Since you last accepted it:\n")
     assert "db.test:22  (your config pins db.test to 10.0.0.5)" in shown
     assert "xn--pple-43d.example  (a name with letters outside ASCII" in shown
-    assert 'agents.codex.env: NODE_OPTIONS="-r x\\u001b[2J\\n  fake"  (this makes programs' in shown
+    assert 'agents.codex.env: STAGE="x\\u001b[2J\\n  fake"\n' in shown
     assert "become readable:\n  .env (environment file)\n  b/.env (environment file)\n\n" in shown
     assert "grants nothing" not in shown and "kept.example" not in changes
     assert changes.startswith("  - network.allow: old.example\n  - workspace.hide: data/\n  + ")
