@@ -18,15 +18,41 @@ from .workspace_options import ChosenWorkspace, workspace_options
 
 @click.command("allow")
 @click.argument("hosts", nargs=-1, metavar="[HOST[:PORT]]...")
+@click.option(
+    "--packages",
+    multiple=True,
+    metavar="TOOLS",
+    help="Let these install from your own indexes: pip, uv, npm, pnpm, yarn, cargo, go, maven.",
+)
+@click.option(
+    "--files-from",
+    multiple=True,
+    metavar="HOST|URL",
+    help="With --packages: where an index keeps its files, if it does not say. Repeatable.",
+)
 @click.option("--forget", is_flag=True, help="Take these back.")
 @workspace_options
-def command(hosts: tuple[str, ...], forget: bool, workspace: ChosenWorkspace) -> None:
+def command(
+    hosts: tuple[str, ...],
+    packages: tuple[str, ...],
+    files_from: tuple[str, ...],
+    forget: bool,
+    workspace: ChosenWorkspace,
+) -> None:
     """Let agents in this workspace reach a host, from now on.
 
     The hosts are kept outside the workspace, and a sandbox that is running obeys from its next
     connection. With no argument, this lists them.
     """
     entries = list(dict.fromkeys(map(_entry, hosts)))
+    if packages or files_from:
+        from . import allow_packages
+
+        # In `--packages pip npm`, the second tool would be taken for a host.
+        if entries:
+            remedy = "Join tools with commas, as in pip,npm, and allow hosts in another command."
+            raise UsageError("bad_usage", "--packages cannot be given with a host.", remedy)
+        return allow_packages.change(workspace, packages, files_from, forget)
     if forget and not entries:
         raise UsageError("bad_usage", "Name what to forget.", "`acp-sandbox allow` lists it.")
     if forget:
@@ -69,15 +95,20 @@ def _forget(settings: Settings, entries: Sequence[str]) -> None:
 
 
 def _list(workspace: ChosenWorkspace) -> None:
-    """The hosts alone go to stdout, one on each line."""
+    """The hosts and the package grants alone go to stdout, one on each line."""
+    from .allow_packages import listing
+
     network = workspace.settings.network
     hosts = remembered.hosts_now(network)
-    if not hosts:
+    grants = listing(workspace)
+    if not (hosts or grants):
         say(f"No host is remembered for {_shown(workspace.root)}.")
     for entry in hosts:
         click.echo(entry)
         if denial := _refusal(network, entry):
             say(f"{entry} stays refused: {denial.rule}.")
+    for line in grants:
+        click.echo(escaping.line(line))
 
 
 def _refusal(network: Network, entry: str) -> Denial | None:

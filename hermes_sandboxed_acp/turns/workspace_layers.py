@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..config import remembered
+from ..config.package_folder import package_folder
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..files.folders import workspace_root
@@ -26,4 +27,9 @@ def in_workspace(settings: Settings, folder: Path) -> Settings:
     folders = tuple(dict.fromkeys((start, root)))
     for each in folders:
         remembered.read(each)  # A damaged record is an error now, and not a refusal later.
-    return replace(settings, network=replace(settings.network, remembered_for=folders))
+    settings = replace(settings, network=replace(settings.network, remembered_for=folders))
+    if any(package_folder(each).exists() for each in folders):
+        from ..packages.layer import with_packages
+
+        settings = with_packages(settings)
+    return settings
