@@ -15,6 +15,7 @@ from ..files.scan.tree import Tree
 from ..files.settings_check import check_settings
 from ..policy.files.paths import PROJECT_FILE_NAME
 from ..turns import project_trust
+from ..turns.workspace_layers import with_remembered
 from . import trust_wording
 from .output import say
 from .workspace_options import ChosenWorkspace, workspace_options
@@ -39,7 +40,8 @@ def command(yes: bool, forget: bool, workspace: ChosenWorkspace) -> None:
     # These bytes are shown and stored, whatever happens to the file while the user reads.
     content, earlier = project_trust.read_project_file(file), trusted.accepted(root)
     entries = parse_project_file(content, str(file))
-    own = workspace.policy.general_settings
+    folders = workspace.settings.network.remembered_for
+    own = with_remembered(workspace.policy.general_settings, folders)
     with_file = project_trust.with_content(own, content, file, grants=True)
     is_changed = earlier not in (None, content)
     lines = [

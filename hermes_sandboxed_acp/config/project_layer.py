@@ -4,7 +4,7 @@ hide, protect, deny       add up
 rules                     are a layer of their own, which a request must pass as well
 permission, mode          count only where they are stricter
 reveal, unprotect         lift only the built-in rules, never the user's patterns
-allow                     adds up, but opens no further way to a credential's host
+allow                     adds up, but opens no more of a credential's host or a package index
 env, substitute, limits   fill in only what the user and the agent's profile left open
 """
 
@@ -15,6 +15,7 @@ from typing import Any
 
 from ..policy.files.paths import PathRules
 from ..policy.network.hosts import HTTPS_PORT, Endpoint, parse_rule
+from ..policy.network.request_rules import hosts_opened_by
 from .layers import Layer, with_layer, with_warnings
 from .project_file import Entry
 from .project_keys import STRICTNESS
@@ -60,6 +61,8 @@ def objection(entry: Entry, settings: Settings) -> str:
         return "your own limit is lower" if value > _value_of(settings.container, key) else ""
     if key == "network.allow" and (variable := _credential_behind(value, settings)):
         return f"it would be sent your {variable}"
+    if key == "network.allow" and _opens_a_package_index(value, settings):
+        return "`allow --packages` keeps that host read-only"
     if key == "env" and value[0] in _variables_in_use(settings):
         return "your config or the agent's profile sets it"
     if key == "env" and _is_the_agents_own(value[0], settings):
@@ -141,6 +144,15 @@ def _credential_behind(entry: str, settings: Settings) -> str | None:
             if shared and not any(_allowed(own).covers(shared) for own in settings.network.allow):
                 return credential.env
     return None
+
+
+def _opens_a_package_index(entry: str, settings: Settings) -> bool:
+    """The rules of `allow --packages` hold only while no allow list covers their host.
+
+    Every port counts, since the grant may pin the name to an address of the user's own network.
+    """
+    wanted = _allowed(entry)._replace(port=0)
+    return any(wanted.covers(parse_rule(host)) for host in hosts_opened_by(settings.network.rules))
 
 
 def _allowed(entry: str) -> Endpoint:

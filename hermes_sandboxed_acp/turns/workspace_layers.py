@@ -23,8 +23,13 @@ def in_workspace(settings: Settings, folder: Path) -> Settings:
     # The start of the sandbox says why a folder cannot be a workspace.
     with suppress(UsageError):
         root = workspace_root(settings, start)
-    settings = with_project_files(settings, root, start)
-    folders = tuple(dict.fromkeys((start, root)))
+    # The project's file is added last, since it is held against all that the user chose.
+    settings = with_remembered(settings, tuple(dict.fromkeys((start, root))))
+    return with_project_files(settings, root, start)
+
+
+def with_remembered(settings: Settings, folders: tuple[Path, ...]) -> Settings:
+    """Adds the hosts and the package grants that the user has allowed for these real paths."""
     for each in folders:
         remembered.read(each)  # A damaged record is an error now, and not a refusal later.
     settings = replace(settings, network=replace(settings.network, remembered_for=folders))

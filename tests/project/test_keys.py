@@ -6,14 +6,16 @@ import pytest
 import yaml
 
 from hermes_sandboxed_acp.agents.images import image_name
-from hermes_sandboxed_acp.config.layers import dotted_keys, nested
+from hermes_sandboxed_acp.config.layers import Layer, dotted_keys, nested, with_layer
 from hermes_sandboxed_acp.config.project_file import parse_project_file
 from hermes_sandboxed_acp.config.project_keys import may_set
+from hermes_sandboxed_acp.config.project_layer import with_project_entries
 from hermes_sandboxed_acp.errors import UsageError
 from hermes_sandboxed_acp.files.changes.classify import ChangeClassifier, Version
 from hermes_sandboxed_acp.files.scan.scanner import WorkspaceScanner
 from hermes_sandboxed_acp.policy.network.decision import Allow, Attempt, EgressPolicy
 from hermes_sandboxed_acp.policy.network.request import Request
+from hermes_sandboxed_acp.policy.network.request_rules import RequestRule
 
 # Why each other key is refused. A name stands for all the keys under it too.
 REFUSED = {
@@ -180,6 +182,14 @@ def test_no_further_host_is_sent_a_credential(rig, trusted, settings):
     found = settings()
     assert found.network.allow == ("git.corp.example", "a.b.test", "*.b.test")
     assert sum("would be sent your" in line for line in found.sources.warnings) == len(widening)
+
+
+def test_a_package_index_stays_read_only(settings):
+    rule = RequestRule("index.corp.example:443", ("GET",), layer="packages")
+    own = with_layer(settings(), Layer("allow --packages", "", {"network": {"rules": [rule]}}))
+    hosts = ["index.corp.example", "index.corp.example:22", "*.corp.example", "docs.example"]
+    merged = with_project_entries(own, parse({"network.allow": hosts}), "file")
+    assert merged.network.allow == ("docs.example",)
 
 
 @pytest.mark.parametrize(
