@@ -22,7 +22,8 @@ define no top-level name twice. Start with `main.py`, then read:
     commands.py    what each frame from the host does
     streams.py     one pipe, terminal or socket, with flow control
     processes.py   starting, signalling and reaping processes
-    listeners.py   loopback listeners and the resolver
+    listeners.py   loopback listeners
+    resolver.py    names and listeners for programs that ignore the proxy
     dialling.py    connecting to a server inside, for a published port
     home.py        the files of HOME, and its links to the caches
     mounts.py      noticing that a mount has gone
