@@ -26,8 +26,8 @@ _ENDINGS = {
     "max_tokens": "the model ran out of tokens",
     "max_turn_requests": "the agent reached its limit of model requests",
 }
-# `publish` is told by the notice that follows it.
-_TOLD_APART = ("start", "prompt", "outcome", "publish")
+# `publish` is told by the notice that follows it, and `question` by its `answer`.
+_TOLD_APART = ("start", "prompt", "outcome", "publish", "question")
 
 
 def story(run: str, records: list[Json]) -> Iterator[Line]:
@@ -124,6 +124,12 @@ def _file_requests(records: list[Json]) -> Iterator[Line]:
     return _counted_lines(Line(f"{r.get('action')!s:6}  {r.get('path')}") for r in records)
 
 
+def _answers(records: list[Json]) -> Iterator[Line]:
+    for record in records:
+        answer = f"{_ANSWERS[record.get('allowed')]} ({record.get('rule')})"
+        yield Line(f"{_clock(record)}  {record.get('target')}: {answer}")
+
+
 def _hosts(records: list[Json]) -> Iterator[Line]:
     by_target: dict[str, list[Json]] = {}
     for record in records:
@@ -188,6 +194,7 @@ def _others(records: list[Json]) -> Iterator[Line]:
 _SECTIONS: dict[str, Callable[[list[Json]], Iterator[Line]]] = {
     "Tools": _tools,
     "File requests": _file_requests,
+    "Questions": _answers,
     "Hosts": _hosts,
     "Changes": _changes,
     "Git": _refs,
@@ -200,6 +207,7 @@ _TITLES = {
     "tool_call": "Tools",
     "permission": "Tools",
     "file": "File requests",
+    "answer": "Questions",
     "connection": "Hosts",
     "change": "Changes",
     "ref": "Git",
