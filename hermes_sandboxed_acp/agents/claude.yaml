@@ -46,3 +46,4 @@ session_files: [.claude/projects]
 bundled_files: {.acp-sandbox/claude: claude.py}
 untrusted_project:
   env: {CLAUDE_CODE_EXECUTABLE: ~/.acp-sandbox/claude}
+  instructions: {.claude/CLAUDE.md: [CLAUDE.md, .claude/CLAUDE.md, CLAUDE.local.md]}

@@ -93,3 +93,4 @@ session_files: [.codex/sessions]
 bundled_files: {.acp-sandbox/codex: codex.py}
 untrusted_project:
   env: {ACP_SANDBOX_UNTRUSTED_PROJECT: "1"}
+  instructions: {.codex/AGENTS.md: [AGENTS.md, AGENTS.override.md]}

@@ -26,6 +26,7 @@ empty_workspace_files:
       "Read(**)", "Read(/**)", "Write(**)", "Write(/**)", "Shell(*)", "WebFetch(*)", "Mcp(*:*)"]}}
 # There is no `untrusted_project`, because Cursor documents no switch for it. The undocumented
 # --disable-project-configs is said to skip only .cursor/cli.json, which is our deny list above.
+session_files: [.cursor/acp-sessions]
 session_mode: agent
 # Cursor waits for each of these, and reads a flat outcome or an error as a cancellation.
 replies:

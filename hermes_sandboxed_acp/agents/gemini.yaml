@@ -59,5 +59,6 @@ home_files:
      "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false}}
 untrusted_project:
   env: {GEMINI_RESTRICTED_MODE: "true"}  # which beats the variable above
+  instructions: {.gemini/GEMINI.md: [GEMINI.md]}
 session_files: [.gemini/tmp, .gemini/projects.json]
 missing_files_read_empty: true  # it reads a file before creating it, and takes any error for a failure

@@ -33,6 +33,7 @@ untrusted_project:
 # Recent builds start in `brave-auto`, where a model approves commands and we are never asked.
 brave: false
 brave_option: brave_mode
+session_files: [.junie/sessions]
 trailing_text: 2.5
 missing_files_read_empty: true
 

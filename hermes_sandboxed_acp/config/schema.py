@@ -22,6 +22,7 @@ from .values import (
     choice,
     count,
     group,
+    list_of,
     mapping,
     number,
     positive,
@@ -66,6 +67,8 @@ class UntrustedProject:
     env: dict[str, str] = mapping(variable, text)
     args: tuple[str, ...] = scalar(words, ())
     home_files: dict[str, str] = mapping(relative_path, text)
+    # For a file in HOME that the CLI always reads, the project's files to append to it.
+    instructions: dict[str, tuple[str, ...]] = mapping(relative_path, list_of(relative_path))
 
 
 @dataclass(frozen=True)
@@ -88,6 +91,8 @@ class EnvironmentSettings:
         default=(), metadata={"items": Credential, "merge": "by_env"}
     )
     home_files: dict[str, str] = mapping(relative_path, text)
+    # Files and folders of the user's home, which are copied to the same place in HOME.
+    share: tuple[str, ...] = additive(relative_path)
     # Files for HOME whose content is a program of the `guest` package.
     bundled_files: dict[str, str] = mapping(relative_path, relative_path)
     # Read-only files for the workspace of an agent that is shown no project.
@@ -132,7 +137,7 @@ class ProfileSettings:
     args: tuple[str, ...] = scalar(words, ())
     # The agent's own interface, which `exec --tty --agent NAME` runs.
     tty_command: tuple[str, ...] = scalar(words, ())
-    # Paths in HOME that `serve` keeps for each agent and workspace.
+    # Paths in HOME that are kept, so that a later container can load the agent's session.
     session_files: tuple[str, ...] = additive(relative_path)
     # The top-level config block of the vendor's own Hermes plugin.
     vendor_block: str | None = scalar(text)

@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -28,7 +29,7 @@ from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Change
 from ..report.reporter import Reporter
-from . import environment, start_errors
+from . import environment, own_setup, start_errors
 from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
 from .retry import retry_start
 from .room import Room
@@ -286,12 +287,13 @@ class Sandbox:
         self.env = environment.agent_env(settings.environment, self.environ, gateway.env)
         self.env.update(layout.env)
         git_files = environment.git_files(self._shown.project) if self._shown.project else {}
+        tell_once = partial(self.reporter.tell_once, self.workspace.root)
+        given = own_setup.merged_environment(settings, tell_once)
+        files = CACHE_SETTINGS | git_files | environment.home_files(given, self.environ)
+        files |= gateway.home_files
         setup = Setup(
             env=environment.BASE_ENV | CACHE_ENV,
-            home_files=CACHE_SETTINGS
-            | git_files
-            | environment.home_files(settings.environment, self.environ)
-            | gateway.home_files,
+            home_files=await own_setup.with_shared_files(settings, files, self.view, self.reporter),
             caches=self._caches.folders,
             umask=host_umask(),
             routes=[*gateway.direct_routes, *((_LOOPBACK, port) for port in self.services)],
@@ -303,6 +305,7 @@ class Sandbox:
         try:
             unrouted = await self.channel.open(setup)
             await self._shown.enter(self.channel)
+            await own_setup.pass_on_instructions(given, self.view, self.channel)
             await self.logins.attach(self.channel)
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
