@@ -11,6 +11,7 @@ SUPERVISOR_MODULES = (
     "loop",
     "streams",
     "listeners",
+    "resolver",
     "dialling",
     "isolation",
     "processes",

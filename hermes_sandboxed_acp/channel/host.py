@@ -73,14 +73,14 @@ class Channel:
     """Starts processes in one container, and serves the connections that are made in it.
 
     `on_connection` gets each connection with its `host:port`, which is empty for the proxy's port.
-    `on_lookup` gets each name that the container's resolver refused.
+    `on_lookup` gets each name that is looked up inside, and gives its ports for `send_route`.
     """
 
     def __init__(
         self,
         wire: Wire,
         on_connection: Callable[[Duplex, str], Coroutine[Any, Any, None]],
-        on_lookup: Callable[[str], None],
+        on_lookup: Callable[[str], tuple[Sequence[int], Sequence[int]] | None],
     ) -> None:
         self._wire = wire
         self._on_connection, self._on_lookup = on_connection, on_lookup
@@ -164,6 +164,11 @@ class Channel:
         number = next(self._numbers)
         self._send(Kind.DIAL, number, json.dumps({"address": address, "port": port}).encode())
         return self._stream(number)
+
+    def send_route(self, name: str, ports: Sequence[int], on_trial: Sequence[int] = ()) -> None:
+        """Let programs that ignore the proxy dial `name`: on `ports`, and briefly `on_trial`."""
+        route = {"name": name, "ports": ports, "on_trial": on_trial}
+        self._send(Kind.LOOKUP, 0, json.dumps(route).encode())
 
     async def script(self, source: str, *args: str) -> Process:
         """Start one of the programs in `guest/`, given as text."""
@@ -249,6 +254,8 @@ class Channel:
                 for frame in decoder.feed(data):
                     if frame.kind is Kind.CONNECT:
                         await self._connect(frame)
+                    elif frame.kind is Kind.LOOKUP:
+                        await self._answer_lookup(frame)
                     else:
                         self._receive(frame)
                     if self.failure:
@@ -285,8 +292,6 @@ class Channel:
         elif kind is Kind.EXIT and number in self._processes:
             status, out_of_memory = unpack(PAIR, payload)
             self._processes.pop(number).end(Exit(min(status, 255), bool(out_of_memory)))
-        elif kind is Kind.LOOKUP:
-            self._on_lookup(payload[:_MAX_TARGET].decode(errors="replace"))
         elif kind is Kind.MOUNT_LOST and (self._hidden or self._protected):
             self._fail(self._report_lost_mounts(payload))
         elif kind in self._answers:
@@ -307,6 +312,12 @@ class Channel:
             lost.setdefault(on_loss, []).append(path)
         errors = [on_loss(paths, self._programs_may_run) for on_loss, paths in lost.items()]
         return errors[0]
+
+    async def _answer_lookup(self, frame: Frame) -> None:
+        name = frame.payload[:_MAX_TARGET].decode(errors="replace")
+        self.send_route(name, *(self._on_lookup(name) or ((), ())))
+        # A container that never reads our answers must not grow our buffer.
+        await self._wire.drain()
 
     async def _connect(self, frame: Frame) -> None:
         if (

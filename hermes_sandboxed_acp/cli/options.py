@@ -67,6 +67,11 @@ _OPTIONS = {
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
+    "unlisted": click.option(
+        "--unlisted",
+        type=click.Choice(("deny", "ask"), case_sensitive=False),
+        help="What a host on no list gets.  [default: deny]",
+    ),
     "publish": click.option(
         "--publish",
         multiple=True,
@@ -142,12 +147,14 @@ class Choices:
     model: str | None
     timeout: str | None
     publish: tuple[str, ...] = ()
+    unlisted: str | None = None
 
     def settings(self, command: Sequence[str] = ()) -> Settings:
         """The merged layers, of which these options are the last. `command` follows `--`."""
         flags = {
             "image": self.image,
             "network.allow": list(self.allow),
+            "network.unlisted": self.unlisted,
             "network.publish": list(self.publish),
             "permission": self.permission,
             "workspace.mode": self.mode,

@@ -127,6 +127,8 @@ class Network:
 
     allow: tuple[str, ...] = additive(allowed_host)
     deny: tuple[str, ...] = additive(_host_on_any_port)
+    # What a host on neither list gets: a refusal, or a question to a person.
+    unlisted: str = scalar(choice("deny", "ask"), "deny")
     # Names that are pinned to an address, which may then be a private one.
     hosts: dict[str, str] = mapping(_pinned_name, _address)
     # Ports in the container that the host's 127.0.0.1 leads to, each as [HOST_PORT:]PORT.

@@ -7,12 +7,13 @@ from typing import Any
 
 from ..channel.wire import Duplex
 from ..config.network import Credential, Network
+from ..config.remembered import allowed_now
 from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import EgressPolicy, allowed_endpoints
 from ..policy.network.request_rules import hosts_opened_by
 from ..report.reporter import Reporter
 from .broker import read_grants, vendor_api_for, with_model_paths
-from .checkpoint import Checkpoint
+from .checkpoint import AddedHosts, Checkpoint
 from .dialler import Dialler
 from .open_files import room_for_sockets
 from .services import Services
@@ -33,11 +34,12 @@ class Gateway:
         credentials: Sequence[Credential],
         environ: Mapping[str, str],
         reporter: Reporter,
+        hosts: AddedHosts | None = None,
     ) -> None:
         self._serving: set[asyncio.Task[Any]] = set()
         self._admitted = 0  # The others in `_serving` are being turned away.
 
-        allowed = allowed_endpoints([*network.allow, *hosts_opened_by(network.rules)])
+        allowed = allowed_endpoints([*allowed_now(network), *hosts_opened_by(network.rules)])
         grants = read_grants(with_model_paths(network, credentials), environ, allowed)
         for grant in grants:
             reporter.redactor.add(os.fsdecode(grant.key))
@@ -48,9 +50,15 @@ class Gateway:
 
             grants += index_grants(network.index_tokens, environ, reporter)
         policy = EgressPolicy(
-            network.allow, network.deny, network.hosts, grants, vendor_api, network.rules
+            network.allow,
+            network.deny,
+            network.hosts,
+            grants,
+            vendor_api,
+            network.rules,
+            network.unlisted,
         )
-        checkpoint = Checkpoint(policy, reporter)
+        checkpoint = Checkpoint(policy, reporter, hosts)
 
         roots = read_ca_bundle(network.ca_bundle) if network.ca_bundle else []
         # The host verifies servers with the user's roots alone, never with the broker's own CA.
@@ -83,9 +91,9 @@ class Gateway:
         authority = f"[{host}]:{port}" if ":" in host and "[" not in host else f"{host}:{port}"
         await self._serve(stream, authority)
 
-    def note_lookup(self, name: str) -> None:
-        """Reports that the container asked its resolver for a name that has no route."""
-        self._services.checkpoint.note_lookup(name)
+    def note_lookup(self, name: str) -> tuple[list[int], list[int]]:
+        """`Checkpoint.note_lookup`, for a name that the container's resolver was asked about."""
+        return self._services.checkpoint.note_lookup(name)
 
     async def close(self) -> None:
         await stop(*self._serving)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Self
 
 from ..agents.images import image_name
 from ..agents.logins import Logins
+from ..approvals.hosts import HostApprover
+from ..approvals.person import Person
 from ..channel.host import Channel, Setup
 from ..channel.streams import Process
 from ..channel.wire import Duplex
@@ -33,6 +35,7 @@ from . import environment, own_setup, start_errors
 from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
 from .retry import retry_start
 from .room import Room
+from .routes import send_new_routes
 from .shown_folders import ShownFolders
 from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
@@ -80,6 +83,9 @@ class Sandbox:
     ) -> None:
         self.settings, self.reporter, self.environ = settings, reporter, environ
         self.logins = Logins(settings.profile, reporter)
+        # A front that can put a question to someone sets `person.ask`.
+        self.person = Person(settings.permissions.approvals.timeout)
+        self.hosts = HostApprover(settings.network, self.person, reporter)
         self.state = State.IDLE
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}
@@ -310,6 +316,8 @@ class Sandbox:
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
             raise start_errors.preparation_failed(error, stderr) from None
+        sending = asyncio.create_task(send_new_routes(self.hosts.added, self.channel))
+        self._teardown.callback(sending.cancel)
         for warning in container.warnings:
             self.reporter.tell_once(self.workspace.root, warning)
         if unrouted:
@@ -344,6 +352,7 @@ class Sandbox:
             self.settings.environment.credentials,
             self.environ,
             self.reporter,
+            self.hosts,
         )
 
     def _new_ports(self) -> "PublishedPorts":

@@ -10,11 +10,11 @@ import struct
 from .dialling import dial
 from .home import link_caches, offer_time_zone, write_home_files
 from .isolation import require_loopback_only
-from .listeners import start_listening
 from .loop import outbox
 from .mounts import mount_watch
 from .processes import kill_every_other_process, memory_kills, reap, signal_group, spawn
 from .protocol import HEADER, MAX_PAYLOAD, NUMBER, PAIR, Kind
+from .resolver import resolver
 from .streams import Stream, streams
 
 
@@ -54,6 +54,9 @@ class Host:
                 apply_to_stream(streams[number], kind, payload)
         elif kind == Kind.HEARTBEAT:
             outbox.send(Kind.HEARTBEAT, 0, NUMBER.pack(memory_kills()))
+            resolver.routes.end_trials()
+        elif kind == Kind.LOOKUP:
+            resolver.take_route(**json.loads(payload))
         elif kind == Kind.SETUP:
             self.set_up(**json.loads(payload))
         elif kind == Kind.WATCH_MOUNTS:
@@ -90,7 +93,7 @@ class Host:
         offer_time_zone(env["HOME"], files)
         link_caches(env["HOME"], caches_mount, caches)
         os.umask(umask)
-        failures = start_listening(proxy_port, routes)
+        failures = resolver.start(proxy_port, routes)
         outbox.send(Kind.SETUP, 0, "; ".join(failures).encode())
 
 

@@ -54,5 +54,5 @@ class Kind(IntEnum):
     # The supervisor sends these unasked.
     EXIT = 12  # The payload is a PAIR: the exit status, and whether memory ran out.
     CONNECT = 13  # The payload is `host:port`, or empty for a connection to the proxy.
-    LOOKUP = 14  # The payload is a name that the resolver refused.
+    LOOKUP = 14  # The payload is a name. The host answers in kind, with its ports as JSON.
     MOUNT_LOST = 15  # The payload is a NUMBER for each lost path: its place in WATCH_MOUNTS.
