@@ -38,6 +38,7 @@ class _Execution:
         self._settings, self._session = policy.settings, session
         reporter = new_reporter(policy.settings, os.environ, session.tell)
         self._sandbox = Sandbox(policy.settings, policy.folder, reporter)
+        self._sandbox.person.ask = session.ask
         self._runner = TurnRunner(self._sandbox)
 
     async def exit_status(self, argv: Sequence[str], strict: bool) -> int:
