@@ -16,8 +16,11 @@ JEV = "typesafe-jev"
 
 def _never_retry(error, **_):
     """A retry would repeat what the agent did, and a fallback would go on outside the sandbox."""
+    # Under the reason `unknown`, Hermes' headline blames nothing. But it then falls back after
+    # these two kinds of error whatever we say. The package raises neither.
+    may_fall_back = isinstance(error, ValueError | TypeError)
     return {
-        "reason": "format_error",
+        "reason": "format_error" if may_fall_back else "unknown",
         "retryable": False,
         "should_fallback": False,
         "should_compress": False,
@@ -100,7 +103,10 @@ def register_providers():
             aliases=takeover.aliases(agent, config, unparsed),
             display_name=f"{agent} (sandboxed)",
             description=f"{agent} over ACP, in a locked container",
-            fallback_models=("default",),
+            # Hermes takes `/model default` for its Mixture of Agents, which has the host's tools.
+            # A name that the provider lists stays with it, so the agent's own means "no choice".
+            fallback_models=(agent,),
+            model_aliases={"default": agent},
         )
         profile.agent = agent
         profile.in_use = bool(profile.aliases) or chosen == profile.name

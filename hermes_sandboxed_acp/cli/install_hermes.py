@@ -35,4 +35,4 @@ def command(remove: bool) -> None:
     else:
         providers = [f"{name}-acp-sandboxed" for name in profile_names(hermes=True)]
         say(f"Providers: {', '.join(providers)}")
-        say('Restart Hermes, then try: hermes -z "Hello" --provider junie-acp-sandboxed -m default')
+        say('Restart Hermes, then try: hermes -z "Hello" --provider junie-acp-sandboxed -m junie')

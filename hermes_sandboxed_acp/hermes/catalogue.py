@@ -44,6 +44,12 @@ def model_ids(agent: str, *, refresh: bool) -> list[str] | None:
     Hermes asks every provider as it starts. The plugin sets `refresh` only for the one in use, so
     that the others start no container. A stale list is returned at once, and renewed afterwards.
     """
+    ids = _known_ids(agent, refresh=refresh)
+    # Claude offers a model of this name, which typed after `/model` would leave the sandbox.
+    return ids and [name for name in ids if name != "default"]
+
+
+def _known_ids(agent: str, *, refresh: bool) -> list[str] | None:
     from . import host
 
     # This binds the Hermes home, to which the cache belongs.

@@ -4,6 +4,8 @@
 one of Hermes' tools by writing a `<tool_call>` block, which has to pass `forwarded`.
 """
 
+import asyncio
+
 from ..errors import SandboxError
 from ..policy.commands.tool_calls import Parsed
 from ..policy.secrets.prompt_shield import PromptShield
@@ -18,9 +20,10 @@ from .activity import Activity
 from .attachments import copy_attachments
 from .draft import Draft
 from .notices import PendingNotices
-from .outgoing import safe_text
+from .outgoing import for_hermes_user, safe_text
 from .replies import Answer, Reply, cancelled
 from .request import Request
+from .screen import Screen
 from .session import AgentSession
 from .tool_history import history_rows
 
@@ -30,6 +33,14 @@ __all__ = ["HermesConversation", "Request"]
 MAX_CORRECTIONS = 2
 
 _NO_REPLY = "(The agent ended its turn without a reply.)"
+
+
+def _why_stopped(result: TurnResult) -> str:
+    # Codex ends its turn at the first refusal, and calls that a cancellation.
+    was_refused = any(denial.kind == "permission" for denial in result.denials)
+    if was_refused and result.stop_reason == "cancelled":
+        return "The agent stopped because a permission was refused."
+    return f"The agent stopped early: {result.stop_reason}."
 
 
 class HermesConversation:
@@ -77,6 +88,8 @@ class HermesConversation:
             remedy = f"{error.remedy}\n{told}".strip()
             raise SandboxError(error.code, error.message, remedy) from None
         finally:
+            if not request.for_user:
+                self._notices.hand_to_any_reply("In a summary or the background review:")
             await self._conversation.stand_by()
 
     async def _answer(self, request: Request) -> Answer:
@@ -88,7 +101,7 @@ class HermesConversation:
             own_calls += result.tool_calls
             calls = self._forward(self._draft.end_of_prompt())
             if result.stop_reason != "end_turn":
-                self._tell(f"The agent stopped early: {result.stop_reason}.")
+                self._tell(_why_stopped(result))
                 break
             if calls or not self._correction or not request.for_user:
                 break
@@ -110,7 +123,7 @@ class HermesConversation:
             # After a failure or a cancellation, this waits for the next reply. An error alone will
             # not do, because Hermes cuts it short, or shows none.
             if reported := self._conversation.last_result:
-                self._tell(self._report_of(reported))
+                self._notices.tell_report(self._report_of(reported))
         if self._draft.reply.is_cancelled:
             raise cancelled()
         return result
@@ -154,7 +167,16 @@ class HermesConversation:
         self._tell(turn_notice([], reporter.take_denials(), reporter.run_id))
         self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
         for notice in self._notices.take():
-            text.add_notice(self._clean(notice), request.home)
+            text.add_notice(self._clean(notice), request.home, self._settings.sources)
+            if (screen := draft.reply.screen) and screen.is_subagent:
+                await self._warn(screen, notice)
+
+    async def _warn(self, screen: Screen, notice: str) -> None:
+        """Show a notice outside the reply."""
+        request = self._draft.request
+        message = for_hermes_user(self._clean(notice), request.home, self._settings.sources)
+        message = message if request.in_terminal else safe_text(message)
+        await asyncio.to_thread(screen.warn, f"acp-sandbox: {message}")
 
     def _report_of(self, result: TurnResult) -> str:
         redactor = self._conversation.reporter.redactor

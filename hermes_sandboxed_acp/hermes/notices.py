@@ -1,16 +1,23 @@
 """Holds what the sandbox has to tell the user until there is a reply to put it in.
 
-Hermes gives a provider no other way to the user than its reply.
+A reply is the one way to the user that a provider has on every surface of Hermes.
 """
 
 import logging
 from collections.abc import Iterable
 from pathlib import Path
 
+# A review's count of waiting files, which the next turn's report makes out of date.
+_REVIEW_STATUS = "Your folder is untouched."
+_MAX_HANDED_OVER = 50
+
+# A Hermes home and a workspace. Without a workspace, any conversation in that home will do.
+_Place = tuple[Path, Path | None]
+
 # The advice that this process has given already, by Hermes home.
 _advised: set[tuple[Path, str]] = set()
-# The notices of conversations that have ended, by Hermes home and workspace.
-_handed_over: dict[tuple[Path, Path], list[str]] = {}
+# The notices that no reply of their own conversation could take.
+_handed_over: dict[_Place, list[str]] = {}
 
 
 class PendingNotices:
@@ -24,6 +31,14 @@ class PendingNotices:
         if message and message not in self._waiting:
             self._waiting.append(message)
 
+    def tell_report(self, report: str) -> None:
+        """Add a turn's report. What earlier ones said of the review's state no longer holds."""
+        earlier, self._waiting = self._waiting, []
+        for notice in earlier:
+            lines = notice.split("\n")
+            self.tell("\n".join(line for line in lines if not line.startswith(_REVIEW_STATUS)))
+        self.tell(report)
+
     def advise_once(self, advice: Iterable[str]) -> None:
         """Advice about the set-up is the same in every conversation, so it is not repeated."""
         for message in advice:
@@ -32,18 +47,38 @@ class PendingNotices:
                 self.tell(message)
 
     def take(self) -> list[str]:
-        """All that waits, after what ended conversations left about the same workspace."""
-        earlier = _handed_over.pop((self._home, self._folder), []) if self._folder else []
+        """All that waits, after what side requests and ended conversations left for it."""
+        places = dict.fromkeys([(self._home, None), (self._home, self._folder)])
+        earlier = [notice for place in places for notice in _handed_over.pop(place, [])]
         taken, self._waiting = [*earlier, *self._waiting], []
         return taken
 
     def hand_over(self) -> None:
-        """At the conversation's end, log what still waits, and keep it for the next reply there.
+        """Log what no reply here will take, and keep it for the next one about this workspace.
 
         Closing a container can bring a flagged change to light, which must not go unreported.
         """
         for message in self._waiting:
             logging.getLogger(__name__).warning("%s", message)
         if self._folder and self._waiting:
-            _handed_over.setdefault((self._home, self._folder), []).extend(self._waiting)
+            _keep((self._home, self._folder), self._waiting)
         self._waiting = []
+
+    def hand_to_any_reply(self, heading: str) -> None:
+        """For a side request, whose own reply the user never sees. Each is told only once."""
+        told, self._waiting = self._waiting, []
+        self.advise_once(f"{heading}\n{message}" for message in told)
+        _keep((self._home, None), self._waiting)
+        self._waiting = []
+
+
+def _keep(place: _Place, notices: list[str]) -> None:
+    if notices:
+        _handed_over[place] = [*_handed_over.get(place, ()), *notices][-_MAX_HANDED_OVER:]
+
+
+def take_untold() -> list[tuple[Path, str]]:
+    """For the end of the process: each notice that found no reply, with its Hermes home."""
+    untold = [(home, notice) for (home, _), kept in _handed_over.items() for notice in kept]
+    _handed_over.clear()
+    return untold

@@ -12,9 +12,11 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from ..config.schema import Sources
 from ..errors import SandboxError
 from ..policy.files.reply_paths import DefusedStream, NamedFile, ReplyDefuser
 from ..report import escaping
+from .config_keys import with_hermes_keys
 from .remedies import with_hermes_commands
 
 # Hermes shows only about this much of an error.
@@ -42,10 +44,18 @@ def safe_text(text: str) -> str:
     return _defuser().defuse(escaping.terminal(text))
 
 
-def safe_error(error: SandboxError, home: Path) -> SandboxError:
+def for_hermes_user(message: str, home: Path, sources: Sources | None = None) -> str:
+    """A message of ours, with the commands and keys that work for this Hermes."""
+    return with_hermes_keys(with_hermes_commands(message, home), home, sources)
+
+
+def safe_error(error: SandboxError, home: Path, sources: Sources | None = None) -> SandboxError:
     """`error` as Hermes may show it. The agent's last lines are cut, so that the remedy fits."""
     cause, _, last_lines = escaping.terminal(error.message).partition("\n")
-    cause, remedy = (with_hermes_commands(text, home) for text in (cause, error.remedy))
+    # An error in the config file names its place already, and speaks of the keys in that block.
+    is_placed = cause.startswith(str(home / "config.yaml"))
+    cause = with_hermes_commands(cause, home)
+    remedy = error.remedy if is_placed else for_hermes_user(error.remedy, home, sources)
     room = max(80, _SHOWN_ERROR_CHARS - len(cause) - len(remedy))
     message = f"{cause}\n{last_lines[-room:]}".rstrip()
     return SandboxError(error.code, safe_text(message), safe_text(remedy))
@@ -114,9 +124,9 @@ class ReplyText:
         self._append(f"MEDIA:{copy}")
         self._is_in_paragraph = True
 
-    def add_notice(self, notice: str, home: Path) -> None:
+    def add_notice(self, notice: str, home: Path, sources: Sources | None = None) -> None:
         """Add a message of ours, in a code block, where file and host names are not Markdown."""
-        notice = with_hermes_commands(notice, home)
+        notice = for_hermes_user(notice, home, sources)
         longest_run = max(map(len, re.findall("`+", notice)), default=0)
         fence = "`" * max(3, longest_run + 1)
         self.end_paragraph()

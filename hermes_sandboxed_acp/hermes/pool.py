@@ -6,13 +6,15 @@ whole process owns them all.
 
 import asyncio
 import logging
+import sys
 from collections.abc import Hashable
 
 from ..errors import AgentError, SandboxError
 from ..report import escaping
 from ..turns.warm_pool import WarmPool
 from .conversation import HermesConversation
-from .outgoing import safe_error
+from .notices import take_untold
+from .outgoing import for_hermes_user, safe_error, safe_text
 from .replies import Answer, Reply, cancelled
 from .request import Request
 
@@ -23,6 +25,12 @@ class Pool(WarmPool[HermesConversation]):
     def submit(self, key: Hashable | None, request: Request, reply: Reply) -> None:
         """Start a turn, from any thread. With no key, its container serves this request alone."""
         self.loop.call_soon_threadsafe(lambda: self.spawn(self._serve(key, request, reply)))
+
+    def close(self) -> None:
+        """As Hermes exits, no reply is left to carry a notice, such as one of a late change."""
+        super().close()
+        for home, notice in take_untold():
+            print(safe_text(f"acp-sandbox: {for_hermes_user(notice, home)}"), file=sys.stderr)
 
     async def _serve(self, key: Hashable | None, request: Request, reply: Reply) -> None:
         """Settle `reply` whatever happens, since one of Hermes' threads is waiting for it."""
@@ -64,14 +72,22 @@ class Pool(WarmPool[HermesConversation]):
         return await turn
 
 
+def internal_error(error: Exception) -> SandboxError:
+    """A bug of ours, as an error of ours. After a ValueError, Hermes would try another provider."""
+    _log.error("A sandboxed turn failed", exc_info=error)
+    message = f"The sandbox failed with {type(error).__name__}."
+    return SandboxError("internal_error", message, "Hermes' log has the details.")
+
+
 def _error_for_hermes(error: Exception, request: Request) -> Exception:
     """Log the whole error, and return what Hermes should see of it."""
+    if isinstance(error, ImportError):
+        return error  # The plugin says how to install what is missing.
     if not isinstance(error, SandboxError):
-        _log.error("A sandboxed turn failed", exc_info=error)
-        return error
+        error = internal_error(error)
     _log.warning("A sandboxed turn failed: %s", escaping.terminal(str(error)))
     if request.for_user:
-        return safe_error(error, request.home)
+        return safe_error(error, request.home, request.policy.settings.sources)
     # For a side request Hermes goes by the error's wording. A word such as "connection" would make
     # it send the request to another provider.
     return AgentError(

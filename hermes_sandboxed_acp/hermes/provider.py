@@ -16,7 +16,7 @@ from ..records import Json
 from ..turns.run_policy import prepare_folder, run_policy, side_request_policy
 from . import asking, caller, host
 from .outgoing import safe_error
-from .pool import POOL
+from .pool import POOL, internal_error
 from .replies import Answer, Reply, seconds
 from .request import Request
 from .screen import screen_of
@@ -29,6 +29,8 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         return _begin(agent, provider_names, request)
     except SandboxError as error:
         raise safe_error(error, host.home()) from None
+    except (ValueError, TypeError) as error:
+        raise internal_error(error) from None
 
 
 def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
@@ -59,7 +61,7 @@ def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         inline_shell=bool(host.setting("skills", "inline_shell")),
     )
     # The vendors' own plugins take a provider's name, given as the model, to mean "no choice".
-    is_default = model.lower() in ("default", agent, f"{agent}-acp", *provider_names)
+    is_default = model.lower() in ("default", agent.lower(), f"{agent}-acp", *provider_names)
     role = settings.hermes.role if for_user else "model"
     turn = Request(
         home=home,

@@ -98,7 +98,8 @@ class Reply:
         # The streamed text. None marks its end.
         self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         # Hermes shows a stream itself. Otherwise `wait` shows these, until a None.
-        self._screen = None if stream else screen
+        self.screen = None if stream else screen
+        self._is_showing = bool(self.screen)
         self._unshown: queue.SimpleQueue[Shown | None] = queue.SimpleQueue()
         # Hermes stops watching at a cancellation, even one that comes after the answer.
         self._is_watched = True
@@ -110,7 +111,7 @@ class Reply:
         self.show(Words(text))
 
     def show(self, shown: Shown) -> None:
-        if self._screen:
+        if self._is_showing:
             self._unshown.put(shown)
 
     def settle(self, outcome: Answer | BaseException) -> None:
@@ -152,8 +153,8 @@ class Reply:
 
     def wait(self) -> Answer:
         try:
-            if self._screen:
-                self._show_until_over(self._screen)
+            if self.screen and self._is_showing:
+                self._show_until_over(self.screen)
             return self._answer.result()
         finally:
             # If the wait was interrupted, the agent must stop too. Otherwise this does nothing.
@@ -162,8 +163,10 @@ class Reply:
     def _show_until_over(self, screen: Screen) -> None:
         while (shown := self._unshown.get()) is not None and self._is_watched:
             screen.show(shown)
-        self._screen = None
+        self._is_showing = False
         answered = self._is_watched and not self._answer.exception()
+        if self._is_watched and not answered:
+            screen.forget_words()
         screen.close(answered=answered, ends_turn=answered and not self._answer.result().calls)
 
     async def finished(self) -> None:

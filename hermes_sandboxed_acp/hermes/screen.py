@@ -18,6 +18,7 @@ from typing import Any
 from .activity import Row, RowChange
 
 _NEEDED = (
+    "_emit_status",
     "_fire_stream_delta",
     "_fire_reasoning_delta",
     "stream_delta_callback",
@@ -89,6 +90,19 @@ class Screen:
             case RowChange(row, status):
                 self._end(row, failed=status == "failed")
 
+    @property
+    def is_subagent(self) -> bool:
+        """Whether the reply is read by another agent, and not by the user."""
+        return self._users_agent() is not self._agent
+
+    def warn(self, text: str) -> None:
+        """Put a message of ours before the user, outside any reply. From any thread."""
+        self._users_agent()._emit_status(text)
+
+    def forget_words(self) -> None:
+        """After a failure, or Hermes would show them again in front of the error."""
+        self._agent._current_streamed_assistant_text = ""
+
     def close(self, *, answered: bool, ends_turn: bool) -> None:
         """Call when the request is over, however it ended."""
         if answered and self._chat:
@@ -99,6 +113,12 @@ class Screen:
         if ends_turn and self._draws_boxes and self._has_words:
             # If a row came after the last words, the terminal has forgotten that it showed them.
             self._agent._response_was_previewed = True
+
+    def _users_agent(self) -> Any:
+        agent = self._agent
+        while (parent := getattr(agent, "_delegate_parent_ref", None)) and parent():
+            agent = parent()
+        return agent
 
     def _say(self, text: str) -> None:
         if text:

@@ -124,8 +124,8 @@ def test_a_chat_gets_one_safe_message_and_a_hermes_without_the_callbacks_gets_th
     ]
     assert shown_rows[0][0] == "tool.started" and shown_rows[0][1].startswith("echo File: //")
     (message,) = messages
-    assert message.startswith("Look: File: //") and message.endswith("\n\nDone.")
-    assert reply.endswith("too.\n\nDone.")
+    assert message.startswith("Look: File: //") and message.count("too.\n\nDone.") == 1
+    assert "too.\n\nDone." in reply
     assert without_callbacks == [[], "Hello."]
 
 

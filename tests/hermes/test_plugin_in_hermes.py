@@ -103,7 +103,7 @@ print(json.dumps(facts))
 """
     facts = hermes.python(source)
     assert (rig.state / "audit").exists()  # so its absence earlier means that no agent had started
-    assert set(facts.pop("models")) == {"default", "small", "large"}
+    assert set(facts.pop("models")) == {"junie", "small", "large"}
     assert facts == {
         "approval": "escalate",
         "unused": None,
@@ -115,6 +115,37 @@ print(json.dumps(facts))
         "no engine": [],
         "jev": "not_an_approval",
     }
+
+
+def test_the_model_names_that_we_list_and_teach_stay_with_the_sandbox(hermes):
+    source = f"""
+import json, hermes_cli.models, hermes_constants, providers
+from agent.reasoning_timeouts import get_reasoning_stale_timeout_floor as timer_for
+from hermes_cli.model_switch import switch_model
+from hermes_sandboxed_acp.hermes import host, model_cache
+
+def provider_after(typed, agent):
+    name = agent + "-acp-sandboxed"
+    switched = switch_model(typed, name, "large", "acp://" + name, name)
+    return switched.success and switched.target_provider
+
+host.home()
+facts = {{}}
+for agent in {takeover.SHIPPED}:
+    model_cache.store(agent, ["default", "large"])
+    listed = hermes_cli.models.provider_model_ids(agent + "-acp-sandboxed")
+    facts[agent] = [listed, [provider_after(name, agent) for name in listed], timer_for(agent)]
+control = provider_after("default", "junie")
+with (hermes_constants.get_hermes_home() / "config.yaml").open("a") as config:
+    config.write("moa: {{presets: {{default: {{enabled: false}}}}}}")
+print(json.dumps([facts, control, provider_after("default", "junie")]))
+"""
+    facts, control, without_moa = hermes.python(source)
+    assert facts == {
+        agent: [[agent, "large"], [f"{agent}-acp-sandboxed"] * 2, None]
+        for agent in takeover.SHIPPED
+    }
+    assert (control, without_moa) == ("moa", "junie-acp-sandboxed")
 
 
 def test_a_gateway_that_serves_several_profiles_uses_each_ones_own_config_and_key(hermes, rig):
