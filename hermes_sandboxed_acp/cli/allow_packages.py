@@ -89,13 +89,17 @@ def _find(workspace: ChosenWorkspace, answer: Answer, files_from: Sequence[str])
         return findings
     urls = " and ".join(index.url for index in findings.silent)
     doubt = f"Found no package at {urls} that shows where the files are."
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if not _on_a_terminal():
         findings.notes.append(f"{doubt} If they are elsewhere, add --files-from HOST.")
         return findings
     question = f"{doubt}\nIf they are elsewhere, which host or URL? (Enter for none)"
     if typed := click.prompt(question, default="", show_default=False, err=True).strip():
         return _find(workspace, answer, [_place(typed)])
     return findings
+
+
+def _on_a_terminal() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def _forget(workspace: ChosenWorkspace, tools: Sequence[str]) -> None:

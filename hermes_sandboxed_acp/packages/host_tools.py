@@ -66,9 +66,7 @@ class HostTools:
         for name in names:
             for entry in os.get_exec_path(self.environ):
                 program = shutil.which(name, path=entry)
-                if program and not (
-                    self._in_workspace(program) or self._interpreted_there(program)
-                ):
+                if program and not self._is_the_agents(program):
                     return program
         raise ToolMissing(names[0])
 
@@ -116,7 +114,10 @@ class HostTools:
         )
         return spelt_out or any(map(self._in_workspace, _PATH_IN_A_VALUE.findall(text)))
 
-    def _interpreted_there(self, program: str) -> bool:
+    def _is_the_agents(self, program: str) -> bool:
+        """Whether the program, or the interpreter on its first line, is in the workspace."""
+        if self._in_workspace(program):
+            return True
         with open(program, "rb") as file:
             line = file.readline(4096)
         return line.startswith(b"#!") and self._names_it(os.fsdecode(line[2:]))

@@ -23,6 +23,8 @@ _LINK = re.compile(r"""<a\s[^>]*?href=["']([^"']+)""", re.IGNORECASE)
 
 def ask_pip(tools: HostTools) -> Answer:
     pip, answer = tools.find("pip", "pip3"), Answer(tools)
+    # A settings file can name a program for pip to run, so these are checked before it starts.
+    tools.settings_files(tools.config_home / "pip/pip.conf", tools.home / ".pip/pip.conf")
     listed = re.findall(r"(?m)^\s*(/.*), exists: ", tools.run(pip, "config", "debug"))
     # pip lists its files with the one that wins last.
     files = tools.settings_files(tools.environ.get("PIP_CONFIG_FILE"), *reversed(listed))

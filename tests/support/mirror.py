@@ -64,7 +64,8 @@ def tarball(name):
 class Mirror:
     """`index` wants the token, and `files` wants none. A subclass adds `serve_FOLDER` methods."""
 
-    def __init__(self, folder, *, tls=True):
+    def __init__(self, folder, *, tls=True, host=None):
+        """`host` takes the place of both names, for a client that knows nothing of our pins."""
         self.ca = PrivateCA(folder)
         names = ("mirror.test", "files.test", "localhost", "127.0.0.1")
         context = self.ca.server_context(*names) if tls else None
@@ -73,8 +74,8 @@ class Mirror:
             Server(self._serve, tls=context),
         )
         scheme = "https" if tls else "http"
-        self.url = f"{scheme}://mirror.test:{self.index.port}"
-        self.files_url = f"{scheme}://files.test:{self.files.port}"
+        self.url = f"{scheme}://{host or 'mirror.test'}:{self.index.port}"
+        self.files_url = f"{scheme}://{host or 'files.test'}:{self.files.port}"
         pins = dict.fromkeys(("mirror.test", "files.test"), "127.0.0.1")
         self.network = {"hosts": pins, "ca_bundle": str(self.ca.path)}
 

@@ -17,10 +17,12 @@ def install_inside(root: Path, path: str) -> str:
     """A sentence with the command that installs the folder at `path`, by the project's own tool."""
     parent, _, name = path.rpartition("/")
     script = _install_script(name, nofollow.names_in(root / parent))
+    tool = script.split()[0].replace("python3", "pip")
     if parent:
         script = f"cd {shlex.quote(f'./{parent}')} && {script}"
     command = f"sh -c {shlex.quote(script)}" if "&&" in script else script
-    return f"To install it inside: `acp-sandbox exec --allow YOUR_INDEX -- {command}`."
+    allow = f"acp-sandbox allow --packages {tool}"
+    return f"To install it inside: `{allow}`, then `acp-sandbox exec -- {command}`."
 
 
 def _install_script(name: str, beside: list[str]) -> str:

@@ -104,7 +104,8 @@ class DependencyCopies:
             self._reporter.tell_once(
                 self._root,
                 f"The engine cannot mount our copy of {listing(paths, 2)}, so the agent has none. "
-                "To let it install its own in each container, add --allow YOUR_INDEX.",
+                "To let it install its own in each container, run "
+                "`acp-sandbox allow --packages pip,npm`, with the tools that you use.",
             )
 
     def close(self) -> None:

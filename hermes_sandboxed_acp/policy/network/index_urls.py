@@ -54,7 +54,7 @@ def place_below(url: str) -> str:
     'https://mirror.example/npm/**'
     """
     origin, path = origin_of(url), path_of(url).rstrip("/")
-    if not _PLAIN_PATH.fullmatch(path) or {"", ".", ".."} & set(unquote(path).split("/")[1:]):
+    if not _is_plain(path):
         raise ValueError("it has a query, or an unusual character or segment in its path")
     return f"{origin}{path}/**"
 
@@ -75,8 +75,8 @@ def place_like(file_url: str, package: str) -> str:
     for folder in folders:
         if unquote(folder) in (package, *package.split("/")):
             break
-        is_fixed = _PLAIN_PATH.fullmatch(f"/{folder}") and unquote(folder).strip(".")
-        pattern += f"/{folder}" if is_fixed and not _VARYING.fullmatch(folder) else "/*"
+        is_fixed = _is_plain(f"/{folder}") and not _VARYING.fullmatch(folder)
+        pattern += f"/{folder}" if is_fixed else "/*"
     return f"{origin_of(file_url)}{pattern}/**"
 
 
@@ -92,3 +92,12 @@ def covers(place: str, url: str) -> bool:
 def reading_rule(host: Endpoint, paths: Iterable[str]) -> RequestRule:
     """All that installing needs. Uploading, publishing and signing in take other methods."""
     return RequestRule(str(host), ("GET", "HEAD"), tuple(dict.fromkeys(paths)), layer="packages")
+
+
+def _is_plain(folder: str) -> bool:
+    """Whether this path can stand in a pattern, and every server reads it in the same way."""
+    try:
+        read_path(f"{folder}/")
+    except ValueError:
+        return False
+    return bool(_PLAIN_PATH.fullmatch(folder))
