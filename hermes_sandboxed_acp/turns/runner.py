@@ -97,6 +97,7 @@ class TurnRunner:
         """
         self._turns.add(turn)
         self._idle.clear()
+        self._sandbox.hosts.begin_turn()
         self._made_final_report = final
         failure: SandboxError | None = None
 
@@ -165,6 +166,8 @@ class TurnRunner:
         """Complete the work's result. Returns what went wrong with bringing its changes back."""
         sandbox, result = self._sandbox, work.result
         async with self._workspace_lock:
+            if self._turns == {turn}:
+                await sandbox.hosts.end_turn()
             known, failure = False, None
             try:
                 if final or not work.can_continue:

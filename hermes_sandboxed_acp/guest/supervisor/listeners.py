@@ -1,13 +1,6 @@
-"""Loopback listeners, and a resolver that points the allowed names at them.
+"""Loopback listeners, whose connections go to the host.
 
-Most programs use the proxy's port. For one that ignores `HTTPS_PROXY`, the resolver gives each
-allowed name a loopback address of its own, so that the listener there knows which host was meant:
-
-    lookup of api.example     ->  127.0.53.1, and a listener on 127.0.53.1:443
-    connection to that port   ->  CONNECT "api.example:443" to the host, which decides
-    lookup of other.example   ->  NXDOMAIN, and LOOKUP "other.example" for the host's report
-
-No query is ever forwarded, so DNS cannot carry data out.
+Most programs use the proxy's port. For those that ignore `HTTPS_PROXY`, `resolver.py` opens more.
 
 NO_PROXY cannot name all of the container's own addresses to every program. So a request to the
 proxy for one of them is served here, and the host, whose loopback is another, never sees it.
@@ -17,24 +10,16 @@ from __future__ import annotations
 
 import re
 import socket
-import struct
 
 from .loop import READ, WRITE, outbox, unwatch, watch
-from .protocol import MAX_CONNECTIONS, MAX_PAYLOAD, Kind
+from .protocol import MAX_CONNECTIONS, Kind
 from .streams import Bridge, Stream, shut_down_writing
 
-MAX_ROUTED_NAMES = 250
 MAX_LOCAL_HEAD = 64 << 10
 
 # These are compiled at their first use, which most starts never reach.
 PROXY_REQUEST = rb"(\S+) (?:http://)?([\w.-]+|\[[\w:.]+\])(?::(\d{1,5}))?([/?]\S*)?( HTTP/1.*\n)"
 HOP_HEADERS = rb"(?im)^(?:proxy-[\w-]+|connection):.*\n"
-
-DNS_HEADER_SIZE = 12
-DNS_TYPE_A = b"\0\1"
-DNS_NOERROR, DNS_NXDOMAIN = 0x8580, 0x8583
-# This starts an answer: a pointer to the question's name, type A, class IN, 60 s, four bytes.
-DNS_A_RECORD = struct.pack("!HHHIH", 0xC00C, 1, 1, 60, 4)
 
 # The address and port of each listener here, to which `dialling.py` never connects.
 own_listeners: set[tuple[str, int]] = set()
@@ -197,71 +182,5 @@ def allow_open_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(8 * MAX_CONNECTIONS, hard)), hard))
 
 
-class Resolver:
-    """A DNS server on 127.0.0.1 that knows only the allowed names and the container's own."""
-
-    def __init__(self, listeners: Listeners, routes: list[tuple[str, int]]) -> None:
-        self.listeners, self.routes = listeners, routes
-        self.addresses: dict[str, str] = {}
-        self.sock = socket.socket(type=socket.SOCK_DGRAM)
-        self.sock.setblocking(False)
-        self.sock.bind(("127.0.0.1", 53))
-        watch(self.sock.fileno(), READ, self.ready)
-
-    def ready(self) -> None:
-        try:
-            query, client = self.sock.recvfrom(512)
-            self.sock.sendto(self.answer(query), client)
-        except (OSError, IndexError, UnicodeDecodeError):
-            pass  # A malformed query gets no answer.
-
-    def answer(self, query: bytes) -> bytes:
-        # The name is a row of labels, each after its length: b"\3api\7example\0".
-        labels, end = [], DNS_HEADER_SIZE
-        while query[end]:
-            labels.append(query[end + 1 : end + 1 + query[end]].decode("ascii").lower())
-            end += 1 + query[end]
-        name, wants_ipv4 = ".".join(labels), query[end + 1 : end + 3] == DNS_TYPE_A
-        question = query[DNS_HEADER_SIZE : end + 5]
-
-        address, record = self.address_of(name) or ("127.0.0.1" if is_own_name(name) else ""), b""
-        if address and wants_ipv4:
-            record = DNS_A_RECORD + socket.inet_aton(address)
-        elif wants_ipv4 and len(labels) > 1 and len(outbox) < MAX_PAYLOAD:
-            # These frames have no window, so they are dropped while the host is behind.
-            outbox.send(Kind.LOOKUP, 0, name.encode())
-        flags = DNS_NOERROR if address else DNS_NXDOMAIN
-        return query[:2] + struct.pack("!5H", flags, 1, bool(record), 0, 0) + question + record
-
-    def address_of(self, name: str) -> str | None:
-        """An allowed name gets its address and its listeners when it is first looked up."""
-        if name not in self.addresses and len(self.addresses) < MAX_ROUTED_NAMES:
-            ports = {port for pattern, port in self.routes if name_matches(name, pattern)}
-            if ports:
-                self.addresses[name] = f"127.0.53.{len(self.addresses) + 1}"
-                for port in ports:
-                    self.listeners.listen(self.addresses[name], port, f"{name}:{port}")
-        return self.addresses.get(name)
-
-
 def name_matches(name: str, pattern: str) -> bool:
     return name == pattern or (pattern.startswith("*.") and name.endswith(pattern[1:]))
-
-
-def start_listening(proxy_port: int, routes: list[tuple[str, int]]) -> list[str]:
-    """Returns what could not be set up for the programs that ignore the proxy."""
-    listeners, failures = Listeners(routes), []
-    listeners.listen("127.0.0.1", proxy_port, "")
-    for host, port in routes:
-        # No program looks up a loopback address, so its listener has to be there from the start.
-        if host == "localhost" or (host.startswith("127.") and host.replace(".", "").isdigit()):
-            try:
-                listeners.listen(host.replace("localhost", "127.0.0.1"), port, f"{host}:{port}")
-            except OSError as error:
-                failures.append(f"{host}:{port}: {error.strerror}")
-    try:
-        Resolver(listeners, routes)
-    except OSError as error:
-        if routes:
-            failures.append(f"name resolution: {error.strerror}")
-    return failures
