@@ -40,10 +40,13 @@ env:
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
 home_files:
   # Its first mode is otherwise `auto`, in which it asks for no permissions.
+  # For Hermes' tools it need not ask, since `forwarded_tools` has decided on them already.
   .claude/settings.json: |
-    {"permissions": {"defaultMode": "default"}, "sandbox": {"enabled": false}}
+    {"permissions": {"defaultMode": "default", "allow": ["mcp__hermes-host"]},
+     "sandbox": {"enabled": false}}
 session_files: [.claude/projects]
 bundled_files: {.acp-sandbox/claude: claude.py}
 untrusted_project:
   env: {CLAUDE_CODE_EXECUTABLE: ~/.acp-sandbox/claude}
   instructions: {.claude/CLAUDE.md: [CLAUDE.md, .claude/CLAUDE.md, CLAUDE.local.md]}
+mcp_reports: ["mcp__hermes-host__{tool}"]

@@ -94,3 +94,4 @@ bundled_files: {.acp-sandbox/codex: codex.py}
 untrusted_project:
   env: {ACP_SANDBOX_UNTRUSTED_PROJECT: "1"}
   instructions: {.codex/AGENTS.md: [AGENTS.md, AGENTS.override.md]}
+mcp_reports: ["hermes-host: {tool}"]

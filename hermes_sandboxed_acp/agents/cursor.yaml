@@ -44,3 +44,4 @@ overrides:
   HERMES_CURSOR_ACP_ARGS: args
   HERMES_CURSOR_ACP_MODE: session_mode
   HERMES_CURSOR_ACP_CWD: model_workspace
+tool_bridge: text  # How it asks for permission to call an MCP tool has not been seen.

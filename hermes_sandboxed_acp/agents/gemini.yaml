@@ -60,5 +60,20 @@ home_files:
 untrusted_project:
   env: {GEMINI_RESTRICTED_MODE: "true"}  # which beats the variable above
   instructions: {.gemini/GEMINI.md: [GEMINI.md]}
+  home_files:
+    # In that mode it connects to no MCP server, so a command brings it Hermes' forwarded tools.
+    .gemini/settings.json: |
+      {"tools": {"discoveryCommand": "${ACP_SANDBOX_MCP_COMMAND:-}",
+                 "callCommand": "${ACP_SANDBOX_MCP_COMMAND:-}"}}
+mcp_files:
+  # `forwarded_tools` has decided on these already, so Gemini need not ask.
+  .gemini/policies/hermes.toml: |
+    [[rule]]
+    decision = "allow"
+    priority = 100
+    toolName = [
+      "discovered_tool_{tool}", "mcp_hermes-host_{tool}",
+    ]
+mcp_reports: ["discovered_tool_{tool}__", "mcp_hermes-host_{tool}__"]
 session_files: [.gemini/tmp, .gemini/projects.json]
 missing_files_read_empty: true  # it reads a file before creating it, and takes any error for a failure

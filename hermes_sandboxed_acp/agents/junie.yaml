@@ -44,3 +44,4 @@ overrides:
   HERMES_JUNIE_ACP_COMMAND: command
   JUNIE_CLI_PATH: command
   HERMES_JUNIE_ACP_ARGS: args
+tool_bridge: text  # How it asks for permission to call an MCP tool has not been seen.

@@ -29,8 +29,9 @@ class HermesSettings:
     tool_bridge: str = scalar(choice("mcp", "text"), "mcp")
     # Files for HOME that go with the MCP server. A line with `{tool}` is repeated for each tool.
     mcp_files: dict[str, str] = mapping(relative_path, text)
-    # The titles under which the agent reports a call of `{tool}`, which Hermes shows by itself.
-    mcp_titles: tuple[str, ...] = additive(text)
+    # The title, or the start of the id, under which the agent reports its call of `{tool}`. Hermes
+    # shows such a call by itself, so the report is left out.
+    mcp_reports: tuple[str, ...] = additive(text)
     secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
     # The seconds after which an unused container is removed.
     idle_timeout: float = scalar(positive, 600.0)

@@ -39,7 +39,7 @@ def shell(command):
 
 
 def tool(name, **arguments):
-    """A step that calls any tool by the name that this agent gives it."""
+    """A step that calls any tool by the name that this agent gives it: NAMESPACE.NAME in Codex."""
     return {"tool": name, "arguments": arguments}
 
 
@@ -162,11 +162,13 @@ def _codex(step):
         if "command" in step:
             step = tool("exec_command", cmd=step["command"], yield_time_ms=30000)
         arguments = json.dumps(step["arguments"])
+        namespace, _, called = step["tool"].rpartition(".")
         item = {
             "type": "function_call",
             "call_id": f"call_{name}",
-            "name": step["tool"],
+            "name": called,
             "arguments": arguments,
+            **({"namespace": namespace} if namespace else {}),
         }
     usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
     events.append({"type": "response.output_item.done", "item": item})

@@ -189,6 +189,11 @@ class Forwarding:
         return None
 
     @property
+    def named(self) -> list[str]:
+        """The tools that the setting or its default names, whether or not Hermes has them."""
+        return list(self._names)
+
+    @property
     def deferred(self) -> list[str]:
         """Forwarded tools that Hermes did not offer outright, and may hold behind its wrapper."""
         if WRAPPER not in self._offered:
