@@ -3,8 +3,10 @@
 import contextlib
 import json
 import re
+import runpy
 import socket
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 from hermes_sandboxed_acp.channel import frames
@@ -152,7 +154,16 @@ class Target(NamedTuple):
     seeds: list[bytes]
 
 
+def _targets_beside():
+    """Each other file NAME.py in this folder is a target, with its `check_NAME` and `SEEDS`."""
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        if path.stem not in ("properties", "run"):
+            module = runpy.run_path(str(path))
+            yield path.stem, Target(module[f"check_{path.stem}"], module["SEEDS"])
+
+
 TARGETS = {
+    **dict(_targets_beside()),
     "frames": Target(
         check_frames, [frames.encode(kind, 1, b"ab" * (kind % 3)) for kind in frames.Kind]
     ),

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..policy.commands.tool_calls import Forwarding
 from .schema import Settings
 
 # Hermes keeps its record of installs here, and the skills that failed its scan.
@@ -32,6 +31,8 @@ def showing_skills(settings: Settings) -> Settings:
     They become ordinary read-only folders, in which secrets are hidden. An agent that may not call
     `skill_view` is not meant to read the skills, and is shown none.
     """
+    from ..policy.commands.tool_calls import Forwarding  # Only Hermes' front gets here.
+
     hermes, workspace = settings.hermes, settings.workspace
     forwarding = Forwarding(hermes.forwarded_tools, (), role=hermes.role, inline_shell=False)
     folders = list(filter(os.path.isdir, hermes.skill_folders))
