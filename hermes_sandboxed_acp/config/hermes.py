@@ -35,6 +35,8 @@ class HermesSettings:
     secret_shield: str = scalar(choice("off", "warn", "mask", "block"), "mask")
     # The seconds after which an unused container is removed.
     idle_timeout: float = scalar(positive, 600.0)
+    # Whether an interactive Hermes starts the sandbox before the first message.
+    warm_start: bool = scalar(boolean, True)
     # A folder that the role `model` sees, read-only, in place of an empty one.
     model_workspace: str | None = scalar(text)
     # Hermes compresses the history as it nears this many tokens.
