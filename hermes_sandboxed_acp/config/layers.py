@@ -125,7 +125,7 @@ class Layer:
 
     def _unknown(self, written: object, keys: Iterable[str], where: str, tolerant: bool) -> None:
         """Raise for an unknown key. One that looks like ours is an error even if `tolerant`."""
-        meant = near_miss(written, keys) or full_key_for(written)
+        meant = full_key_for(written) or near_miss(written, keys)
         if tolerant and not meant:
             self.warnings.append(
                 f"{self.source}: {where}{written} is not a key of the sandbox, and is ignored."

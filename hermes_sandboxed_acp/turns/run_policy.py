@@ -6,7 +6,7 @@ Config leaves a few things to the front:
     front       unless `permission` is set   role            workspace
     run, exec   allow                        always `agent`  `workspace.path`, or this folder
     serve       ask                          always `agent`  `workspace.path`, or the editor's
-    hermes      deny                         as configured   Hermes' folder; none for role `model`
+    hermes      ask; deny for role `model`   as configured   Hermes' folder; none for role `model`
 
 Every front enforces what `run_policy` returns, and `policy` and `doctor` print what it returns, so
 they cannot describe another policy than the one that is enforced.
@@ -26,12 +26,12 @@ from .workspace_layers import in_workspace
 Front = Literal["run", "exec", "serve", "hermes"]
 
 # Under `run` nobody may be there to ask, and the container is the boundary. An editor has a person
-# in front of it. Hermes also serves chats and scheduled jobs, so it starts from refusal.
+# in front of it. So has Hermes, and where it has none, as in a scheduled job, asking refuses.
 DEFAULT_PERMISSION: dict[Front, str] = {
     "run": "allow",
     "exec": "allow",
     "serve": "ask",
-    "hermes": "deny",
+    "hermes": "ask",
 }
 
 
@@ -62,13 +62,16 @@ def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPol
     permission `deny`, while under `run` it gets `working_folder` and the permission `allow`.
     """
     check_package_source(settings, working_folder, editor_chooses=front == "serve")
-    permission = settings.permissions.permission or DEFAULT_PERMISSION[front]
+    # The role `model` is meant to use none of its own tools, so nobody is asked about them.
+    is_model = front == "hermes" and settings.hermes.role == "model"
+    default = "deny" if is_model else DEFAULT_PERMISSION[front]
+    permission = settings.permissions.permission or default
     settings = settings.with_permission(permission)
     if front != "hermes":
         # The role `model` works through Hermes' tools, which no other front has.
         settings = replace(settings, hermes=replace(settings.hermes, role="agent"))
         policy = RunPolicy(front, settings, working_folder / (settings.workspace.path or "."))
-    elif settings.hermes.role == "model":
+    elif is_model:
         return _model_in_hermes(settings)
     else:
         policy = _agent_in_hermes(settings, working_folder)

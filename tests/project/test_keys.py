@@ -27,6 +27,7 @@ REFUSED = {
     "the engine and the image": "sandbox engine runtime kubernetes image build.dockerfile "
     "build.base build.version build.network build.args limits.lease limits.kept",
     "Hermes and its tools": "aliases role forwarded_tools tool_bridge mcp_files mcp_titles "
+    "mcp_reports warm_start "
     "idle_timeout context_length bare_prompt",
     "the agent's program and its settings": "command args tty_command home_files bundled_files "
     "empty_workspace_files trust_project untrusted_project session_files replies briefing "
@@ -195,7 +196,7 @@ def test_a_package_index_stays_read_only(settings):
 @pytest.mark.parametrize(
     ("front", "own", "projects", "holds"),
     [
-        ("hermes", None, "allow", "deny"),
+        ("hermes", None, "allow", "ask"),
         ("serve", None, "smart", "ask"),
         ("run", "ask", "allow", "ask"),
         ("run", None, "ask", "ask"),
@@ -215,13 +216,14 @@ def test_the_other_scalars_and_variables_yield_to_the_user(rig, trusted, setting
     theirs |= dict.fromkeys(("GEMINI_CLI_HOME", "GOOGLE_GEMINI_BASE_URL"), "x")
     trusted(
         workspace={"mode": "direct"},
-        network={"hosted_tools": "allow"},
+        network={"hosted_tools": "allow", "unlisted": "ask"},
         limits={"memory": "64g", "cpus": 4},
         env=theirs,
         agents={"codex": {"workspace": {"mode": "readonly"}, "limits": {"memory": "1g"}}},
     )
     gemini, codex = settings(agent="gemini"), settings(agent="codex")
     assert (gemini.workspace.mode, gemini.network.hosted_tools) == ("review", "deny")
+    assert gemini.network.unlisted == "deny"
     assert (gemini.container.limits.memory, gemini.container.limits.cpus) == (2 << 30, 4)
     assert [name for name, value in gemini.environment.env.items() if value == "x"] == ["STAGE"]
     assert (codex.workspace.mode, codex.container.limits.memory) == ("readonly", 1 << 30)
