@@ -10,6 +10,7 @@ from ..config.network import Network
 from ..config.remembered import allowed_now
 from ..config.schema import AcpSettings
 from ..files.view import View
+from ..policy.network.request_rules import hosts_opened_by
 from ..records import Json
 from ..report import notices
 from ..report.reporter import Reporter
@@ -84,7 +85,10 @@ class ClientFilter:
         texts = [f"[acp-sandbox] {note}" for note in self._reporter.take_notes_for_agent()]
         if self._settings.briefing and session not in self._briefed_sessions:
             self._briefed_sessions.add(session)
-            texts.append(notices.briefing(self._view.briefing(), allowed_now(self._network)))
+            indexes = hosts_opened_by(self._network.rules)
+            hosts = [*allowed_now(self._network), *(f"{i} (to install packages)" for i in indexes)]
+            asks = self._network.unlisted == "ask"
+            texts.append(notices.briefing(self._view.briefing(), hosts, asks=asks))
         if texts:
             params["prompt"] = [*blocks, *({"type": "text", "text": f"\n\n{t}"} for t in texts)]
 

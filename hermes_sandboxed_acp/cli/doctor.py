@@ -27,6 +27,7 @@ from ..files.folders import Folders, Shown
 from ..files.manifests import needed_commands
 from ..policy.bounded_json import parse_json
 from ..policy.commands import toolchains
+from ..policy.network.request_rules import hosts_opened_by
 from ..report import escaping
 from ..report.run_list import DOCTOR_EVENT
 from ..sandbox.lifecycle import Sandbox, new_reporter
@@ -71,6 +72,8 @@ def _describe(policy: RunPolicy) -> Iterator[str]:
     yield f"config: {settings.sources.config_file or 'none, so the defaults apply'}"
     yield f"agent: {settings.profile.agent or 'none'}, in the image {image_name(settings.profile)}"
     yield f"allowed hosts: {', '.join(allowed_now(settings.network)) or 'none'}"
+    if indexes := hosts_opened_by(settings.network.rules):
+        yield f"hosts for installing packages: {', '.join(indexes)}"
     for credential in settings.environment.credentials:
         held = "stays on the host" if credential.mode == "broker" else "is given to the agent"
         state = "set" if os.environ.get(credential.env, "").strip() else "not set"
