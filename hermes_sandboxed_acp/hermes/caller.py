@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 from ..records import Json
 from . import asking
+from .screen import active_agent
 
 _EXTRA_BODY_KEY = "acp_sandbox"
 
 
 @dataclass(frozen=True)
 class Origin:
-    # Hermes' session id. A title or a summary has none.
+    # Hermes' first session id for the conversation. A title or a summary has none.
     conversation: str | None
     # Whether this is Hermes' background review of that conversation.
     is_review: bool
@@ -31,11 +32,17 @@ def note_caller(session_id: str | None) -> Json:
     prompt = _get_approval_callback()
     asking.note_prompt(prompt)
     note = {
-        "conversation": session_id,
+        "conversation": session_id and first_session_id(active_agent(), session_id),
         "review": is_background_review(),
         "terminal": _is_interactive_terminal(prompt),
     }
     return {_EXTRA_BODY_KEY: note}
+
+
+def first_session_id(owner: object, session_id: str) -> str:
+    """Hermes may give a conversation a new id when it compresses it. `owner` has its database."""
+    lineage = getattr(getattr(owner, "_session_db", None), "get_compression_lineage", None)
+    return str(next(iter(lineage(session_id) if lineage else ()), session_id))
 
 
 def _is_interactive_terminal(prompt: object) -> bool:

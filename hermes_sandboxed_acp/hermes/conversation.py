@@ -6,7 +6,7 @@ one of Hermes' tools by writing a `<tool_call>` block, which has to pass `forwar
 
 import asyncio
 
-from ..errors import SandboxError
+from ..errors import SandboxError, UsageError
 from ..policy.commands.tool_calls import Parsed
 from ..policy.secrets.prompt_shield import PromptShield
 from ..policy.secrets.redaction import Redactor, host_secrets
@@ -26,11 +26,14 @@ from .request import Request
 from .screen import Screen
 from .session import AgentSession
 from .tool_history import history_rows
+from .unrecorded import UnrecordedWork, Work
 
 __all__ = ["HermesConversation", "Request"]
 
 # How often an agent whose calls were all dropped is told so and prompted again, within one request.
 MAX_CORRECTIONS = 2
+# The version of what is kept with the conversation, in `Conversation.note`.
+NOTE_FORMAT = 1
 
 _NO_REPLY = "(The agent ended its turn without a reply.)"
 
@@ -53,12 +56,15 @@ class HermesConversation:
         self._settings = request.policy.settings
         self._notices = PendingNotices(request.home, request.policy.folder)
         self._tell = self._notices.tell
-        self._conversation = Conversation(
-            self._settings, request.policy.folder, show=self._tell, environ=request.environ
-        )
         self._redactor = Redactor(host_secrets(request.environ))
-        shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)
-        self._session = AgentSession(self._conversation, shield)
+        self._shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)
+        self._conversation = self._new_conversation(request, request.lasting_key)
+        # `_take_up` replaces these two with what an earlier container left.
+        self._session = AgentSession(self._conversation, self._shield)
+        self._unrecorded = UnrecordedWork()
+        self._is_taken_up = False
+        # The results of the prompts that no answer has accounted for yet.
+        self._unanswered: list[TurnResult] = []
         # What the agent has yet to be told about its calls that were dropped.
         self._correction = ""
 
@@ -78,6 +84,7 @@ class HermesConversation:
 
     async def answer(self, request: Request, reply: Reply) -> Answer:
         """Run the turn. If it fails, the error also says what it had changed or been refused."""
+        await self._take_up(request)
         self._conversation.ask = request.ask
         self._draft = Draft(request, reply)
         try:
@@ -90,11 +97,54 @@ class HermesConversation:
         finally:
             if not request.for_user:
                 self._notices.hand_to_any_reply("In a summary or the background review:")
+            await self._note_where_it_stands()
             await self._conversation.stand_by()
+
+    def _new_conversation(self, request: Request, key: str | None) -> Conversation:
+        folder, environ = request.policy.folder, request.environ
+        return Conversation(self._settings, folder, show=self._tell, environ=environ, key=key)
+
+    async def _take_up(self, request: Request) -> None:
+        """Go on from where this conversation's last container stopped, in whichever process."""
+        if self._is_taken_up:
+            return
+        try:
+            await self._conversation.claim()
+        except UsageError as error:
+            if error.code != "conversation_busy":
+                raise
+            # Hermes has the history, so only a review is harmed by going on apart.
+            if self._settings.workspace.mode == "review":
+                message = "Another Hermes has this conversation and its review open."
+                raise UsageError(error.code, message, "Quit that one, or type /new.") from None
+            await self._conversation.close()
+            self._conversation = self._new_conversation(request, None)
+        note = self._conversation.note
+        note = note if note.get("format") == NOTE_FORMAT else {}
+        self._session = AgentSession(self._conversation, self._shield, note.get("session"))
+        self._unrecorded = UnrecordedWork(note.get("unrecorded"))
+        self._is_taken_up = True
+
+    async def _note_where_it_stands(self) -> None:
+        """After each request, however it ended."""
+        request, reply = self._draft.request, self._draft.reply
+        interrupted, self._unanswered = self._unanswered, []
+        if not request.for_user:
+            return
+        own_calls = [call for result in interrupted for call in result.tool_calls]
+        self._unrecorded.interrupted(self._rows_of(own_calls), [*map(self._work_of, interrupted)])
+        kept = {"session": self._session.as_json(), "unrecorded": self._unrecorded.as_json()}
+        self._conversation.keep_note({"format": NOTE_FORMAT, **kept})
+        # A chat may drop a status message after a stop, so there the notices wait for a reply.
+        if interrupted and reply.is_cancelled and reply.screen and request.in_terminal:
+            for notice in self._notices.take():
+                await self._warn(reply.screen, notice)
 
     async def _answer(self, request: Request) -> Answer:
         correction, self._correction = self._correction, ""
-        prompt = await self._session.next_prompt(request, correction)
+        if request.for_user:
+            self._tell(self._unrecorded.taken_back(request.messages))
+        prompt = await self._session.next_prompt(request, correction, self._unrecorded.for_agent())
         own_calls: list[Json] = []
         for _ in range(1 + MAX_CORRECTIONS):
             result = await self._prompt(prompt)
@@ -123,10 +173,18 @@ class HermesConversation:
             # After a failure or a cancellation, this waits for the next reply. An error alone will
             # not do, because Hermes cuts it short, or shows none.
             if reported := self._conversation.last_result:
-                self._notices.tell_report(self._report_of(reported))
+                self._take_result(reported)
         if self._draft.reply.is_cancelled:
             raise cancelled()
         return result
+
+    def _take_result(self, result: TurnResult) -> None:
+        report, work = self._report_of(result), self._work_of(result)
+        if work.changed and (self._draft.reply.is_cancelled or not result.stop_reason):
+            report = f"The turn was cut short, but its work stands. {report}"
+        self._notices.tell_report(report)
+        self._unanswered.append(result)
+        self._unrecorded.record(self._draft.request.messages, work)
 
     def _forward(self, parsed: Parsed) -> list[Json]:
         """The calls that Hermes may run. The user and the agent are told of the others."""
@@ -145,10 +203,11 @@ class HermesConversation:
             await self._finish_text(self._draft)
         answer = self._draft.answer(calls)
         answer.usage = usage
+        earlier_rows = self._unrecorded.take_rows()
         if request.for_user and self._settings.hermes.role == "agent":
-            agent = str(self._settings.profile.agent)
-            answer.history_rows = history_rows(agent, own_calls, self._clean)
+            answer.history_rows = [*earlier_rows, *self._rows_of(own_calls)]
             answer.iterations = len(own_calls)
+        self._unanswered = []
         self._session.answered(request, answer)
         return answer
 
@@ -163,6 +222,9 @@ class HermesConversation:
         named = [] if request.in_terminal else text.named_files()
         for copy in await copy_attachments(named, self._conversation.sandbox, request.home):
             text.attach(copy)
+        # Hermes would throw this reply away, and the notices with it.
+        if draft.reply.is_cancelled:
+            raise cancelled()
         reporter = self._conversation.reporter
         self._tell(turn_notice([], reporter.take_denials(), reporter.run_id))
         self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
@@ -183,6 +245,15 @@ class HermesConversation:
         # With nothing to undo, as in review mode, the report itself names no file.
         changed = "" if result.undo else changed_in_brief(result, redactor)
         return "\n".join(filter(None, (changed, brief_report(result, redactor))))
+
+    def _work_of(self, result: TurnResult) -> Work:
+        changed = changed_in_brief(result, self._conversation.reporter.redactor)
+        is_in_review = self._settings.workspace.mode == "review"
+        undo = result.undo.turn if result.undo else ""
+        return Work(self._clean(changed), undo, result.run_id if is_in_review else "")
+
+    def _rows_of(self, own_calls: list[Json]) -> list[Json]:
+        return history_rows(str(self._settings.profile.agent), own_calls, self._clean)
 
     def _clean(self, text: str) -> str:
         return escaping.terminal(self._redactor.redact(text))

@@ -19,7 +19,7 @@ from .outgoing import safe_error
 from .pool import POOL, internal_error
 from .replies import Answer, Reply, seconds
 from .request import Request
-from .screen import screen_of
+from .screen import current_screen
 from .transcript import Instructions, text_of
 
 
@@ -38,7 +38,7 @@ def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
     origin = caller.origin_of(request)
     for_user = bool(origin.conversation) and not origin.is_review
     # A side request runs beside the user's turn and would find the same screen, so it gets none.
-    screen = screen_of(str(origin.conversation)) if for_user else None
+    screen = current_screen() if for_user else None
     reply = Reply(model, stream=bool(request.get("stream")), screen=screen)
     if is_approval_request(request):
         # Otherwise the agent would be the one to approve its own commands.
@@ -75,9 +75,11 @@ def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
         ask=asking.asker(settings.permissions.approvals.timeout) if for_user else None,
         for_user=for_user,
         in_terminal=origin.in_terminal,
+        lasting_key=f"hermes:{home}:{origin.conversation}" if for_user else None,
     )
     # The background review carries its parent's id, and must not take over its parent's session.
-    key = (home, agent, policy.folder, origin.conversation, origin.is_review)
+    # The agent is no part of the key, so that after `/model` another one adds to the same review.
+    key = (home, policy.folder, origin.conversation, origin.is_review)
     POOL.submit(key if origin.conversation else None, turn, reply)
     return reply
 

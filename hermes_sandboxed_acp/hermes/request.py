@@ -31,6 +31,8 @@ class Request:
     for_user: bool
     # Hermes' interactive terminal only prints a reply, so nothing in it is defused or attached.
     in_terminal: bool
+    # What a later container finds this conversation by. A side request has none.
+    lasting_key: str | None = None
 
     def container_inputs(self) -> object:
         """What a container is made from. A request for which this differs needs a new one."""

@@ -50,15 +50,19 @@ class _Running:
     began: float
 
 
-def screen_of(conversation: str) -> "Screen | None":
-    """The screen of the request that the calling thread makes for this Hermes session."""
+def active_agent() -> Any:
+    """The object that runs the conversation for which the calling thread works, or None."""
     try:
         from agent.subagent_lifecycle import get_active_subagent_parent
     except ImportError:
         return None
-    agent = get_active_subagent_parent()
-    is_its_own = getattr(agent, "session_id", None) == conversation
-    return Screen(agent) if is_its_own and all(hasattr(agent, name) for name in _NEEDED) else None
+    return get_active_subagent_parent()
+
+
+def current_screen() -> "Screen | None":
+    """The screen of the user's turn for which the calling thread works."""
+    agent = active_agent()
+    return Screen(agent) if all(hasattr(agent, name) for name in _NEEDED) else None
 
 
 class Screen:

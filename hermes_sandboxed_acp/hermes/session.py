@@ -2,9 +2,12 @@
 
 Hermes sends the whole history with every request, while an ACP session remembers it. So a request
 that carries on from the last one sends only its new messages, and any other opens a new session.
+That holds across containers and restarts, if the agent can load the session that it had.
 """
 
-from collections.abc import Callable
+import hashlib
+import logging
+from collections.abc import Callable, Sequence
 
 from ..records import Json
 from ..turns.conversation import Conversation
@@ -12,35 +15,67 @@ from ..turns.sessions import Session
 from . import model_cache
 from .replies import Answer
 from .request import Request
-from .transcript import Instructions, SessionHistory, render, text_of
+from .transcript import SessionHistory, render, text_of
+
+
+def _terms(request: Request) -> str:
+    """A session cannot carry on with another model or other instructions than it began with."""
+    return hashlib.sha256(ascii((request.model, request.instructions)).encode()).hexdigest()
 
 
 class AgentSession:
-    # The session for the prompt that `next_prompt` has returned.
-    current: Session
+    """`stored` is what `as_json` gave, perhaps in an earlier process."""
 
-    def __init__(self, conversation: Conversation, shield: Callable[[str], str]) -> None:
+    def __init__(
+        self, conversation: Conversation, shield: Callable[[str], str], stored: Json | None = None
+    ) -> None:
         self._conversation, self._shield = conversation, shield
-        # A session cannot carry on with another model or other instructions than it began with.
-        self._opened_with: tuple[str | None, Instructions] | None = None
-        self._history: SessionHistory | None = None
+        self._session: Session | None = None
+        self._model: str | None = None
+        # Whether the session has been sent nothing, here or before, and so fits any history.
+        self._is_blank = False
+        self._terms: str = stored["terms"] if stored else ""
+        self._history = SessionHistory.from_json(stored["history"]) if stored else None
 
-    async def next_prompt(self, request: Request, correction: str) -> str:
-        """Only what is new, if the session can carry on. Otherwise everything, in a new session."""
+    @property
+    def current(self) -> Session:
+        """The session for the prompt that `next_prompt` has returned."""
+        assert self._session
+        return self._session
+
+    def as_json(self) -> Json | None:
+        history = self._history
+        return {"terms": self._terms, "history": history.as_json()} if history else None
+
+    async def warm_up(self, request: Request) -> None:
+        """Have a session ready for a request like this one, whose messages are not known yet."""
+        if self._session:
+            return
+        start = self._conversation.resume if self._history else self._conversation.new_session
+        if not self._take(await start(request.model), request).loaded:
+            self._history = None
+
+    async def next_prompt(
+        self, request: Request, correction: str, inserted: Sequence[Json] = ()
+    ) -> str:
+        """Only what is new, if the session can carry on. Otherwise everything, in a new session.
+
+        `inserted` are messages of ours, which go before the last one.
+        """
         # A turn that fails leaves the session in an unknown state, so the history is forgotten
         # until this one has succeeded.
         history, self._history = self._history, None
-        wanted = (request.model, request.instructions)
-        if history and wanted == self._opened_with:
-            unseen = history.unseen(request.messages)
-            if unseen and await self._conversation.usable(self.current):
-                return self._compose(correction, unseen, request)
-        # The prompt is composed first, so that one which the shield blocks starts no container.
-        prompt = self._compose(request.instructions.opening, request.messages, request)
-        self.current = await self._conversation.new_session(request.model)
-        self._opened_with = wanted
-        model_ids = [model.id for model in self.current.models]
-        model_cache.store(str(request.policy.settings.profile.agent), model_ids)
+        terms, self._terms = self._terms, _terms(request)
+        unseen = history.unseen(request.messages) if history and terms == self._terms else None
+        # Each prompt is composed first, so that one which the shield blocks starts no container.
+        if unseen:
+            prompt = self._compose(correction, unseen, inserted, request)
+            if await self._carries_on(request):
+                return prompt
+        prompt = self._compose(request.instructions.opening, request.messages, inserted, request)
+        if not (self._is_blank and await self._is_usable_for(request)):
+            self._take(await self._conversation.new_session(request.model), request)
+        self._is_blank = False
         return prompt
 
     def answered(self, request: Request, answer: Answer) -> None:
@@ -48,8 +83,33 @@ class AgentSession:
         row = {"role": "assistant", "content": answer.content, "tool_calls": answer.calls}
         self._history = SessionHistory(request.messages, row, answer.history_rows)
 
-    def _compose(self, opening: str, messages: list[Json], request: Request) -> str:
+    async def _carries_on(self, request: Request) -> bool:
+        """Whether the agent still has its session, or can load it in a new container."""
+        if await self._is_usable_for(request):
+            return True
+        session = self._take(await self._conversation.resume(request.model), request)
+        if not session.loaded:
+            # Nothing is lost, since Hermes has the history. So the user is not troubled with it.
+            logging.getLogger(__name__).info("A new session: %r", session.not_loaded_because)
+        return session.loaded
+
+    async def _is_usable_for(self, request: Request) -> bool:
+        session = self._session if self._model == request.model else None
+        return bool(session and await self._conversation.usable(session))
+
+    def _take(self, session: Session, request: Request) -> Session:
+        self._session, self._model, self._is_blank = session, request.model, not session.loaded
+        # An agent need not list its models when it loads a session.
+        if session.models or not session.loaded:
+            model_ids = [model.id for model in session.models]
+            model_cache.store(str(request.policy.settings.profile.agent), model_ids)
+        return session
+
+    def _compose(
+        self, opening: str, messages: list[Json], inserted: Sequence[Json], request: Request
+    ) -> str:
         if request.policy.settings.hermes.bare_prompt:
             return self._shield(text_of(messages[-1]))
-        transcript = render(messages, request.messages, self._shield)
+        messages = [*messages[:-1], *inserted, *messages[-1:]]
+        transcript = render(messages, [*request.messages, *inserted], self._shield)
         return "\n\n".join(filter(None, (opening, transcript, request.instructions.reminder)))

@@ -129,13 +129,29 @@ def _fingerprint(message: Json) -> bytes:
     return hashlib.sha256(json.dumps(content).encode()).digest()
 
 
+def digest_of(messages: Sequence[Json]) -> str:
+    return hashlib.sha256(b"".join(map(_fingerprint, messages))).hexdigest()
+
+
 class SessionHistory:
     """The history that an ACP session holds: a request's messages, then the rows of our reply."""
 
     def __init__(self, messages: Sequence[Json], reply: Json, own_rows: Sequence[Json]) -> None:
-        self._request = [_fingerprint(message) for message in messages]
-        self._reply = _fingerprint(reply)
+        self._length, self._request = len(messages), digest_of(messages)
+        self._reply = digest_of([reply])
         self._own_call_ids = {row["tool_call_id"] for row in own_rows if row["role"] == "tool"}
+
+    def as_json(self) -> Json:
+        """Only digests and ids: none of the conversation's text."""
+        digests = {"request": self._request, "reply": self._reply}
+        return {"length": self._length, **digests, "own_calls": sorted(self._own_call_ids)}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "SessionHistory":
+        history = cls([], {}, [])
+        history._length, history._request = stored["length"], stored["request"]
+        history._reply, history._own_call_ids = stored["reply"], set(stored["own_calls"])
+        return history
 
     def _is_own_call(self, message: Json) -> bool:
         """Whether this row records a tool that the agent ran itself, which it knows of already."""
@@ -148,8 +164,8 @@ class SessionHistory:
         After the request [system, user] and our reply, [system, user, reply, next] gives [next].
         Once Hermes has compressed the history to [system, summary, next], the result is None.
         """
-        known = len(self._request)
-        if [_fingerprint(message) for message in messages[:known]] != self._request:
+        known = self._length
+        if digest_of(messages[:known]) != self._request:
             return None
         rest = [message for message in messages[known:] if not self._is_own_call(message)]
-        return rest[1:] if len(rest) > 1 and _fingerprint(rest[0]) == self._reply else None
+        return rest[1:] if len(rest) > 1 and digest_of(rest[:1]) == self._reply else None

@@ -21,6 +21,10 @@ from acp.connection import Connection
 
 JUNIE = Path(sys.argv[0]).name == "junie"
 PROCESS = uuid.uuid4().hex
+# With `keeps`, sessions are saved and loaded. With `claims` none is saved, and yet any id loads, as
+# in an old Junie.
+LOADING = os.environ.get("VENDOR_LOADING")
+SESSIONS = Path.home() / (".junie/sessions" if JUNIE else ".cursor/acp-sessions")
 CURSOR_MODELS = {"swift-1[fast=true]": "Swift 1", "deep-2[thinking=true,context=300k]": "Deep 2"}
 CURSOR_REQUESTS = (
     "ask_question",
@@ -64,11 +68,21 @@ class Vendor:
         methods = ["jetbrains-account", "junie-cli"] if JUNIE else ["cursor_login"]
         return {
             "protocolVersion": 1,
+            "agentCapabilities": {"loadSession": bool(LOADING)},
             "authMethods": [{"id": name, "name": name} for name in methods],
         }
 
     async def on_authenticate(self, *_):
         await asyncio.Future()  # waits for a browser
+
+    async def on_session_load(self, _, params):
+        opened = await self.on_session_new(None, params)
+        session = self.sessions.pop(opened.pop("sessionId")) | {"id": params["sessionId"]}
+        if LOADING == "keeps":
+            session["prompts"] = json.loads((SESSIONS / session["id"]).read_text())
+            await self.say(session, "A replayed reply.")
+        self.sessions[session["id"]] = session
+        return opened
 
     async def on_session_new(self, _, params):
         if not ("--auth" in sys.argv if JUNIE else os.environ.get("CURSOR_API_KEY")):
@@ -133,6 +147,9 @@ class Vendor:
     async def on_session_prompt(self, session, params):
         text = "".join(block["text"] for block in params["prompt"])
         session["prompts"].append(text)
+        if LOADING == "keeps":
+            SESSIONS.mkdir(parents=True, exist_ok=True)
+            (SESSIONS / session["id"]).write_text(json.dumps(session["prompts"]))
         session["cancelled"] = asyncio.Event()
         if scripts := re.findall(r"PLAY:([0-9a-f]+)", text):
             session["rounds"] = json.loads(bytes.fromhex(scripts[-1]))
