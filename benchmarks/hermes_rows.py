@@ -1,14 +1,15 @@
-"""What the plugin adds to Hermes' start, and ten turns against Hermes' unsandboxed ACP client."""
+"""What the plugin adds to Hermes' start, and turns against Hermes' unsandboxed ACP client."""
 
-import json
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Row, medians, show
+from harness import Row, at_most, medians, show
 from support.hermes import Hermes
+from support.hermes_turns import until_idle
 from support.model import UNSCRIPTED_REPLY, ScriptedModel
 from support.rig import Rig, engine
 
@@ -16,6 +17,8 @@ from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load
 
 MODEL = "gemini-2.5-pro"
+# How long the user takes to type their first message. It is not counted, on either side.
+TYPING_SECONDS = 8
 
 # Importing Hermes loads the user's plugins, so the clock goes round that step of its own start.
 _LOAD_PLUGINS = """
@@ -33,8 +36,13 @@ print(spent[0])
 """
 
 _TEN_TURNS = """
-import time, providers, hermes_cli.auth, agent.copilot_acp_client
+import time, types, providers, hermes_cli.auth, agent.copilot_acp_client
 profile = providers.get_provider_profile({provider!r})
+if {typing}:
+    # This is the call that the plugin makes once Hermes' terminal is up.
+    from hermes_sandboxed_acp.hermes.provider import warm_up
+    warm_up("gemini", (), types.SimpleNamespace(session_id="benchmark", model={model!r}))
+    time.sleep({typing})
 began = time.perf_counter()
 client, history = profile.create_client(**{launch!r}), []
 for turn in range(10):
@@ -95,15 +103,33 @@ def gemini_on_the_host(folder: Path) -> dict:
     }
 
 
-def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
+def _first_reply(hermes: Hermes, env: dict) -> float:
+    """From the Enter key to the reply on the screen, in Hermes' own terminal."""
+    with hermes.terminal(env=env) as terminal:
+        until_idle(terminal)
+        typed = time.monotonic() + TYPING_SECONDS
+        terminal.until(lambda: time.monotonic() > typed)
+        terminal.enter("Hello")
+        began = time.perf_counter()
+        terminal.wait_for(UNSCRIPTED_REPLY)
+        return time.perf_counter() - began
+
+
+def _faster(work: str, sandboxed: float, unsandboxed: float, target: int) -> Row:
+    ratio = unsandboxed / sandboxed
+    times = show(sandboxed), show(unsandboxed)
+    return Row(work, *times, f"{ratio:.1f}x faster", f"at least {target}x faster", ratio >= target)
+
+
+def _conversation_rows(ours: Hermes, plain: Hermes, folder: Path) -> list[Row]:
     profile, launch = load(agent="gemini"), gemini_on_the_host(folder)
     for name, content in profile.environment.home_files.items():
         (plain.rig.home / name).parent.mkdir(parents=True, exist_ok=True)
         (plain.rig.home / name).write_text(content)
 
-    def ten_turns(hermes: Hermes, provider: str, launch: dict, env: dict) -> float:
+    def ten_turns(hermes: Hermes, provider: str, launch: dict, env: dict, typing: int = 0) -> float:
         source = _TEN_TURNS.format(
-            provider=provider, launch=launch, model=MODEL, expected=UNSCRIPTED_REPLY
+            provider=provider, launch=launch, model=MODEL, expected=UNSCRIPTED_REPLY, typing=typing
         )
         return hermes.python(source, env=env)
 
@@ -111,27 +137,33 @@ def _conversation_row(ours: Hermes, plain: Hermes, folder: Path) -> Row:
         ScriptedModel(ours.rig.folder) as behind_tls,
         ScriptedModel(plain.rig.folder, tls=False) as local,
     ):
-        (ours.home / "config.yaml").write_text(
-            json.dumps({"acp_sandbox": {"network": behind_tls.network}})
+        ours.configure(
+            model={"provider": "gemini-acp-sandboxed", "default": MODEL},
+            acp_sandbox={"network": behind_tls.network},
         )
+        plain.configure(model={"provider": "copilot-acp", "default": MODEL})
         host_env = {**profile.environment.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
         host_env["PATH"] = f"{folder}/node/bin:{plain.env['PATH']}"
-        sandboxed, unsandboxed = medians(
+        host_env["HERMES_COPILOT_ACP_COMMAND"] = launch["command"]
+        host_env["HERMES_COPILOT_ACP_ARGS"] = " ".join(launch["args"])
+        first_replies = medians(
+            lambda: _first_reply(ours, behind_tls.env),
+            lambda: _first_reply(plain, host_env),
+            rounds=3,
+        )
+        warm, cold, unsandboxed = medians(
+            lambda: ten_turns(ours, "gemini-acp-sandboxed", {}, behind_tls.env, TYPING_SECONDS),
             lambda: ten_turns(ours, "gemini-acp-sandboxed", {}, behind_tls.env),
             lambda: ten_turns(plain, "copilot-acp", launch, host_env),
             rounds=3,
             warm_up=0,
         )
-    ratio = unsandboxed / sandboxed
     work = "Ten-turn conversation, real Gemini CLI, through Hermes' clients"
-    return Row(
-        work,
-        show(sandboxed),
-        show(unsandboxed),
-        f"{ratio:.1f}x faster",
-        "at least 5x faster",
-        ratio >= 5,
-    )
+    return [
+        at_most("First reply in Hermes' terminal, real Gemini CLI", *first_replies, 0.5),
+        _faster(f"{work}, started while the user types", warm, unsandboxed, 10),
+        _faster(f"{work}, from cold", cold, unsandboxed, 5),
+    ]
 
 
 def rows() -> Iterator[Row]:
@@ -139,4 +171,4 @@ def rows() -> Iterator[Row]:
         folder = Path(name)
         ours, plain = _hermes(folder / "ours", plugin=True), _hermes(folder / "plain", plugin=False)
         yield _start_row(ours, plain)
-        yield _conversation_row(ours, plain, folder)
+        yield from _conversation_rows(ours, plain, folder)

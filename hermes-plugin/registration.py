@@ -8,7 +8,7 @@ from hermes_constants import get_hermes_home
 from providers import list_providers, register_provider
 from providers.base import ProviderProfile
 
-from . import remedies, takeover
+from . import remedies, takeover, warming
 from .client import RECENT_ENOUGH, Client, backend
 
 JEV = "typesafe-jev"
@@ -120,6 +120,7 @@ def register_providers():
         taken.update((other.name, *other.aliases))
     for profile in profiles:
         register_provider(profile)
+    warming.start_if_interactive(AgentProfile)
     if JEV not in taken:
         description = "TypeSafe Jev, for smart approvals only"
         register_provider(

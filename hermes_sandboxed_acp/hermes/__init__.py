@@ -13,9 +13,10 @@ way out of the container.
 
 A request passes through these modules, which is also the order in which to read them:
 
-    provider       sorts the request by its purpose, on Hermes' thread
+    provider       sorts the request by its purpose, on Hermes' thread, and bounds `side_requests`
     pool           moves it to our event loop, and finds its warm conversation
     conversation   runs the turn, with the prompt that `session` makes by way of `transcript`
+    unrecorded     adds the work that Hermes' history lacks, as after Ctrl-C
     draft          collects the agent's words and thoughts, and the rows of its `activity`
     forwarded      filters the calls that it asks Hermes to run
     outgoing       escapes and defuses all text, with `attachments`, `notices` and `remedies`
@@ -23,5 +24,6 @@ A request passes through these modules, which is also the order in which to read
 
 The small plugin in `hermes-plugin/`, which `installation` places, is what Hermes loads. A plugin of
 an earlier release may still be in place, so the names that it calls must stay: `provider.begin`,
-`jev.begin`, `caller.note_caller`, `catalogue.model_ids` and `host.settings_for`.
+`provider.warm_up`, `jev.begin`, `caller.note_caller`, `catalogue.model_ids` and
+`host.settings_for`.
 """

@@ -22,6 +22,12 @@ class Origin:
     is_review: bool
     # Whether the reply is only printed, by Hermes' interactive terminal.
     in_terminal: bool
+    # Whether the user has asked for this review, with `/refine`.
+    is_asked_for: bool = False
+
+    @property
+    def is_for_user(self) -> bool:
+        return bool(self.conversation) and not self.is_review
 
 
 def note_caller(session_id: str | None) -> Json:
@@ -34,6 +40,7 @@ def note_caller(session_id: str | None) -> Json:
     note = {
         "conversation": session_id and first_session_id(active_agent(), session_id),
         "review": is_background_review(),
+        "asked_for": bool(getattr(active_agent(), "_review_attended", False)),
         "terminal": _is_interactive_terminal(prompt),
     }
     return {_EXTRA_BODY_KEY: note}
@@ -59,4 +66,5 @@ def _is_interactive_terminal(prompt: object) -> bool:
 
 def origin_of(request: Json) -> Origin:
     note = (request.get("extra_body") or {}).get(_EXTRA_BODY_KEY) or {}
-    return Origin(note.get("conversation"), bool(note.get("review")), bool(note.get("terminal")))
+    flags = (bool(note.get(name)) for name in ("review", "terminal", "asked_for"))
+    return Origin(note.get("conversation"), *flags)

@@ -82,6 +82,14 @@ class HermesConversation:
         finally:
             self._notices.hand_over()
 
+    async def warm_up(self, request: Request) -> None:
+        """Start the container and the agent, and send no prompt."""
+        await self._take_up(request)
+        try:
+            await self._session.warm_up(request)
+        finally:
+            await self._conversation.stand_by()
+
     async def answer(self, request: Request, reply: Reply) -> Answer:
         """Run the turn. If it fails, the error also says what it had changed or been refused."""
         await self._take_up(request)

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import sys
 from collections.abc import Hashable
+from contextlib import AbstractAsyncContextManager
 
 from ..errors import AgentError, SandboxError
 from ..report import escaping
@@ -22,15 +23,47 @@ _log = logging.getLogger(__name__)
 
 
 class Pool(WarmPool[HermesConversation]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._warming: list[asyncio.Task[None]] = []
+
     def submit(self, key: Hashable | None, request: Request, reply: Reply) -> None:
         """Start a turn, from any thread. With no key, its container serves this request alone."""
         self.loop.call_soon_threadsafe(lambda: self.spawn(self._serve(key, request, reply)))
 
+    def warm_up(self, key: Hashable, request: Request) -> None:
+        """Get ready for a turn like `request`, from any thread. One that comes meanwhile waits."""
+
+        async def start() -> None:
+            try:
+                async with self._borrowed(key, request) as conversation:
+                    await conversation.warm_up(request)
+            except Exception:
+                # The first turn tries again, and shows the user why it cannot.
+                _log.info("The sandbox was not started early", exc_info=True)
+
+        def begin() -> None:
+            self._warming.append(asyncio.create_task(start()))
+
+        self.loop.call_soon_threadsafe(begin)
+
     def close(self) -> None:
         """As Hermes exits, no reply is left to carry a notice, such as one of a late change."""
+        for task in self._warming:
+            self.loop.call_soon_threadsafe(task.cancel)
         super().close()
         for home, notice in take_untold():
             print(safe_text(f"acp-sandbox: {for_hermes_user(notice, home)}"), file=sys.stderr)
+
+    def _borrowed(
+        self, key: Hashable | None, request: Request
+    ) -> AbstractAsyncContextManager[HermesConversation]:
+        return self.borrow(
+            key,
+            lambda: HermesConversation(request),
+            made_from=request.container_inputs(),
+            idle_seconds=request.policy.settings.hermes.idle_timeout,
+        )
 
     async def _serve(self, key: Hashable | None, request: Request, reply: Reply) -> None:
         """Settle `reply` whatever happens, since one of Hermes' threads is waiting for it."""
@@ -48,12 +81,7 @@ class Pool(WarmPool[HermesConversation]):
 
         async def take_turn() -> Answer:
             nonlocal conversation
-            async with self.borrow(
-                key,
-                lambda: HermesConversation(request),
-                made_from=request.container_inputs(),
-                idle_seconds=request.policy.settings.hermes.idle_timeout,
-            ) as conversation:
+            async with self._borrowed(key, request) as conversation:
                 return await conversation.answer(request, reply)
 
         def interrupt() -> None:

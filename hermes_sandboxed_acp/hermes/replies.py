@@ -124,6 +124,15 @@ class Reply:
             self._pieces.put(None)
             self._unshown.put(None)
 
+    def after_last_answer(self, callback: Callable[[], None]) -> None:
+        """Have `callback` called if this succeeds and leaves Hermes no tool to run."""
+
+        def on_settled(outcome: concurrent.futures.Future[Answer]) -> None:
+            if not (outcome.exception() or outcome.result().calls):
+                callback()
+
+        self._answer.add_done_callback(on_settled)
+
     def cancel(self) -> None:
         """From any thread. The caller is let go in time, even if the engine hangs."""
         self._is_watched = False

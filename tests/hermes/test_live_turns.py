@@ -5,8 +5,9 @@ import random
 from pathlib import Path
 
 import pytest
-from support.hermes import KEYS, Hermes, call, play
+from support.hermes import KEYS, Hermes, audit_events, call, play
 from support.hermes_turns import until_idle
+from support.rig import eventually
 
 from hermes_sandboxed_acp.hermes.activity import MAX_PLAN_ROWS, MAX_ROW_CHARS, Activity
 from hermes_sandboxed_acp.hermes.outgoing import ReplyText
@@ -31,7 +32,8 @@ def rows(updates, clean=str):
     return [(change.status, change.row.name, change.row.text) for change in changes]
 
 
-def test_the_terminal_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
+def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
+    hermes.configure(auxiliary={"title_generation": {"enabled": True}})
     key, memory = KEYS["JUNIE_API_KEY"], call("memory", action="add", content="A note.")[1]
     first = [
         ["think", "Weighing it."],
@@ -45,6 +47,8 @@ def test_the_terminal_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
     second = [["say", "Closing words.\n<think>"]]
     with hermes.terminal() as terminal:
         until_idle(terminal)
+        terminal.until(lambda: audit_events(rig, "start"))  # Nothing has been typed yet.
+        rig.write({"the-users-own": ""})
         terminal.enter(play(first, second))
         for text in ("Weighing it.", "Opening words.", "Now: Wait. Next: Mend.", "until test -e"):
             terminal.wait_for(text)  # The command cannot end before all of these have shown.
@@ -52,6 +56,9 @@ def test_the_terminal_shows_a_turn_as_it_goes_and_each_part_once(hermes, rig):
         shown = until_idle(terminal, "To undo it")
         terminal.enter(play([["say", "Words before a row."], ["shell", "true"]]))
         shown += until_idle(terminal, "Words before a row.")
+    eventually(lambda: not rig.containers())
+    assert len(audit_events(rig, "start")) == 1  # The turns used that one, and the title none.
+    assert "the-users-own" not in shown
 
     once = ["Weighing it.", "Opening words. [REDACTED]\\x1b[2J", "Middle words.", "Closing words."]
     once += ["created made", "Words before a row."]

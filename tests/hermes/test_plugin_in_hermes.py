@@ -148,6 +148,33 @@ print(json.dumps([facts, control, provider_after("default", "junie")]))
     assert (control, without_moa) == ("moa", "junie-acp-sandboxed")
 
 
+def test_nothing_starts_early_for_another_provider_or_when_it_is_turned_off(hermes):
+    source = """
+import json, sys, types, hermes_constants, providers
+from hermes_cli.plugins import get_plugin_manager
+
+kind = type(providers.get_provider_profile("junie-acp-sandboxed"))
+warming = sys.modules[kind.__module__].warming
+
+def start(provider):
+    get_plugin_manager()._cli_ref = types.SimpleNamespace(
+        _app=True, requested_provider=provider, model="junie", session_id="1"
+    )
+    warming._warm_up(kind)
+
+start("openrouter")
+facts = ["hermes_sandboxed_acp" in sys.modules]
+from hermes_sandboxed_acp.hermes.pool import POOL
+POOL.warm_up = lambda key, request: facts.append(request.policy.settings.profile.agent)
+start("junie-acp-sandboxed")
+with (hermes_constants.get_hermes_home() / "config.yaml").open("a") as config:
+    config.write("junie_acp: {warm_start: false}")
+start("junie-acp-sandboxed")
+print(json.dumps(facts))
+"""
+    assert hermes.python(source) == [False, "junie"]
+
+
 def test_a_gateway_that_serves_several_profiles_uses_each_ones_own_config_and_key(hermes, rig):
     other = rig.folder / "other-profile"
     shutil.copytree(hermes.home, other)
