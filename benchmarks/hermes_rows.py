@@ -41,7 +41,9 @@ profile = providers.get_provider_profile({provider!r})
 if {typing}:
     # This is the call that the plugin makes once Hermes' terminal is up.
     from hermes_sandboxed_acp.hermes.provider import warm_up
-    warm_up("gemini", (), types.SimpleNamespace(session_id="benchmark", model={model!r}))
+    toolsets = dict(enabled_toolsets=[], disabled_toolsets=[])
+    terminal = types.SimpleNamespace(session_id="benchmark", model={model!r}, **toolsets)
+    warm_up("gemini", (), terminal)
     time.sleep({typing})
 began = time.perf_counter()
 client, history = profile.create_client(**{launch!r}), []

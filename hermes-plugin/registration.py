@@ -27,6 +27,13 @@ def _never_retry(error, **_):
     }
 
 
+class _TakesImages(dict):
+    """Says so for every model. Whether the agent does is known only once it runs, and is told."""
+
+    def get(self, model, default=None):
+        return {"supports_vision": True}
+
+
 class AgentProfile(ProviderProfile):
     agent = ""
     # Only a provider that the user has chosen may start a container just to list its models.
@@ -107,6 +114,7 @@ def register_providers():
             # A name that the provider lists stays with it, so the agent's own means "no choice".
             fallback_models=(agent,),
             model_aliases={"default": agent},
+            model_capabilities=_TakesImages(),
         )
         profile.agent = agent
         profile.in_use = bool(profile.aliases) or chosen == profile.name

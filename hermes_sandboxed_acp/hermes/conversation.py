@@ -1,10 +1,12 @@
 """One Hermes conversation with one agent: takes a chat request through an ACP turn to its answer.
 
 `session` makes the prompt, and `draft` collects and shows what the agent writes. The agent asks for
-one of Hermes' tools by writing a `<tool_call>` block, which has to pass `forwarded`.
+one of Hermes' tools through `tool_server`, or by writing a `<tool_call>` block. Either has to pass
+`forwarded`.
 """
 
 import asyncio
+import itertools
 
 from ..errors import SandboxError, UsageError
 from ..policy.commands.tool_calls import Parsed
@@ -15,12 +17,13 @@ from ..report import escaping
 from ..report.notices import turn_notice
 from ..report.work_done import brief_report, changed_in_brief
 from ..turns.conversation import Conversation
-from . import forwarded
+from . import forwarded, tool_server
 from .activity import Activity
 from .attachments import copy_attachments
 from .draft import Draft
 from .notices import PendingNotices
 from .outgoing import for_hermes_user, safe_text
+from .paused_turn import Backlog, PausableTurn
 from .replies import Answer, Reply, cancelled
 from .request import Request
 from .screen import Screen
@@ -51,6 +54,8 @@ class HermesConversation:
 
     # Where the running prompt writes. It is looked up for each update, and so can be replaced.
     _draft: Draft
+    _turn: PausableTurn
+    _activity: Activity
 
     def __init__(self, request: Request) -> None:
         self._settings = request.policy.settings
@@ -58,13 +63,16 @@ class HermesConversation:
         self._tell = self._notices.tell
         self._redactor = Redactor(host_secrets(request.environ))
         self._shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)
-        self._conversation = self._new_conversation(request, request.lasting_key)
+        self._open(request, request.lasting_key)
         # `_take_up` replaces these two with what an earlier container left.
         self._session = AgentSession(self._conversation, self._shield)
         self._unrecorded = UnrecordedWork()
         self._is_taken_up = False
         # The results of the prompts that no answer has accounted for yet.
         self._unanswered: list[TurnResult] = []
+        # While a turn is paused, the draft has gone to Hermes, and the agent's updates wait here.
+        self._is_paused = False
+        self._backlog = Backlog()
         # What the agent has yet to be told about its calls that were dropped.
         self._correction = ""
 
@@ -74,10 +82,12 @@ class HermesConversation:
         return self._conversation.runner.busy
 
     async def cancel(self) -> None:
-        await self._conversation.cancel()
+        await self._turn.interrupt()
 
     async def close(self) -> None:
         try:
+            if self._is_paused:
+                await self._turn.stop()
             await self._conversation.close()
         finally:
             self._notices.hand_over()
@@ -91,10 +101,29 @@ class HermesConversation:
             await self._conversation.stand_by()
 
     async def answer(self, request: Request, reply: Reply) -> Answer:
-        """Run the turn. If it fails, the error also says what it had changed or been refused."""
+        """Run a turn, or go on with the one that waits for the results in this request."""
         await self._take_up(request)
         self._conversation.ask = request.ask
-        self._draft = Draft(request, reply)
+        self._tools.offer(request)
+        goes_on = self._is_paused and self._turn.resume(request.messages, self._shield)
+        if self._is_paused and not goes_on:
+            await self._turn.stop()
+        self._draft, self._is_paused = Draft(request, reply), False
+        backlog, self._backlog = self._backlog, Backlog()
+        for update in backlog.updates:
+            self._take(update)
+        if not goes_on:
+            self._turn = PausableTurn(self._work(request), self._tools, self._conversation.cancel)
+
+        outcome = await self._turn.run()
+        if isinstance(outcome, Answer):
+            return outcome
+        self._is_paused = True
+        calls = [*outcome, *self._forward(self._draft.end_of_prompt())]
+        return await self._finish(calls, [], None)
+
+    async def _work(self, request: Request) -> Answer:
+        """The whole turn. If it fails, the error also says what it had changed or been refused."""
         try:
             return await self._answer(request)
         except SandboxError as error:
@@ -108,9 +137,12 @@ class HermesConversation:
             await self._note_where_it_stands()
             await self._conversation.stand_by()
 
-    def _new_conversation(self, request: Request, key: str | None) -> Conversation:
-        folder, environ = request.policy.folder, request.environ
-        return Conversation(self._settings, folder, show=self._tell, environ=environ, key=key)
+    def _open(self, request: Request, key: str | None) -> None:
+        settings, folder = tool_server.sandbox_settings(request), request.policy.folder
+        self._conversation = Conversation(
+            settings, folder, show=self._tell, environ=request.environ, key=key
+        )
+        self._tools = tool_server.ToolServer(self._conversation, request)
 
     async def _take_up(self, request: Request) -> None:
         """Go on from where this conversation's last container stopped, in whichever process."""
@@ -126,7 +158,7 @@ class HermesConversation:
                 message = "Another Hermes has this conversation and its review open."
                 raise UsageError(error.code, message, "Quit that one, or type /new.") from None
             await self._conversation.close()
-            self._conversation = self._new_conversation(request, None)
+            self._open(request, None)
         note = self._conversation.note
         note = note if note.get("format") == NOTE_FORMAT else {}
         self._session = AgentSession(self._conversation, self._shield, note.get("session"))
@@ -156,7 +188,7 @@ class HermesConversation:
         own_calls: list[Json] = []
         for _ in range(1 + MAX_CORRECTIONS):
             result = await self._prompt(prompt)
-            own_calls += result.tool_calls
+            own_calls += itertools.filterfalse(self._tools.is_reported_in, result.tool_calls)
             calls = self._forward(self._draft.end_of_prompt())
             if result.stop_reason != "end_turn":
                 self._tell(_why_stopped(result))
@@ -167,22 +199,26 @@ class HermesConversation:
         return await self._finish(calls, own_calls, result.usage)
 
     async def _prompt(self, prompt: str) -> TurnResult:
-        activity = Activity(self._clean_row)
+        self._activity = Activity(self._clean_row)
         if self._draft.reply.is_cancelled:
             raise cancelled()
+        self._tools.open()
         try:
             result = await self._conversation.prompt(
                 self._session.current,
                 prompt,
-                on_update=lambda update: self._draft.take(update, activity.take(update)),
+                on_update=self._take,
+                images=self._session.images,
                 timeout=self._draft.request.timeout,
             )
         finally:
+            self._tools.close()
+            self._session.images = []
             # After a failure or a cancellation, this waits for the next reply. An error alone will
             # not do, because Hermes cuts it short, or shows none.
             if reported := self._conversation.last_result:
                 self._take_result(reported)
-        if self._draft.reply.is_cancelled:
+        if self._draft.reply.is_cancelled or self._is_paused:
             raise cancelled()
         return result
 
@@ -193,6 +229,14 @@ class HermesConversation:
         self._notices.tell_report(report)
         self._unanswered.append(result)
         self._unrecorded.record(self._draft.request.messages, work)
+
+    def _take(self, update: Json) -> None:
+        if self._tools.is_reported_in(update):
+            return
+        if self._is_paused:
+            self._backlog.add(update)
+        else:
+            self._draft.take(update, self._activity.take(update))
 
     def _forward(self, parsed: Parsed) -> list[Json]:
         """The calls that Hermes may run. The user and the agent are told of the others."""

@@ -10,24 +10,27 @@ from ..report.reporter import Reporter
 from .tool_history import call_row
 
 
-def forward(parsed: Parsed, forwarding: Forwarding, reporter: Reporter) -> list[Json]:
-    """The calls that Hermes may run, as entries of `tool_calls`. The others become denials."""
-    outcomes: list[Call | Denial] = []
-    for call in parsed.calls:
-        outcomes += forwarding.decide(call)
-    if parsed.malformed:
-        outcomes.append(Denial("tool", "tool_call", "malformed call"))
-
-    rows = []
-    for outcome in outcomes:
+def admit(call: Call, forwarding: Forwarding, reporter: Reporter) -> list[Json | Denial]:
+    """Logs and returns an entry of `tool_calls`, or a denial, for each tool in `call`."""
+    outcomes: list[Json | Denial] = []
+    for outcome in forwarding.decide(call):
+        if isinstance(outcome, Call):
+            outcome = masked_call_denial(outcome.name, outcome.arguments) or outcome
         if isinstance(outcome, Denial):
             reporter.deny(outcome)
-        elif denial := masked_call_denial(outcome.name, outcome.arguments):
-            reporter.deny(denial)
+            outcomes.append(outcome)
         else:
             reporter.event("tool_call", kind="hermes", title=outcome.name, status="forwarded")
-            rows.append(call_row(outcome.name, outcome.arguments))
-    return rows
+            outcomes.append(call_row(outcome.name, outcome.arguments))
+    return outcomes
+
+
+def forward(parsed: Parsed, forwarding: Forwarding, reporter: Reporter) -> list[Json]:
+    """Those of the calls in a reply's text that Hermes may run."""
+    outcomes = [outcome for call in parsed.calls for outcome in admit(call, forwarding, reporter)]
+    if parsed.malformed:
+        reporter.deny(Denial("tool", "tool_call", "malformed call"))
+    return [outcome for outcome in outcomes if not isinstance(outcome, Denial)]
 
 
 def correction(denials: Iterable[Denial]) -> str:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .. import state
 from ..config.loader import load
 from ..config.schema import Settings
+from ..records import Json
 
 
 class _Loaded(NamedTuple):
@@ -62,6 +63,14 @@ def setting(section: str, key: str) -> Any:
 
     block = load_config_readonly().get(section)
     return block.get(key) if isinstance(block, dict) else None
+
+
+def tools_of(terminal: Any) -> list[Json]:
+    """The tools that the first request from Hermes' terminal will most likely offer."""
+    from model_tools import get_tool_definitions
+
+    chosen = {name: getattr(terminal, name) for name in ("enabled_toolsets", "disabled_toolsets")}
+    return list(get_tool_definitions(**chosen, quiet_mode=True))
 
 
 def settings_for(agent: str | None, environ: Mapping[str, str] | None = None) -> Settings:

@@ -38,11 +38,13 @@ def begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
 
 def warm_up(agent: str, provider_names: Collection[str], terminal: Any) -> None:
     """Start the sandbox for the conversation that Hermes' terminal is about to have."""
+    if not host.settings_for(agent).hermes.warm_start:
+        return
     conversation = caller.first_session_id(terminal, terminal.session_id)
     origin = caller.Origin(conversation, is_review=False, in_terminal=True)
-    turn = _prepared(agent, provider_names, {"model": terminal.model}, origin)
-    if turn.policy.settings.hermes.warm_start:
-        POOL.warm_up(_pool_key(turn, origin), turn)
+    request = {"model": terminal.model, "tools": host.tools_of(terminal)}
+    turn = _prepared(agent, provider_names, request, origin)
+    POOL.warm_up(_pool_key(turn, origin), turn)
 
 
 def _begin(agent: str, provider_names: Collection[str], request: Json) -> Reply:
@@ -103,6 +105,7 @@ def _prepared(
         ask=asking.asker(settings.permissions.approvals.timeout) if for_user else None,
         for_user=for_user,
         in_terminal=origin.in_terminal,
+        tools=tools,
         lasting_key=f"hermes:{home}:{origin.conversation}" if for_user else None,
     )
 

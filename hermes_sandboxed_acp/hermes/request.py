@@ -1,6 +1,6 @@
 """One chat request of Hermes', as it is handed from Hermes' thread to our event loop."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -31,6 +31,8 @@ class Request:
     for_user: bool
     # Hermes' interactive terminal only prints a reply, so nothing in it is defused or attached.
     in_terminal: bool
+    # The name, description and parameters of each tool that Hermes offers.
+    tools: Sequence[Json] = ()
     # What a later container finds this conversation by. A side request has none.
     lasting_key: str | None = None
 

@@ -9,10 +9,12 @@ import hashlib
 import logging
 from collections.abc import Callable, Sequence
 
+from ..acp.framing import part
 from ..records import Json
 from ..turns.conversation import Conversation
 from ..turns.sessions import Session
 from . import model_cache
+from .images import take_images
 from .replies import Answer
 from .request import Request
 from .transcript import SessionHistory, render, text_of
@@ -31,9 +33,12 @@ class AgentSession:
     ) -> None:
         self._conversation, self._shield = conversation, shield
         self._session: Session | None = None
-        self._model: str | None = None
+        self._opened_on = ""
         # Whether the session has been sent nothing, here or before, and so fits any history.
         self._is_blank = False
+        # The images that go with the prompt that `next_prompt` has returned.
+        self.images: list[Json] = []
+        # What the session holds, and the terms on which it was told that.
         self._terms: str = stored["terms"] if stored else ""
         self._history = SessionHistory.from_json(stored["history"]) if stored else None
 
@@ -67,16 +72,17 @@ class AgentSession:
         history, self._history = self._history, None
         terms, self._terms = self._terms, _terms(request)
         unseen = history.unseen(request.messages) if history and terms == self._terms else None
-        # Each prompt is composed first, so that one which the shield blocks starts no container.
-        if unseen:
-            prompt = self._compose(correction, unseen, inserted, request)
-            if await self._carries_on(request):
-                return prompt
-        prompt = self._compose(request.instructions.opening, request.messages, inserted, request)
+        if request.policy.settings.hermes.secret_shield == "block":
+            # This raises now, so that a prompt which the shield blocks starts no container.
+            render(unseen or request.messages, request.messages, self._shield)
+        if unseen and await self._carries_on(request):
+            return self._compose(correction, unseen, inserted, request)
         if not (self._is_blank and await self._is_usable_for(request)):
             self._take(await self._conversation.new_session(request.model), request)
         self._is_blank = False
-        return prompt
+        instructions = request.instructions
+        opening = instructions.opening_with_mcp if self._has_mcp else instructions.opening
+        return self._compose(opening, request.messages, inserted, request)
 
     def answered(self, request: Request, answer: Answer) -> None:
         """Note that the session now holds the request's messages, and this answer to them."""
@@ -94,22 +100,33 @@ class AgentSession:
         return session.loaded
 
     async def _is_usable_for(self, request: Request) -> bool:
-        session = self._session if self._model == request.model else None
+        session = self._session if self._opened_on == _terms(request) else None
         return bool(session and await self._conversation.usable(session))
 
     def _take(self, session: Session, request: Request) -> Session:
-        self._session, self._model, self._is_blank = session, request.model, not session.loaded
+        self._session, self._is_blank = session, not session.loaded
+        # The model and the list of MCP tools are fixed as a session opens or loads.
+        self._opened_on = _terms(request)
         # An agent need not list its models when it loads a session.
         if session.models or not session.loaded:
             model_ids = [model.id for model in session.models]
             model_cache.store(str(request.policy.settings.profile.agent), model_ids)
         return session
 
+    @property
+    def _has_mcp(self) -> bool:
+        takes_http = part(self._conversation.capabilities, "mcpCapabilities").get("http") is True
+        return takes_http and bool(self._conversation.http_mcp_servers)
+
     def _compose(
         self, opening: str, messages: list[Json], inserted: Sequence[Json], request: Request
     ) -> str:
+        conversation = self._conversation
+        accepted = part(conversation.capabilities, "promptCapabilities").get("image") is True
+        messages, self.images = take_images(messages, accepted=accepted, tell=conversation.show)
         if request.policy.settings.hermes.bare_prompt:
             return self._shield(text_of(messages[-1]))
         messages = [*messages[:-1], *inserted, *messages[-1:]]
         transcript = render(messages, [*request.messages, *inserted], self._shield)
-        return "\n\n".join(filter(None, (opening, transcript, request.instructions.reminder)))
+        reminder = "" if self._has_mcp else request.instructions.reminder
+        return "\n\n".join(filter(None, (opening, transcript, reminder)))

@@ -158,7 +158,8 @@ warming = sys.modules[kind.__module__].warming
 
 def start(provider):
     get_plugin_manager()._cli_ref = types.SimpleNamespace(
-        _app=True, requested_provider=provider, model="junie", session_id="1"
+        _app=True, requested_provider=provider, model="junie", session_id="1",
+        enabled_toolsets=[], disabled_toolsets=[],
     )
     warming._warm_up(kind)
 
