@@ -113,10 +113,11 @@ def register_providers():
             # Hermes takes `/model default` for its Mixture of Agents, which has the host's tools.
             # A name that the provider lists stays with it, so the agent's own means "no choice".
             fallback_models=(agent,),
-            model_aliases={"default": agent},
-            model_capabilities=_TakesImages(),
         )
         profile.agent = agent
+        # An older Hermes lacks these fields, and a failure here would give our names back.
+        profile.model_aliases = {"default": agent}
+        profile.model_capabilities = _TakesImages()
         profile.in_use = bool(profile.aliases) or chosen == profile.name
         profiles.append(profile)
         register_provider(profile)

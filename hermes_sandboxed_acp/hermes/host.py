@@ -67,7 +67,7 @@ def setting(section: str, key: str) -> Any:
 
 def tools_of(terminal: Any) -> list[Json]:
     """The tools that the first request from Hermes' terminal will most likely offer."""
-    from model_tools import get_tool_definitions
+    from model_tools import get_tool_definitions  # type: ignore[import-not-found]
 
     chosen = {name: getattr(terminal, name) for name in ("enabled_toolsets", "disabled_toolsets")}
     return list(get_tool_definitions(**chosen, quiet_mode=True))
