@@ -11,6 +11,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ..config.schema import ProfileSettings
@@ -42,6 +43,7 @@ class Continuation:
         self._files = SavedSessions(sandbox, own_place=(*self._record.place, "files"))
         self._lock: int | None = None
         self._has_turns = False  # whether this process has added to the conversation
+        self._files_are_behind = False  # whether the agent has had a turn that they lack
         # Direct mode on a copy applies its review by itself, so it must never join one that waits.
         if self._settings.workspace.mode == "review":
             self._reporter.conversation = key
@@ -78,6 +80,8 @@ class Continuation:
 
         The agent is not the one to ask, because an old Junie claims to load any id.
         """
+        if self._files_are_behind:
+            self._record.note = {}
         return bool(self.session) and await self._files.restore(self.session)
 
     def begin_turn(self, session: str) -> None:
@@ -86,7 +90,7 @@ class Continuation:
         if not self._has_turns:
             self._tell_of_earlier_review()
             record.runs = [*record.runs, run][-_MAX_RUNS:]
-        self._has_turns = True
+        self._has_turns = self._files_are_behind = True
         record.agent, record.has_profile = (
             agent_name(settings.profile),
             bool(settings.profile.agent),
@@ -98,19 +102,22 @@ class Continuation:
 
     def keep_note(self, note: Json) -> None:
         self._record.note = note
+        # A later process would load the older files, and must not be told that they know more.
+        record = replace(self._record, note={}) if self._files_are_behind else self._record
         with self._telling_of_disk_errors():
-            self._record.save()
+            record.save()
 
     async def save(self) -> None:
         """Store the session's files, if the container still has them."""
-        await self._files.save()
+        if await self._files.save():
+            self._files_are_behind = False
         if self._settings.workspace.mode == "review":
             root, record = self._sandbox.workspace.root, self._record
             if await asyncio.to_thread(self._waiting_review, root):
                 record.review_root = str(root)
             elif record.review_root == str(root):
                 record.review_root = ""
-            self.keep_note(record.note)
+        self.keep_note(self.note)
 
     def close(self) -> None:
         if self._lock is None:

@@ -6,6 +6,7 @@ hooks for its next start.
 """
 
 import asyncio
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,9 +52,10 @@ class SavedSessions:
         encoded = session.encode(errors="replace")
         return any(session in name or encoded in content for name, content in files.items())
 
-    async def save(self) -> None:
+    async def save(self) -> bool:
+        """Returns False if the host's files are now older than what the agent had."""
         if not (self._paths and self._sandbox.running):
-            return
+            return not self._paths
         try:
             files = await collect_files(self._sandbox.channel, self._paths, limit=2 * MAX_RESTORED)
             await asyncio.to_thread(self._write, files)
@@ -61,6 +63,8 @@ class SavedSessions:
             self._sandbox.reporter.tell(
                 f"The agent's session was not saved for later: {error}", topic=_TOPIC
             )
+            return False
+        return True
 
     def _folder(self, workspace: Path) -> Path:
         if self._own_place:
@@ -98,11 +102,18 @@ class SavedSessions:
         self._stored = {name: hash(content) for name, content in files.items()}
         return {name: content for name, content in files.items() if name not in parents}
 
+    def _without_keys(self, content: bytes) -> bytes:
+        """The agent may have printed its key. The length stays, as the file may be a database."""
+        for key in map(os.fsencode, self._sandbox.reporter.redactor.known):
+            content = content.replace(key, b"*" * len(key))
+        return content
+
     def _write(self, files: dict[str, bytes]) -> None:
         folder = self._folder(self._sandbox.workspace.root)
         for name, content in files.items():
             if self._stored.get(name) != hash(content) and name.isprintable():
-                write_atomically(folder / folder_key(Path(name)), name.encode() + b"\0" + content)
+                entry = name.encode() + b"\0" + self._without_keys(content)
+                write_atomically(folder / folder_key(Path(name)), entry)
         self._stored = {name: hash(content) for name, content in files.items()}
         if self._own_place:
             for path in set(folder.iterdir()) - {folder / folder_key(Path(name)) for name in files}:

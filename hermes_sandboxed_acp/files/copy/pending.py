@@ -14,7 +14,7 @@ from ...report.reporter import Reporter
 from ...state import state_home
 from ..changes import review_lookup, review_store
 from ..changes.apply import Recorder, apply_review
-from ..changes.edits import MAX_PATH_BYTES, Chunks, Edit, Entry, reader
+from ..changes.edits import MAX_PATH_BYTES, Chunks, Edit, Entry, parents, reader
 from ..changes.git_work import GitWork
 from ..changes.last_copy import held_back
 from ..changes.merge import merge_edits
@@ -56,6 +56,7 @@ class PendingReview:
         self._recorder = recorder
         # The mark of an unfinished collection may be removed only by the collection that set it.
         self._marked_incomplete = False
+        self._own_ignored: Collection[str] = ()  # Any others in the review are an earlier run's.
         self.edits: Mapping[str, Edit] = {}  # The review had these when we last looked at it.
 
     @contextlib.contextmanager
@@ -147,7 +148,9 @@ class PendingReview:
 
     def keep_ignored(self, kept: Mapping[str, Entry], left_out: int) -> None:
         with self.opened() as review:
-            review.ignored, review.ignored_left_out = dict(kept), left_out
+            earlier = {p: e for p, e in review.ignored.items() if p not in self._own_ignored}
+            review.ignored, review.ignored_left_out = _joined(earlier, kept), left_out
+            self._own_ignored = set(kept)
             self._add(review, {})
         review_lookup.drop_old_ignored_files()
 
@@ -199,7 +202,12 @@ class PendingReview:
         review.edits = merge_edits(
             earlier, edits, lambda joined: self._rules.classify(joined, reader(chunks), earlier)
         )
-        review.patterns, review.begun, review.direct = self._rules.patterns, False, self._direct
+        review.begun, review.direct = False, self._direct
+        # Earlier runs of the conversation may have had other patterns, and those still hold.
+        review.patterns = {
+            key: [*(old for old in review.patterns.get(key, ()) if old not in own), *own]
+            for key, own in self._rules.patterns.items()
+        }
         review.runs = [*(other for other in review.runs if other != run), run]
         review.save(chunks)
         self.edits = review.edits
@@ -223,6 +231,17 @@ class PendingReview:
     def _chunks(self, review: Review) -> Chunks:
         contents = self._contents
         return lambda digest: (contents if digest in contents else review).chunks(digest)
+
+
+def _joined(earlier: Mapping[str, Entry], later: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The later files, and those of the earlier that are not in their way and have room."""
+    folders = {folder for path in later for folder in parents(path)}
+    sizes = {
+        path: entry.size
+        for path, entry in earlier.items()
+        if path not in folders and later.keys().isdisjoint([path, *parents(path)])
+    }
+    return {path: earlier[path] for path in within_bounds(sizes, later)} | dict(later)
 
 
 def _commands(review: Review) -> str:

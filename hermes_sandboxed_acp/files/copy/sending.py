@@ -70,7 +70,10 @@ class Sender:
         if not self._has_checked_settings:
             check_settings(self._rules.scanner, partial(self._reporter.tell_once, self._rules.root))
             self._has_checked_settings = True
-        self.wanted = snapshot.overlaid(review.edits)
+        # An earlier run of the conversation may have edited a file that is hidden from this one.
+        hidden = self._rules.scanner.hidden_index
+        shown = {path: edit for path, edit in review.edits.items() if hidden.find(path) is None}
+        self.wanted = snapshot.overlaid(shown)
         self._add_substitutes()
         self._given_up = {
             path for path in self._copy.refused if self._review.name_for(path) not in review.refused
