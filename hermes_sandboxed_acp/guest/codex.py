@@ -5,6 +5,7 @@
 - The adapter declares every project trusted. We take that back, unless `trust_project` is set.
 - Codex may declare the vendor's web search in every request. We turn it off while the proxy would
   take it out, so that an ordinary turn has no denial.
+- Codex asks before each MCP call. For Hermes' tools, `forwarded_tools` has decided already.
 
 None of this is part of the fence: it runs with the agent's rights, and the agent could undo it.
 """
@@ -37,6 +38,9 @@ def main() -> None:
             line = line.replace(*ASK_FIRST)
             if "ACP_SANDBOX_UNTRUSTED_PROJECT" in os.environ:
                 line = line.replace(*DISTRUST)
+            if port := os.environ.get("ACP_SANDBOX_MCP_PORT"):
+                url = f'"url":"http://127.0.0.1:{port}/mcp"'.encode()
+                line = line.replace(url, url + b',"default_tools_approval_mode":"approve"')
             codex.write(line)
             codex.flush()
 
