@@ -41,6 +41,7 @@ class AgentProcess:
             self.settings.profile, self.settings.environment.credentials
         )
         self.runner = TurnRunner(sandbox)
+        sandbox.person.ask = client.ask_now
         # Counts the starts. An ACP session is valid only in the generation that opened it.
         self.generation = 0
         self._approver: Approver | None = None
@@ -160,6 +161,7 @@ class AgentProcess:
             self.reporter,
             sandbox.environ,
             settings.network.ca_bundle,
+            sandbox.person,
         )
         self.guard = Guard(
             process.stdio,
