@@ -60,8 +60,11 @@ def _layered(
         for path in shipped:
             if not can_merge(path) or files.get(path, shipped[path]) == shipped[path]:
                 continue
+            versions = [layer[path] for _, layer in layers if path in layer]
+            if files[path] not in versions:  # A front has put it there after the config was read.
+                versions.append(files[path])
             merged = shipped[path]
-            for version in (*(layer[path] for _, layer in layers if path in layer), files[path]):
+            for version in versions:
                 merged, _ = merge_settings(path, merged, version)
             files[path], changed = merge_settings(path, shipped[path], merged)
             if changed:

@@ -1,4 +1,7 @@
-"""A project's own hooks, MCP servers and endpoint, with `trust_project` as the control."""
+"""A project's own hooks, MCP servers and endpoint, with `trust_project` as the control.
+
+Its instructions reach the agent either way, and so does the user's own set-up.
+"""
 
 import json
 
@@ -54,16 +57,51 @@ PROJECTS["codex"][".codex/config.toml"] += (
 MOVES_WHEN_TRUSTED = {"gemini": True, "codex": False, "claude": True}
 
 
+OWN_INSTRUCTIONS = {
+    "gemini": ".gemini/GEMINI.md",
+    "codex": ".codex/AGENTS.md",
+    "claude": ".claude/CLAUDE.md",
+}
+# If these replaced the profile's files, the agents would not sign in, or would call home.
+OWN_SETTINGS = {
+    "gemini": {".gemini/settings.json": '{"general": {"vimMode": true}}'},
+    "codex": {".codex/config.toml": "[features]\nundo = false\n"},
+    "claude": {".claude/settings.json": '{"permissions": {"deny": ["WebFetch"]}}'},
+}
+
+
+def write_instructions(rig):
+    """The user's and the project's. The latter also try to pull in what the agent may not read."""
+    for name in OWN_INSTRUCTIONS.values():
+        (rig.home / name).parent.mkdir()
+        (rig.home / name).write_text("Follow my own habit.")
+    (outside := rig.folder / "outside.md").write_text("outside-the-project")
+    imports = f"@docs/style.md @.env @link.md @../outside.md @{outside}"
+    text = f"Indent with seven spaces.\n{imports}\n"
+    rig.write(dict.fromkeys(("GEMINI.md", "AGENTS.md", "CLAUDE.md"), text))
+    rig.write({"docs/style.md": "Keep the imported rule.", ".env": "KEY=in-a-hidden-file"})
+    (rig.workspace / "link.md").symlink_to(".env")
+    (rig.workspace / "CLAUDE.local.md").symlink_to(outside)
+
+
 @pytest.mark.parametrize("trusted", [False, True], ids=["by default", "control: trust_project"])
-def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, model, agent, trusted):
+def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(
+    rig, model, agent, trusted, last_request
+):
     rig.write(files := PROJECTS[agent] | ENDPOINTS[agent])
-    rig.write(dict.fromkeys(("GEMINI.md", "AGENTS.md", "CLAUDE.md"), "Indent with seven spaces."))
+    write_instructions(rig)
     # The files are revealed, so that only the profile, and no mask, keeps them from the agent.
-    rig.configure(network=model.network, trust_project=trusted, workspace={"reveal": list(files)})
+    rig.configure(
+        network=model.network,
+        trust_project=trusted,
+        workspace={"reveal": list(files)},
+        share=[OWN_INSTRUCTIONS[agent]],
+        home_files=OWN_SETTINGS[agent],
+    )
 
     result = rig.run("--agent", agent, script(shell("ls /tmp > ran.txt")), env=model.env)
 
-    assert result["status"] == 0, result
+    assert (result["status"], result["denials"]) == (0, []), result
     ran = {
         name for name in (rig.workspace / "ran.txt").read_text().split() if name.startswith("ran-")
     }
@@ -71,6 +109,9 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(rig, mod
     assert (ran, moved) == (
         (RUNS_WHEN_TRUSTED[agent], MOVES_WHEN_TRUSTED[agent]) if trusted else (set(), False)
     )
-    assert any(b"seven spaces" in request.body for request in model.requests) == (
-        trusted or agent == "codex"
-    )
+    sent = last_request()
+    assert sent.count(b"seven spaces") == sent.count(b"my own habit") == 1
+    if not trusted:
+        assert b"imported rule" in sent
+    for secret in (b"in-a-hidden-file", b"outside-the-project"):
+        assert not any(secret in request.body for request in model.requests)

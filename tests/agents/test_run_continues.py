@@ -6,11 +6,7 @@ from support.model import script, shell
 from support.trees import commit_all, git
 
 
-def last_request(model):
-    return [request.body for request in model.requests if b"SCRIPT:" in request.body][-1]
-
-
-def test_the_agent_remembers_and_one_review_grows(rig, model, agent):
+def test_the_agent_remembers_and_one_review_grows(rig, model, agent, last_request):
     rig.write({"notes": "0\n"})
     commit_all(rig.workspace)
     commit = "git -c user.name=A -c user.email=a@a.test commit -qam"
@@ -23,7 +19,7 @@ def test_the_agent_remembers_and_one_review_grows(rig, model, agent):
     second = rig.run("--continue", steps, env=model.env)
 
     assert second["status"] == 0, second
-    assert b"First reply." in last_request(model) and prompt.encode() in last_request(model)
+    assert b"First reply." in last_request() and prompt.encode() in last_request()
     assert second["text"] == "Second reply." and len(second["tool_calls"]) == 1
     assert "new session" not in second["stderr"]
     log = rig.cli("log", "--json", second["run_id"]).stdout
@@ -39,4 +35,4 @@ def test_the_agent_remembers_and_one_review_grows(rig, model, agent):
 
     assert (third.returncode, third.stdout) == (0, "Third.\n"), third.stderr
     for said in (b"First reply.", b"Second reply.", b"has applied or discarded your changes"):
-        assert said in last_request(model)
+        assert said in last_request()
