@@ -34,6 +34,8 @@ credentials:
     # Besides these, the key reaches only the paths that `vendor_api` lists.
     rules:
       - {methods: [GET], paths: ["**/models", "**/models/*"]}
+      # At its start Claude reads the restrictions that the key's organisation has set for it.
+      - {methods: [GET], paths: ["**/api/claude_code/settings", "**/api/claude_code/policy_limits"]}
 
 env:
   NO_BROWSER: "1"
