@@ -60,7 +60,7 @@ def test_a_session_is_loaded_after_a_change_of_config_but_not_on_an_old_junies_w
     history, keeps = [user("The start.")], {"VENDOR_LOADING": "keeps"}
     first, second = turn(history, "a", env=keeps), turn(history, "a", env=keeps, idle_timeout=99)
     assert second["process"] != first["process"] and second["session"] == first["session"]
-    assert second["prompts"][1] == f'<message role="user">\n{WHO}\n</message>'
+    assert second["prompts"][1].startswith(f'<message role="user">\n{WHO}\n</message>\n\n[Sandbox]')
 
     history, claims = [user("The start.")], {"VENDOR_LOADING": "claims"}
     turn(history, "b", env=claims)

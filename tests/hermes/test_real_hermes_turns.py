@@ -101,7 +101,7 @@ def test_a_failure_after_the_prompt_is_attempted_once_with_no_fallback(hermes, r
     done = hermes.oneshot(play(steps))
 
     assert done.returncode != 0
-    assert "The agent exited with status 3" in done.output
+    assert "The agent exited with status 3" in done.output and "malformed" not in done.output
     assert (rig.workspace / "attempts").read_text() == "once\n"
     assert not hermes.host_mark.exists()
 
@@ -209,11 +209,12 @@ def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(he
 
 
 def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_approvals(hermes):
-    hermes.configure(acp_sandbox={"permission": "ask"})
-    done = hermes.oneshot(play([["ask", "deploy"], REPORT]))
+    done = hermes.oneshot(play([["ask", "deploy"], REPORT]), "-m", "junie")
     assert done.returncode == 0, done.output
     assert report_in(done.output)["answers"] == ["reject-once"]
     assert "permission for deploy" in done.output
+    assert "`acp_sandbox.permission: allow`" in done.output
+    assert "These keys are in" in done.output and "hermes-home/config.yaml." in done.output
 
 
 def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
