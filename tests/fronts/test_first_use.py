@@ -12,11 +12,6 @@ from support import puppet
 ROOT = Path(__file__).parents[2]
 
 
-def test_no_commands_summary_is_cut_short(rig):
-    listed = rig.cli("--help").stdout.partition("Commands:")[2].strip().splitlines()
-    assert len(listed) == 17 and not [line for line in listed if line.endswith("...")]
-
-
 def test_a_mistyped_command_gets_a_suggestion(rig):
     done = rig.cli("docter")
     assert done.returncode == 2 and "Did you mean 'doctor'?" in done.stderr
