@@ -39,6 +39,7 @@ credentials:
 
 env:
   NO_BROWSER: "1"
+  CLAUDE_CODE_EAGER_FLUSH: "1"  # `run` kills it right after its reply, which must be on disk by then
   CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC: "1"
 home_files:
   # Its first mode is otherwise `auto`, in which it asks for no permissions.
