@@ -38,7 +38,7 @@ def shell(command):
     return {"command": command}
 
 
-def tool(name, **arguments):
+def tool(name, /, **arguments):
     """A step that calls any tool by the name that this agent gives it: NAMESPACE.NAME in Codex."""
     return {"tool": name, "arguments": arguments}
 
