@@ -4,17 +4,16 @@ import re
 from typing import Any
 
 from ..policy.network.hosts import parse_rule
-from ..policy.network.request_rules import ANY_PROTOCOL, WEBSOCKET, RequestRule
+from ..policy.network.request_rules import ANY_PROTOCOL, METHOD, WEBSOCKET, RequestRule
 from ..policy.network.url_paths import check_glob
 from .values import Parser, choice, list_of, text
 
 _KEYS = ("host", "methods", "paths", "protocols")
 _EXAMPLE = '{host: docs.example, methods: [GET], paths: ["/guide/**"]}'
-_METHOD = re.compile(r"[A-Z][A-Z_-]*")
 
 
 def host_rule(value: Any) -> RequestRule:
-    rule = key_rule(value)
+    rule = _rule(value)
     if not rule.host:
         raise ValueError(f"each rule needs a `host`, as in {_EXAMPLE}")
     return rule
@@ -22,6 +21,13 @@ def host_rule(value: Any) -> RequestRule:
 
 def key_rule(value: Any) -> RequestRule:
     """A credential's rule. Without a host, it holds on all of the credential's."""
+    rule = _rule(value)
+    if ANY_PROTOCOL in rule.protocols:
+        raise ValueError("a key is brokered only in HTTP/1; for others, give it `mode: direct`")
+    return rule
+
+
+def _rule(value: Any) -> RequestRule:
     if isinstance(value, RequestRule):
         return value
     if not isinstance(value, dict):
@@ -60,7 +66,7 @@ def _host(value: Any) -> str:
 
 
 def method_name(value: Any) -> str:
-    if not _METHOD.fullmatch(method := text(value).strip().upper()):
+    if not METHOD.fullmatch(method := text(value).strip().upper()):
         raise ValueError(
             f"expected methods such as [GET, HEAD], not {value!r}; for any, leave `methods` out"
         )

@@ -37,17 +37,26 @@ def read_grants(
 def with_model_paths(network: Network, credentials: Iterable[Credential]) -> list[Credential]:
     """Lets a vendor's key that has rules also POST to the paths that `vendor_api` lists.
 
-    So the inference paths are listed once, and one line of config adds a gateway's own.
+    So the inference paths are listed once, and one line of config adds a gateway's own. Raises
+    UsageError for rules that could not be enforced.
     """
     settings = network.vendor_api
     paths = (*settings.model_requests, *settings.uploads)
     posts = RequestRule(methods=("POST",), paths=paths)
-    return [
-        replace(credential, rules=(posts, *credential.rules))
-        if paths and credential.rules and credential.env in settings.credentials
-        else credential
-        for credential in credentials
-    ]
+    limited = []
+    for credential in credentials:
+        if credential.env in settings.credentials:
+            # Its rules come from the profile, so `mode: direct` is a choice to do without them.
+            if paths and credential.rules:
+                credential = replace(credential, rules=(posts, *credential.rules))
+        elif credential.rules and credential.mode == "direct":
+            raise UsageError(
+                "bad_config",
+                f"The credential {credential.env} has `rules`, which hold only for a brokered key.",
+                "Give it `mode: broker`, or narrow its hosts with network.rules instead.",
+            )
+        limited.append(credential)
+    return limited
 
 
 def vendor_api_for(

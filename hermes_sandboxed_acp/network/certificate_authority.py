@@ -37,7 +37,7 @@ class CertificateAuthority:
         # The cache is bounded because under a wildcard the agent can choose any number of names.
         self.server_context = functools.lru_cache(_CACHED_HOSTS)(self._server_context)
 
-    def _server_context(self, host: str) -> ssl.SSLContext:
+    def _server_context(self, host: str, protocol: str = "http/1.1") -> ssl.SSLContext:
         key = ec.generate_private_key(ec.SECP256R1())
         name = (
             x509.IPAddress(ipaddress.ip_address(host)) if is_address(host) else x509.DNSName(host)
@@ -48,8 +48,8 @@ class CertificateAuthority:
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        # The relay reads only HTTP/1.1, so a client must not choose HTTP/2.
-        context.set_alpn_protocols(["http/1.1"])
+        # The relay reads only HTTP/1.1, so a client may choose HTTP/2 only to be refused in it.
+        context.set_alpn_protocols([protocol])
         # `ssl` loads a key only from a file, so the leaf's passes through one, encrypted.
         password = secrets.token_hex(32).encode()
         encryption = serialization.BestAvailableEncryption(password)

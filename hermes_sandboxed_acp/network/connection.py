@@ -26,6 +26,7 @@ from ..policy.network.hosts import HTTPS_PORT, SCHEME_PORTS, Endpoint, split_url
 from .checkpoint import Refused
 from .dialler import Link
 from .http1 import error_response, parse_request_line, read_head
+from .http2_refusal import PREFACE, refuse_in_http2
 from .http_relay import IDLE_SECONDS, NOT_A_PROXY_REQUEST, HttpRelay
 from .services import Services
 from .streams import Failure, PrefixedStream, both_ways, pump, stop
@@ -34,7 +35,6 @@ from .tls import TlsStream
 HANDSHAKE_SECONDS = 30.0
 
 _DRAIN_SECONDS = 2
-_HTTP2_PREFACE = b"PRI * HTTP/2"
 
 
 class Connection:
@@ -47,6 +47,7 @@ class Connection:
         self._client = stream
         # Whether the client now expects an HTTP response, so that an error can be sent as one.
         self._speaks_http = authority is None
+        self._speaks_http2 = False
         self._http_relay: HttpRelay | None = None
 
     async def serve(self) -> None:
@@ -61,7 +62,7 @@ class Connection:
                 if failure.status == HTTPStatus.BAD_GATEWAY:
                     self._services.reporter.tell(str(failure), topic="failed connections")
                 await self._answer(HTTPStatus(failure.status), f"acp-sandbox: {failure}")
-            if self._speaks_http:
+            if self._speaks_http or self._speaks_http2:
                 await self._close_gently()
 
     async def turn_away(self, limit: int) -> None:
@@ -113,7 +114,8 @@ class Connection:
                 download = asyncio.create_task(pump(link.stream, self._client))
                 protocol, start, forwarded = await self._detect_protocol(link)
             if protocol == "tls":
-                start = await self._check_client_hello(target, start)
+                start, attempt = await self._read_client_hello(target, start)
+                await self._services.checkpoint.admit(attempt)
             brokered = protocol == "tls" and bool(grants_for(self._services.grants, target))
             if protocol != "http" and not brokered:
                 upload = pump(PrefixedStream(start[forwarded:], self._client), link.stream)
@@ -139,18 +141,29 @@ class Connection:
         if target.port != HTTPS_PORT:
             protocol, start = await self._hold_first_bytes(target, HANDSHAKE_SECONDS)
         if protocol == "tls":
-            hello = await self._check_client_hello(target, start)
-            self._client = PrefixedStream(hello, self._client)
-            decrypted = await self._terminate_tls(target)
+            decrypted = await self._decrypt_narrowed(target, start)
             protocol, start = await self._hold_first_bytes(target, IDLE_SECONDS)
             decrypted.put_back(start)
         else:
             self._client = PrefixedStream(start, self._client)
         if protocol != "http":
-            is_http2 = start.startswith(_HTTP2_PREFACE)
-            cause = ONLY_HTTP2 if is_http2 else "the client does not speak HTTP/1"
+            self._speaks_http2 = start.startswith(PREFACE.partition(b"\r")[0])
+            cause = ONLY_HTTP2 if self._speaks_http2 else "the client does not speak HTTP/1"
             await self._services.checkpoint.admit(Attempt(str(target), other_protocol=cause))
         await self._relay_http(target, link)
+
+    async def _decrypt_narrowed(self, target: Endpoint, start: bytes) -> TlsStream:
+        """Ends TLS once the ClientHello has passed, or in order to refuse a client in HTTP/2."""
+        hello, attempt = await self._read_client_hello(target, start)
+        self._client = PrefixedStream(hello, self._client)
+        try:
+            await self._services.checkpoint.admit(attempt)
+        except Refused as refusal:
+            if ONLY_HTTP2 in str(refusal):
+                await self._terminate_tls(target, "h2")
+                self._speaks_http2 = True
+            raise
+        return await self._terminate_tls(target)
 
     async def _hold_first_bytes(self, target: Endpoint, seconds: float) -> tuple[Protocol, bytes]:
         """The protocol and the bytes that showed it, of which the server is sent none."""
@@ -189,8 +202,8 @@ class Connection:
             await link.stream.write(data)
         return "other", b"", 0
 
-    async def _check_client_hello(self, target: Endpoint, data: bytes) -> bytes:
-        """Reads on from `data` to the end of the ClientHello, and returns all that was read."""
+    async def _read_client_hello(self, target: Endpoint, data: bytes) -> tuple[bytes, Attempt]:
+        """Reads on from `data` to the ClientHello's end. Gives all the bytes, and what they ask."""
         reader = ClientHelloReader()
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
@@ -200,13 +213,13 @@ class Connection:
             attempt = Attempt(str(target), server_names=names, offered=reader.offered)
         except ValueError as error:
             attempt = Attempt(str(target), unreadable=str(error))
-        await self._services.checkpoint.admit(attempt)
-        return bytes(reader.received)
+        return bytes(reader.received), attempt
 
-    async def _terminate_tls(self, target: Endpoint) -> TlsStream:
+    async def _terminate_tls(self, target: Endpoint, protocol: str = "http/1.1") -> TlsStream:
         """Answers the ClientHello ourselves, with a certificate from this sandbox's own CA."""
         assert self._services.authority
-        decrypted = TlsStream(self._client, self._services.authority.server_context(target.host))
+        context = self._services.authority.server_context(target.host, protocol)
+        decrypted = TlsStream(self._client, context)
         try:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 await decrypted.handshake()
@@ -232,7 +245,9 @@ class Connection:
 
     async def _answer(self, status: HTTPStatus, text: str) -> None:
         """Tells the client why, unless our text would land in a tunnel or in another response."""
-        if self._speaks_http and not (self._http_relay and self._http_relay.response_started):
+        if self._speaks_http2:
+            await refuse_in_http2(self._client, text)
+        elif self._speaks_http and not (self._http_relay and self._http_relay.response_started):
             await self._client.write(error_response(status, text))
 
     async def _close_gently(self) -> None:

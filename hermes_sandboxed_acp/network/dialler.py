@@ -12,7 +12,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from ..channel.wire import Duplex
 from ..errors import UsageError
@@ -88,6 +88,9 @@ class Dialler:
         self._resolver = ThreadPoolExecutor(_LOOKUP_THREADS, "acp-sandbox-lookup")
         self._slow_names: deque[str] = deque(maxlen=_REMEMBERED_SLOW_NAMES)
         self._large_buffered: list[Link] = []
+        self._context: Future[ssl.SSLContext] | None = None
+        if checkpoint.policy.has_rules:
+            self._loading_context()  # It is then ready by the time that the container has started.
 
     async def dial(self, allowed: Allow, *, plain_http: bool = False) -> Link:
         """Takes the policy's `Allow`, so no caller can skip it. Raises Refused or Failure."""
@@ -124,11 +127,18 @@ class Dialler:
         self._resolver.shutdown(wait=False, cancel_futures=True)
 
     async def _verified_tls(self, stream: Duplex, host: str) -> TlsStream:
-        # The first use loads the root certificates, which is too slow for the event loop.
-        context = await asyncio.to_thread(lambda: self._trust.context)
-        encrypted = TlsStream(stream, context, host)
+        loading = self._loading_context()
+        if not loading.done():
+            await asyncio.shield(asyncio.wrap_future(loading))
+        encrypted = TlsStream(stream, loading.result(), host)
         await encrypted.handshake()
         return encrypted
+
+    def _loading_context(self) -> Future[ssl.SSLContext]:
+        """Loading the roots is too slow for the event loop. All connections share one load."""
+        if self._context is None:
+            self._context = self._resolver.submit(lambda: self._trust.context)
+        return self._context
 
     async def _look_up(self, name: str) -> list[str]:
         """A name's addresses, IPv4 and IPv6 in turn, so that a dead family costs one attempt."""

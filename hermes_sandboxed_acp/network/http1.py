@@ -21,16 +21,32 @@ class HttpPeer:
 
     def __init__(self, our_role: Any, stream: Duplex) -> None:
         self.http, self.stream = h11.Connection(our_role, MAX_HEAD), stream
+        self._queued: list[bytes] = []
 
-    async def receive(self) -> Any:
-        """The next h11 event. Raises h11.RemoteProtocolError."""
+    async def receive(self, relaying_to: "HttpPeer | None" = None) -> Any:
+        """The next h11 event. Raises h11.RemoteProtocolError.
+
+        Before any wait, what is queued for `relaying_to` goes out. So what came in one piece leaves
+        in one, and nothing is delayed.
+        """
         while (event := self.http.next_event()) is h11.NEED_DATA:
+            if relaying_to:
+                await relaying_to.flush()
             self.http.receive_data(await self.stream.read())
         return event
 
-    async def send(self, event: h11.Event) -> None:
+    def queue(self, event: h11.Event) -> None:
         if data := self.http.send(event):
+            self._queued.append(data)
+
+    async def flush(self) -> None:
+        if self._queued:
+            data, self._queued = b"".join(self._queued), []
             await self.stream.write(data)
+
+    async def send(self, event: h11.Event) -> None:
+        self.queue(event)
+        await self.flush()
 
     def after_switch(self) -> Duplex:
         """The stream once it has left HTTP, starting with what h11 had read ahead."""

@@ -57,6 +57,8 @@ class HttpRelay:
         self._client_uses_tls = isinstance(client, TlsStream)
         self._checkpoint, self._dialler, self._grants = checkpoint, dialler, grants
         self._target, self._link = target, unused_link
+        # The link on which the last exchange ended, until the server answers on it again.
+        self._kept_link: Link | None = None
         # The checked body of the current request, if it is a model request, and its place among
         # the checkpoint's `body_slots`. Both are given up as soon as the server has the body.
         self._held_body: deque[bytes] | None = None
@@ -75,6 +77,10 @@ class HttpRelay:
         except h11.ProtocolError as error:
             if self._client.http.their_state is h11.ERROR:
                 raise invalid_request(error.error_status_hint) from None
+            # A server may close a kept connection just as we send on it. Then we close too, since
+            # clients know that race and try again, which they would not after a 502.
+            if self._link and self._link is self._kept_link:
+                return
             message = "The server closed the connection or did not answer in HTTP/1.1."
             raise Failure(502, message) from None
         finally:
@@ -96,6 +102,7 @@ class HttpRelay:
             if allowed.needs_body:
                 request = await self._read_model_request(attempt, request)
             await self._forward(allowed, request)
+        self._kept_link = self._link
         return _both_done(self._client)
 
     def _describe(self, head: h11.Request) -> Attempt:
@@ -244,26 +251,36 @@ class HttpRelay:
         def masked(headers: Headers) -> Headers:
             return [(mask.whole(name), mask.whole(value)) for name, value in headers]
 
+        async def relay(event: h11.Event) -> None:
+            client.queue(event)
+            # If pieces were joined, their sizes would show which one the mask had held back.
+            if mask.has_keys:
+                await client.flush()
+
+        client = self._client
         # HTTP/1.0 has neither informational (1xx) responses nor trailers.
-        old_client = self._client.http.their_http_version == b"1.0"
+        old_client = client.http.their_http_version == b"1.0"
         while server.http.their_state is h11.SEND_RESPONSE:
-            head = await server.receive()
+            head = await server.receive(client)
+            self._kept_link = None
             if isinstance(head, h11.Response) or not old_client:
                 headers, reason = masked(head.headers.raw_items()), mask.whole(head.reason)
-                await self._client.send(
+                await relay(
                     type(head)(status_code=head.status_code, headers=headers, reason=reason)
                 )
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
-            return
-        while isinstance(event := await server.receive(), h11.Data):
-            await self._send_data(mask.feed(event.data))
-        await self._send_data(mask.flush())
+            return await client.flush()
+        try:
+            while isinstance(event := await server.receive(client), h11.Data):
+                for piece in mask.feed(event.data):
+                    await relay(h11.Data(piece))
+        except h11.RemoteProtocolError:
+            await client.flush()  # The client gets all that came before the fault.
+            raise
+        for piece in mask.flush():
+            await relay(h11.Data(piece))
         trailers = [] if old_client else event.headers.raw_items()
-        await self._client.send(h11.EndOfMessage(headers=masked(trailers)))
-
-    async def _send_data(self, pieces: list[bytes]) -> None:
-        for piece in pieces:
-            await self._client.send(h11.Data(piece))
+        await client.send(h11.EndOfMessage(headers=masked(trailers)))
 
 
 def _both_done(peer: HttpPeer) -> bool:

@@ -100,6 +100,7 @@ class EgressPolicy:
         # The entries of `allow` that are not from `network.allow`, each with its rule.
         self._added: dict[Endpoint, str] = {}
         self._package_hosts = allowed_endpoints(hosts_opened_by(rules))
+        self.has_rules = bool(rules)
         self._all_rules = RuleList(rules)
         # A host that is in `allow` owes nothing to `allow --packages`, which so cannot narrow it.
         self._rules_of_listed_hosts = RuleList(rule for rule in rules if rule.layer != "packages")

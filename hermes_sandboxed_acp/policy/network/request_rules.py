@@ -6,9 +6,11 @@ add up: a request must pass every layer that has a rule for its host. So a proje
 """
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+from urllib.parse import quote
 
 from .hosts import Endpoint, allow_remedy, parse_rule
 from .overrides import overriding_parameter
@@ -18,6 +20,7 @@ from .url_paths import glob_matches, read_path
 RuleLayer = Literal["user", "project", "packages"]
 
 WEBSOCKET, ANY_PROTOCOL = "websocket", "any"
+METHOD = re.compile(r"[A-Z][A-Z_-]{0,31}")
 
 _LAYER_NAMES: dict[RuleLayer, str] = {
     "user": "",
@@ -96,6 +99,9 @@ class RuleList:
         for host, rule in self._rules:
             if not host or host.covers(target):
                 layers.setdefault(rule.layer, []).append(rule)
+            elif self._variable:
+                # A key that has rules is not free on those of its hosts that they leave out.
+                layers.setdefault(rule.layer, [])
         return [
             _Layer(name, rules)
             for name, rules in layers.items()
@@ -111,9 +117,9 @@ class RuleList:
         method, path = request.method.decode(), request.bare_path
         methods: tuple[str, ...] = (method,)
         # The agent chose the path, so a star in it must not become a wildcard in the remedy.
-        paths: tuple[str, ...] = (path.replace("*", "%2A"),)
+        paths: tuple[str, ...] = (quote(path, safe="/%@:+="),)
         if len(path) > _MAX_PATH_SHOWN:
-            path, paths = path[:_MAX_PATH_SHOWN] + "...", ("/**",)
+            path, paths = path[:_MAX_PATH_SHOWN] + "...", ()
         cause = ""
         try:
             read_path(request.bare_path)
@@ -127,10 +133,10 @@ class RuleList:
         any_port = any(rule.host and not parse_rule(rule.host).port for rule in layer.rules)
         host = str(target._replace(port=0) if any_port else target)
         wanted = RequestRule("" if self._variable else host, methods, paths, protocols)
-        return Objection(
-            f"nothing in {self._name(layer)} permits {called}{cause}",
-            self._remedy(layer, target, wanted, "it"),
-        )
+        # The user must see it if the agent has asked in a way that only a wide rule would permit.
+        what = "it" if methods and paths else "it, and much more"
+        rule = f"nothing in {self._name(layer)} permits {called}{cause}"
+        return Objection(rule, self._remedy(layer, target, wanted, what))
 
     def _remedy(self, layer: _Layer, target: Endpoint, wanted: RequestRule, what: str) -> str:
         if layer.name == "packages":
@@ -162,8 +168,8 @@ def _permits(rule: RequestRule, request: Request) -> bool:
 
 def _unclear_method(request: Request) -> str | None:
     """Why the request may do more than its method says, if so."""
-    if not request.method.isupper():
-        return "servers may read a method in lower case in two ways"
+    if not METHOD.fullmatch(request.method.decode()):
+        return "the method is not a word in upper case"
     if overriding_parameter(request):
         return "a parameter such as `_method` overrides the method"
     # It is an upload under the name of a read. A server that ignores it may also take it for a

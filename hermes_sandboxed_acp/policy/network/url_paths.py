@@ -6,6 +6,7 @@ normal form is safe for all of them. Hence nothing is rewritten: a path that cou
 ways is refused, and any other is forwarded byte for byte.
 """
 
+import functools
 import re
 import unicodedata
 from urllib.parse import quote, unquote
@@ -15,7 +16,7 @@ MAX_PATH = 8 << 10
 # In a path that was read, this stands for `%2F`. A real NUL is refused, so it means nothing else.
 _ESCAPED_SLASH = "\0"
 # npm asks for the package `@scope/name` as `/@scope%2Fname`, and its servers read that as a slash.
-_NPM_SCOPE = re.compile(r"(/@[^/\0]+)\0")
+_NPM_SCOPE = re.compile(r"(/(?:@|%40)[^/\0]+)\0")
 _BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 # No client needs to escape these, and some servers choose a route before they decode them.
@@ -55,7 +56,7 @@ def read_path(sent: str) -> str:
     # Windows drops spaces from the end of a name, so `.. ` is a dot segment there.
     if any(segment and not segment.strip(". ") for segment in decoded.split("/")):
         raise ValueError("it has a dot segment")
-    return _decoded(sent)
+    return unquote(_with_slashes_read(sent))
 
 
 def check_glob(glob: str) -> None:
@@ -75,7 +76,7 @@ def glob_matches(glob: str, path: str) -> bool:
     """
     # These are all the positions in the path at which the pieces so far can end, in order.
     ends = [0]
-    for piece in _WILDCARD.split(_NPM_SCOPE.sub(r"\1/", re.sub("%2[fF]", _ESCAPED_SLASH, glob))):
+    for piece in _pieces(glob):
         if piece == "*":
             ends = _run_on(path, ends, _END_OF_SEGMENT)
         elif piece == "**":
@@ -89,6 +90,12 @@ def glob_matches(glob: str, path: str) -> bool:
     return len(path) in ends
 
 
+@functools.cache
+def _pieces(glob: str) -> list[str]:
+    """Wildcards, and the texts between them. Those stay escaped, so that `%2A` is no wildcard."""
+    return _WILDCARD.split(_with_slashes_read(glob))
+
+
 def _run_on(path: str, starts: list[int], barrier: re.Pattern[str]) -> list[int]:
     """Every position from each start up to the next barrier."""
     ends: list[int] = []
@@ -100,8 +107,9 @@ def _run_on(path: str, starts: list[int], barrier: re.Pattern[str]) -> list[int]
     return ends
 
 
-def _decoded(sent: str) -> str:
-    return _NPM_SCOPE.sub(r"\1/", unquote(re.sub("%2[fF]", _ESCAPED_SLASH, sent)))
+def _with_slashes_read(text: str) -> str:
+    marked = text.replace("%2F", _ESCAPED_SLASH).replace("%2f", _ESCAPED_SLASH)
+    return _NPM_SCOPE.sub(r"\1/", marked) if _ESCAPED_SLASH in marked else marked
 
 
 def _looks_like_syntax(character: str) -> bool:

@@ -34,6 +34,10 @@ class ResponseMask:
         self._sent_tail = b""  # the last few bytes that went out, in case they began a key
         self._held: list[bytes] = []
 
+    @property
+    def has_keys(self) -> bool:
+        return bool(self._keys)
+
     def whole(self, data: bytes) -> bytes:
         """Masks a text that is complete, such as a header."""
         for key in self._keys:
@@ -42,6 +46,8 @@ class ResponseMask:
 
     def feed(self, data: bytes) -> list[bytes]:
         """The pieces that may go out now."""
+        if not self._keys:
+            return [data] if data else []
         # Leaving out the empty parts lets `join` return `data` itself, without a copy.
         text = self.whole(b"".join(filter(None, (self._sent_tail, *self._held, data))))
         overlap = max((_overlap(text, key) for key in self._keys), default=0)
