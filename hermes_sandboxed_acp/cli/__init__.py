@@ -16,13 +16,10 @@ from typing import Any
 import click
 
 from ..errors import SandboxError, check_platform
+from . import command_list
 from .output import report
 
-_COMMANDS = (
-    *("run", "serve", "exec", "install-hermes", "build", "login", "models", "doctor"),
-    *("policy", "log", "ps", "prune", "reviews", "diff", "apply", "discard", "undo"),
-    *("allow", "init", "trust"),
-)
+_COMMANDS = tuple(command_list.SUMMARIES)
 # These exit with their program's status, so our own failures use one that programs avoid.
 _PASS_STATUS_THROUGH = ("exec", "serve")
 OUR_FAILURE = 125
@@ -40,7 +37,19 @@ class _Commands(click.Group):
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
+        if ctx.resilient_parsing:  # The shell is completing a line.
+            from .completion import add_offers
+
+            add_offers(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        command_list.write_groups(formatter)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> Any:
+        from .completion import commands
+
+        return commands(incomplete) + click.Command.shell_complete(self, ctx, incomplete)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         if args[0] not in _COMMANDS and not args[0].startswith("-"):
