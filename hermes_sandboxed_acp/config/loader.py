@@ -15,6 +15,7 @@ import platformdirs
 
 from ..errors import UsageError
 from ..state import hermes_home
+from .hermes_skills import with_skill_folders
 from .layers import Layer, full_key_for, merge, near_miss, nested
 from .schema import COMMAND_LINE, ENGINES, Settings
 
@@ -201,6 +202,8 @@ def load(
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))
     settings = merge([*layers, command_line], str(config.path) if config.exists else None)
+    if hermes:
+        settings = with_skill_folders(settings, config.document, hermes_home())
     profile, sources = dataclasses.replace(settings.profile, agent=agent), settings.sources
     if profile.image and profile.build.packages:
         warning = (

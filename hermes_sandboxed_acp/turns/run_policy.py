@@ -16,6 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
+from ..config.hermes_skills import showing_skills
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..files.location import check_location
@@ -74,6 +75,7 @@ def run_policy(settings: Settings, front: Front, working_folder: Path) -> RunPol
     elif is_model:
         return _model_in_hermes(settings)
     else:
+        settings = showing_skills(settings)
         policy = _agent_in_hermes(settings, working_folder)
     assert policy.folder
     policy = replace(policy, settings=in_workspace(settings, policy.folder), _general=settings)
