@@ -62,8 +62,10 @@ def _row(entry: Entry, own: Settings) -> str:
 
 def _remark(entry: Entry, own: Settings) -> str:
     """What the entry's text does not tell."""
-    if entry.key != "permission" and (reason := objection(entry, own)):
-        # Each front has another default permission, so no one answer holds for that key.
+    if entry.key == "permission":
+        # Each front has another default, so no one answer holds.
+        return "only where that is stricter than your own"
+    if reason := objection(entry, own):
         return f"no effect: {reason}"
     if entry.key == "network.allow":
         target = parse_rule(entry.value)._replace(port=0)
