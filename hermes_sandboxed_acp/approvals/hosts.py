@@ -32,6 +32,7 @@ MAX_NAMES = 25
 _REFUSED = "ask: refused"
 _WITHDRAWN = "ask: the turn ended before the answer"
 _TOO_MANY = f"ask: {MAX_QUESTIONS} questions have been put in this turn"
+_TOO_MANY_NAMES = f"ask: {MAX_NAMES} names were looked up in this turn"
 _NEVER_DIALLED = "ask: it was looked up, but not dialled on a port that can be asked about"
 
 
@@ -94,21 +95,21 @@ class HostApprover:
         decision = Decision(False, _WITHDRAWN) if question.cancelled() else question.result()
         return None if decision.allowed else replace(ask.denial, rule=decision.rule)
 
-    def expect(self, ask: Ask, *, report: bool) -> Denial | None:
+    def expect(self, ask: Ask, *, is_new: bool) -> Denial | None:
         """A name was looked up inside. No denial means that a connection to it will be held.
 
-        With `report`, the user hears of the name even if no connection follows.
+        A name `is_new` if none of its ports is allowed. The user hears of it even if no connection
+        follows.
         """
         turn, host = self._turn, ask.target.host
-        if turn and host in turn.names and not (turn.unanswered or host in self._refused):
-            return None
         if rule := self._reason_not_to_ask(ask.target):
             return replace(ask.denial, rule=rule)
         assert turn
-        if len(turn.names) >= MAX_NAMES:
-            return replace(ask.denial, rule=f"ask: {MAX_NAMES} names were looked up in this turn")
-        remedy = f"{ask.denial.remedy} For another port, write {host}:PORT."
-        turn.names[host] = Denial("network", host, _NEVER_DIALLED, remedy) if report else None
+        if is_new and host not in turn.names:
+            if len(turn.names) >= MAX_NAMES:
+                return replace(ask.denial, rule=_TOO_MANY_NAMES)
+            remedy = f"{ask.denial.remedy} For another port, write {host}:PORT."
+            turn.names[host] = Denial("network", host, _NEVER_DIALLED, remedy)
         return None
 
     def _reason_not_to_ask(self, target: Endpoint) -> str:

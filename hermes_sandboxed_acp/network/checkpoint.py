@@ -30,7 +30,7 @@ class AddedHosts(Protocol):
 
     async def ask(self, ask: Ask) -> Denial | None: ...
 
-    def expect(self, ask: Ask, *, report: bool) -> Denial | None: ...
+    def expect(self, ask: Ask, *, is_new: bool) -> Denial | None: ...
 
 
 class Checkpoint:
@@ -87,16 +87,15 @@ class Checkpoint:
         """
         policy = self.policy
         ports = [to.port for to in policy.reachable if to.covers(Endpoint(name, to.port))]
-        is_news = not ports and "." in name
         decision = policy.decide(Attempt(name, HTTPS_PORT))
         attempts = (Attempt(name, port) for port in ASKED_PORTS if policy.asks)
         asked = [ask for ask in map(policy.decide, attempts) if isinstance(ask, Ask)]
         if asked and self._hosts:
             usual = decision if isinstance(decision, Ask) else asked[0]
-            if not (denial := self._hosts.expect(usual, report=is_news)):
+            if not (denial := self._hosts.expect(usual, is_new=not ports)):
                 return ports, [ask.target.port for ask in asked]
             decision = denial
-        if is_news:
+        if not ports and "." in name:
             self._log(decision)
         return ports, []
 

@@ -197,3 +197,54 @@ def test_the_parser_and_the_http_client_are_not_loaded_until_needed():
     program = "import sys, hermes_sandboxed_acp.approvals.approver\n"
     program += "print({'httpx', 'tree_sitter'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+EARLIER = (True, "ask: approved earlier in this conversation")
+
+
+def edit(path, *others):
+    diff = {"type": "diff", "path": path, "oldText": "a", "newText": "b"}
+    return {**touch("edit", *others), "content": [diff]}
+
+
+def in_folder(command, folder):
+    return {"kind": "execute", "rawInput": {"command": command, "cwd": folder}}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_covered"),
+    [
+        (execute("make"), execute("make"), True),
+        (execute("make"), execute("make; id"), False),
+        (execute("make"), execute("make install"), False),
+        (in_folder("make", "a"), in_folder("make", "b"), False),
+        (edit("/project/a"), edit("a"), True),
+        (edit("/project/a"), edit("/project/b"), False),
+        (edit("/project/a"), edit("/project/a", "/project/b"), False),
+        (touch("read", "/project/a"), edit("/project/a"), False),
+    ],
+)
+def test_a_yes_for_the_conversation_covers_only_a_repeat(first, second, is_covered):
+    desk = Desk("ask", answer="run")
+    assert (desk.decide(first, second)[1] == EARLIER) == is_covered
+    assert len(desk.questions) == 2 - is_covered
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        touch("delete", "/project/a"),
+        {"kind": "execute", "title": "Run something"},
+        execute("echo " + "a" * 9000),
+        edit("/project/a", "/project/not-shown"),
+    ],
+)
+def test_no_lasting_yes_is_offered_for_what_is_destructive_or_not_shown_whole(call):
+    desk = Desk("ask", answer="run")
+    assert desk.decide(call, call) == [(True, "ask: approved")] * 2
+    assert [question.scope for question in desk.questions] == ["", ""]
+
+
+def test_a_plain_yes_is_for_once():
+    desk = Desk("ask", answer=True)
+    assert EARLIER not in desk.decide(execute("make"), execute("make"))

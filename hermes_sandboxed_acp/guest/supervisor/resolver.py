@@ -69,7 +69,8 @@ class Routes:
     def address_of(self, name: str, on_trial: list[int]) -> str:
         """A name gets its address and listeners when it is looked up. Empty if it has none."""
         allowed = self.ports_of(name)
-        ports = allowed.union(on_trial)
+        # Half of the listeners are kept for allowed ports, however many names are looked up.
+        ports = allowed.union(on_trial if len(self.trials) < MAX_LISTENERS // 2 else ())
         if ports and name not in self.addresses and len(self.addresses) < MAX_NAMES:
             number = FIRST_ADDRESS + len(self.addresses)
             self.addresses[name] = socket.inet_ntoa(struct.pack("!I", number))
