@@ -12,6 +12,7 @@ None of this is part of the fence: it runs with the agent's rights, and the agen
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 
@@ -25,11 +26,22 @@ DISTRUST = (b'"trust_level":"trusted"', b'"trust_level":"untrusted"')
 NO_WEB_SEARCH = ["-c", 'web_search="disabled"']
 
 
+def interface_options() -> list[str]:
+    """What the adapter would have set. Codex's own sandbox cannot start inside ours."""
+    trust = "untrusted" if "ACP_SANDBOX_UNTRUSTED_PROJECT" in os.environ else "trusted"
+    folder = json.dumps(os.getcwd(), ensure_ascii=False)
+    project = f'projects={{{folder}={{trust_level="{trust}"}}}}'
+    return ["-c", 'sandbox_mode="danger-full-access"', "-c", project]
+
+
 def main() -> None:
+    options = NO_WEB_SEARCH if "ACP_SANDBOX_NO_HOSTED_TOOLS" in os.environ else []
+    if os.isatty(0):
+        # Under `exec --tty` there is no adapter, and Codex shows its own interface.
+        os.execv(NODE, [NODE, CODEX, *options, *interface_options(), *sys.argv[1:]])
     reader, writer = os.pipe()
     if os.fork():
         # The parent becomes Codex, so that the adapter's signals reach it and its status is seen.
-        options = NO_WEB_SEARCH if "ACP_SANDBOX_NO_HOSTED_TOOLS" in os.environ else []
         os.dup2(reader, 0)
         os.execv(NODE, [NODE, CODEX, *options, *sys.argv[1:]])
     os.close(reader)

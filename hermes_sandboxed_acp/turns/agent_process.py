@@ -12,6 +12,7 @@ from ..errors import AgentError, StartError, TransientStartError, UsageError
 from ..report.notices import sign_in_remedy
 from ..sandbox.lifecycle import Sandbox
 from ..sandbox.retry import retry_start
+from .agent_command import agent_command, require_credentials
 from .runner import TurnRunner
 from .turn import Turn
 from .uninterrupted import run_to_completion
@@ -69,7 +70,7 @@ class AgentProcess:
             try:
                 if before_spawn:
                     await before_spawn()
-                self._watch(await self.sandbox.spawn([*argv, *self._credential_flags()]))
+                self._watch(await self.sandbox.spawn(agent_command(self.sandbox, argv)))
                 return await handshake()
             except AgentError as error:
                 if self.alive:
@@ -125,29 +126,16 @@ class AgentProcess:
                 await self._approver.close()
 
     def _command(self) -> list[str]:
-        """The agent's command line, less its credentials. Raises if it could not sign in."""
-        profile, environment = self.settings.profile, self.settings.environment
+        """The profile's part of the command line. Raises if it could not sign in."""
+        profile = self.settings.profile
         if not profile.command:
             remedy = (
                 f"Choose one with --agent ({', '.join(shipped_names())}), "
                 "or give --image IMAGE and `-- COMMAND`."
             )
             raise UsageError("no_agent", "No agent was chosen.", remedy)
-        required = [credential.env for credential in environment.credentials if credential.required]
-        has_key = any(self.sandbox.environ.get(name) for name in required)
-        if required and not has_key and not self.sandbox.logins.present():
-            message = f"{profile.agent} has no credentials."
-            raise StartError("no_credentials", message, self.sign_in_remedy)
-        distrust = () if environment.trust_project else environment.untrusted_project.args
-        return [*profile.command, *profile.args, *distrust]
-
-    def _credential_flags(self) -> list[str]:
-        """The values come from the container's environment, where a brokered key is a stand-in."""
-        words: list[str] = []
-        for credential in self.settings.environment.credentials:
-            if credential.flag and credential.env in self.sandbox.env:
-                words += credential.flag, self.sandbox.env[credential.env]
-        return words
+        require_credentials(self.sandbox)
+        return [*profile.command, *profile.args]
 
     def _watch(self, process: Process) -> None:
         """Put a guard on the new process. Nothing else ever reads or writes its stdio."""
