@@ -35,7 +35,7 @@ def command(
         known = logs() if with_doctors else reversed(list(users_logs()))
         is_for_a_person = sys.stdout.isatty() and not as_json
         lines = (summary_line(path) if is_for_a_person else Line(path.stem) for path in known)
-        return pager.show(lines, paged=False)
+        return pager.show(lambda: lines, paged=False)
     path = _latest(with_doctors) if run is None else _find(run)
     if as_json:
         for record in read_log(path):
@@ -44,7 +44,7 @@ def command(
     records = list(read_log(path))
     folders = [record.get("workspace") for record in records if record.get("event") == "start"]
     workspace = Path(str(folders[-1])) if folders else None
-    pager.show(story(path.stem, records), paged=not no_pager, workspace=workspace)
+    pager.show(lambda: story(path.stem, records), paged=not no_pager, workspace=workspace)
 
 
 def _json_line(record: Json) -> str:

@@ -1,7 +1,7 @@
 """How `diff` prints a review or a direct turn: exactly for a program, and readably for a person."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,12 +23,15 @@ class PatchOutput:
     ) -> None:
         """`commits` describes git work. It follows in the pager, or else goes to stderr."""
         is_terminal = sys.stdout.isatty()
-        if is_terminal or self.stat:
+
+        def lines() -> Iterator[Line]:
             view = stat_lines if self.stat else patch_lines
-            lines = list(view(file_patches(patch, flagged), flagged))
+            yield from view(file_patches(patch, flagged), flagged)
             if is_terminal and commits:
-                lines += map(Line, "\n".join(["", *commits]).split("\n"))
-            pager.show(lines, paged=self.paged, workspace=root)
+                yield from (Line(line) for text in ("", *commits) for line in text.split("\n"))
+
+        if is_terminal or self.stat:
+            pager.show(lines, paged=self.paged and bool(patch or commits), workspace=root)
         else:
             sys.stdout.buffer.write(patch)
             sys.stdout.buffer.flush()

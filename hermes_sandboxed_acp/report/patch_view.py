@@ -5,6 +5,7 @@ a line break is quoted, so the agent cannot start a section or a header of its o
 """
 
 import codecs
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -74,8 +75,9 @@ def patch_lines(files: Sequence[FilePatch], flagged: Mapping[str, str]) -> Itera
         if file.is_binary:
             yield Line("The content is binary, and is not shown.", Style.DETAIL)
             continue
-        # `splitlines` would also break at a form feed, and let the rest pass for a line of ours.
-        for text in file.body.decode(errors="backslashreplace").split("\n")[:-1]:
+        # Only a line feed ends a line, as in git, or what follows might pass for a line of ours.
+        for raw in io.BytesIO(file.body):
+            text = raw.decode(errors="backslashreplace").removesuffix("\n")
             if style := _STYLES.get(text[:1]):
                 yield Line(text, style)
             else:
