@@ -18,6 +18,7 @@ from ..files import substitutes
 from ..files.folders import Shown, choose_folders
 from ..files.scan.scanner import WorkspaceScanner
 from ..files.settings_check import check_settings
+from ..policy.network.request_rules import RequestRule
 from ..records import Json
 from ..report import escaping
 from ..turns.run_policy import Front, RunPolicy
@@ -186,6 +187,10 @@ def _identity(member: Any) -> str:
 
 def _plain(value: Any) -> Any:
     """A setting's value as plain JSON."""
+    if isinstance(value, RequestRule):
+        # It is shown as it is written, where a key that is left out matches everything.
+        parts = vars(value).items()
+        return {name: _plain(item) for name, item in parts if item and name != "layer"}
     if dataclasses.is_dataclass(value):
         return {name: _plain(item) for name, item in vars(value).items() if item is not None}
     return [_plain(item) for item in value] if isinstance(value, tuple) else value
