@@ -89,20 +89,23 @@ def _ask_it_or_its_kindred(tool: str, tools: HostTools) -> Answer:
 
 
 async def make_grant(answer: Answer, settings: Settings, files_from: Sequence[str]) -> Findings:
-    """Contacts each index once. `files_from` are places that the user named. Raises UsageError."""
+    """Contacts each index. `files_from` are places that the user named. Raises UsageError."""
     pinned = configured(settings, "network.hosts")
     client = IndexClient(settings.network, pinned, answer.tools.environ)
     notes, silent = list(answer.notes), []
-    for url in (*(index.url for index in answer.indexes), *files_from):
+
+    async def accepted(url: str) -> bool:
+        """A company's DNS may give a public index a dead address, which must not stop the rest."""
         try:
             if address := await client.accept(url):
                 notes.append(_private_note(url, address, client))
         except Unreachable as error:
-            remedy = "If you expect that, give it a name, and pin that in network.hosts."
-            raise UsageError("no_index", str(error), remedy) from None
+            notes.append(f"{error} If you expect that, pin its name in network.hosts.")
+            return False
+        return True
 
     async def with_its_files(index: Index, find_files: FindFiles | None) -> Index:
-        probe = Probe(index, client, files_from)
+        probe = Probe(index, client, named)
         try:
             if find_files and not await find_files(probe):
                 silent.append(index)
@@ -110,11 +113,12 @@ async def make_grant(answer: Answer, settings: Settings, files_from: Sequence[st
             notes.append(f"Installing from {index.url} may fail. {error}")
         return replace(index, places=tuple(probe.places))
 
-    found = await asyncio.gather(*(with_its_files(*each) for each in answer.indexes.items()))
-    indexes = tuple(index for index in found if index.places)
-    grant = PackageGrant(
-        indexes, tuple(files_from), client.pins, answer.home_files, answer.kindred_files
-    )
+    named = tuple([place for place in files_from if await accepted(place)])
+    usable = [(index, find) for index, find in answer.indexes.items() if await accepted(index.url)]
+    found = await asyncio.gather(*(with_its_files(*each) for each in usable))
+    if not (indexes := tuple(index for index in found if index.places)):
+        raise UsageError("no_index", " ".join(["No index can be granted.", *notes]))
+    grant = PackageGrant(indexes, named, client.pins, answer.home_files, answer.kindred_files)
     notes += _plain_http_notes(grant)
     for path in sorted(grant.home_files.keys() & configured(settings, "home_files").keys()):
         notes.append(f"Your home_files has {path}, which stays. It must name the index itself.")

@@ -78,7 +78,7 @@ class IndexClient:
         """
         host, address = endpoint_of(url).host, await self.private_address(url)
         if address and not any(ip_address(address) in ip_network(each) for each in _PRIVATE):
-            raise Unreachable(f"{host} is at {address}, a special address that is never granted.")
+            raise Unreachable(f"{host} is at {address}, a special address, and is left out.")
         if address and host not in (address, "localhost"):
             self.pins[host] = address
         return address

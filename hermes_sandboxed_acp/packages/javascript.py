@@ -6,7 +6,7 @@ A map of registries has the main one under `registry`, and a scope's under `@sco
 import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,9 @@ def ask_pnpm(tools: HostTools) -> Answer:
     said = json.loads(tools.run(pnpm, "config", "list", "--json"))
     files += tools.settings_files(said.get("npm-globalconfig"))
     chosen = _chosen(tools, files)
-    text = _npmrc(_add(answer, chosen | _registries(said), files), chosen)
-    answer.home_files[".config/pnpm/rc"] = answer.kindred_files[".npmrc"] = text
+    indexes = _add(answer, chosen | _registries(said), files)
+    answer.home_files[".config/pnpm/rc"] = _npmrc(indexes, indexes)
+    answer.kindred_files[".npmrc"] = _npmrc(indexes, chosen)
     return answer
 
 
@@ -141,8 +142,8 @@ def _dependency_in(scope: str, root: Path) -> str | None:
     return match[1] if match else None
 
 
-def _npmrc(indexes: Mapping[str, Index], chosen: Mapping[str, str]) -> str:
-    """A default is not written down, since Yarn would then take npm's in place of its own."""
+def _npmrc(indexes: Mapping[str, Index], chosen: Container[str]) -> str:
+    """Names only the `chosen` registries. Yarn would take npm's default in place of its own."""
     lines = [f"{key}={index.url}\n" for key, index in indexes.items() if key in chosen]
     # With no token at all, `npm publish` would ask for a login in place of showing our refusal.
     addresses = (index.url.partition(":")[2] for index in indexes.values() if index.token)

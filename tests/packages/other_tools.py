@@ -33,11 +33,9 @@ def mirror(rig, request):
 
 
 def host_env(rig):
-    found = [Path(shutil.which(name)).parent for name in ("cargo", "go", "mvn")]
+    found = [str(Path(shutil.which(name)).parent) for name in ("cargo", "go", "mvn")]
     return rig.env | {
-        "PATH": tools_path(rig.home / "bin").replace(
-            ":/usr/bin", f":{found[0]}:{found[1]}:/usr/bin"
-        ),
+        "PATH": os.pathsep.join([tools_path(rig.home / "bin"), *found]),
         "RUSTUP_HOME": os.environ["ACP_SANDBOX_TEST_RUSTUP"],
         "MAVEN_OPTS": f"-Duser.home={rig.home}",  # Java does not look at HOME.
     }
@@ -168,7 +166,7 @@ def test_a_mirror_on_the_users_own_machine_and_on_plain_http(rig, host):
         netrc = f"machine {host} login {USER} password {TOKEN}\n"
         write_files(rig.home, {".config/pip/pip.conf": pip, ".netrc": netrc})
         write_files(rig.home, {".npmrc": mirror.npmrc()})
-        script = "pip install --target p first; uv pip install --target p second; npm install third"
+        script = "cd /tmp; pip install -t p first; uv pip install -t p second; npm install third"
         flags = ("--packages", "pip,npm", "--files-from", mirror.files_url)
         assert "plain HTTP" in rig.cli("allow", *flags, env=host_env(rig)).stderr
         done = rig.cli("exec", "--strict", "--", "sh", "-ec", script)

@@ -91,5 +91,9 @@ class ToolchainMirror(Mirror):
         exchange.reply(leaf if path.startswith("tile/") else lookup)
 
     def serve_maven(self, exchange, path):
-        file = MAVEN_REPOSITORY / path
-        exchange.reply(file.read_bytes()) if file.is_file() else exchange.reply(status=404)
+        file = MAVEN_REPOSITORY / path.removesuffix(".sha1")
+        if not file.is_file():
+            return exchange.reply(status=404)
+        content = file.read_bytes()
+        digest = hashlib.sha1(content).hexdigest()
+        return exchange.reply(digest if path.endswith(".sha1") else content)
