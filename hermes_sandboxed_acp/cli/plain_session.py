@@ -43,7 +43,7 @@ class PlainSession:
                 terminals = [self._outputs[number] for number in (1, 2) if os.isatty(number)]
                 for output in terminals:
                     await output.write(b"")  # This waits for what is on its way.
-                if terminals:
+                if os.isatty(2) or (terminals and os.isatty(0)):
                     await terminals[-1].write(_OUR_MARK)
                 return await ask_on_terminal(question)
         finally:
