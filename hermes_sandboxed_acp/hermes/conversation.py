@@ -171,7 +171,8 @@ class HermesConversation:
         interrupted, self._unanswered = self._unanswered, []
         if not request.for_user:
             return
-        own_calls = [call for result in interrupted for call in result.tool_calls]
+        reported = (call for result in interrupted for call in result.tool_calls)
+        own_calls = list(itertools.filterfalse(self._tools.is_reported_in, reported))
         self._unrecorded.interrupted(self._rows_of(own_calls), [*map(self._work_of, interrupted)])
         kept = {"session": self._session.as_json(), "unrecorded": self._unrecorded.as_json()}
         self._conversation.keep_note({"format": NOTE_FORMAT, **kept})
