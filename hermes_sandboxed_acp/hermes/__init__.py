@@ -18,8 +18,9 @@ A request passes through these modules, which is also the order in which to read
     conversation   runs the turn, with the prompt that `session` makes by way of `transcript`
     unrecorded     adds the work that Hermes' history lacks, as after Ctrl-C
     draft          collects the agent's words and thoughts, and the rows of its `activity`
-    forwarded      filters the calls that it asks Hermes to run
-    outgoing       escapes and defuses all text, with `attachments`, `notices` and `remedies`
+    forwarded      filters the calls that it asks Hermes to run, by text or through `tool_server`
+    reports        adds our `notices`, with the `remedies` and `config_keys` of a Hermes user
+    outgoing       escapes and defuses all text, and `attachments` copies the files that it names
     replies        gives the result the shapes that Hermes waits for, and feeds its `screen`
 
 The small plugin in `hermes-plugin/`, which `installation` places, is what Hermes loads. A plugin of

@@ -5,28 +5,22 @@ one of Hermes' tools through `tool_server`, or by writing a `<tool_call>` block.
 `forwarded`.
 """
 
-import asyncio
-import itertools
-
 from ..errors import SandboxError, UsageError
 from ..policy.commands.tool_calls import Parsed
 from ..policy.secrets.prompt_shield import PromptShield
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Json, TurnResult
-from ..report import escaping
 from ..report.notices import turn_notice
-from ..report.work_done import brief_report, changed_in_brief
 from ..turns.conversation import Conversation
 from . import forwarded, tool_server
 from .activity import Activity
 from .attachments import copy_attachments
 from .draft import Draft
-from .notices import PendingNotices
-from .outgoing import for_hermes_user, safe_text
+from .outgoing import safe_text
 from .paused_turn import Backlog, PausableTurn
 from .replies import Answer, Reply, cancelled
+from .reports import Reports, report_of
 from .request import Request
-from .screen import Screen
 from .session import AgentSession
 from .tool_history import history_rows
 from .unrecorded import UnrecordedWork, Work
@@ -41,14 +35,6 @@ NOTE_FORMAT = 1
 _NO_REPLY = "(The agent ended its turn without a reply.)"
 
 
-def _why_stopped(result: TurnResult) -> str:
-    # Codex ends its turn at the first refusal, and calls that a cancellation.
-    was_refused = any(denial.kind == "permission" for denial in result.denials)
-    if was_refused and result.stop_reason == "cancelled":
-        return "The agent stopped because a permission was refused."
-    return f"The agent stopped early: {result.stop_reason}."
-
-
 class HermesConversation:
     """Lives in the pool, which lets it answer one request at a time."""
 
@@ -59,17 +45,17 @@ class HermesConversation:
 
     def __init__(self, request: Request) -> None:
         self._settings = request.policy.settings
-        self._notices = PendingNotices(request.home, request.policy.folder)
-        self._tell = self._notices.tell
-        self._redactor = Redactor(host_secrets(request.environ))
-        self._shield = PromptShield(self._settings.hermes.secret_shield, self._redactor, self._tell)
+        redactor = Redactor(host_secrets(request.environ))
+        self._reports = Reports(request, redactor)
+        self._tell = self._reports.tell
+        self._shield = PromptShield(self._settings.hermes.secret_shield, redactor, self._tell)
         self._open(request, request.lasting_key)
         # `_take_up` replaces these two with what an earlier container left.
         self._session = AgentSession(self._conversation, self._shield)
         self._unrecorded = UnrecordedWork()
         self._is_taken_up = False
         # The results of the prompts that no answer has accounted for yet.
-        self._unanswered: list[TurnResult] = []
+        self._unanswered: list[tuple[TurnResult, Work]] = []
         # While a turn is paused, the draft has gone to Hermes, and the agent's updates wait here.
         self._is_paused = False
         self._backlog = Backlog()
@@ -85,12 +71,10 @@ class HermesConversation:
         await self._turn.interrupt()
 
     async def close(self) -> None:
-        try:
-            if self._is_paused:
-                await self._turn.stop()
-            await self._conversation.close()
-        finally:
-            self._notices.hand_over()
+        self._reports.hand_over()
+        if self._is_paused:
+            await self._turn.stop()
+        await self._conversation.close()
 
     async def warm_up(self, request: Request) -> None:
         """Start the container and the agent, and send no prompt."""
@@ -127,13 +111,14 @@ class HermesConversation:
         try:
             return await self._answer(request)
         except SandboxError as error:
-            if not (error.result and (told := self._report_of(error.result))):
+            redactor = self._conversation.reporter.redactor
+            if not (error.result and (told := report_of(error.result, redactor))):
                 raise
             remedy = f"{error.remedy}\n{told}".strip()
             raise SandboxError(error.code, error.message, remedy) from None
         finally:
             if not request.for_user:
-                self._notices.hand_to_any_reply("In a summary or the background review:")
+                self._reports.hand_to_any_reply("In a summary or the background review:")
             await self._note_where_it_stands()
             await self._conversation.stand_by()
 
@@ -171,15 +156,12 @@ class HermesConversation:
         interrupted, self._unanswered = self._unanswered, []
         if not request.for_user:
             return
-        reported = (call for result in interrupted for call in result.tool_calls)
-        own_calls = list(itertools.filterfalse(self._tools.is_reported_in, reported))
-        self._unrecorded.interrupted(self._rows_of(own_calls), [*map(self._work_of, interrupted)])
+        own_calls = [call for result, _ in interrupted for call in self._own_calls_in(result)]
+        self._unrecorded.interrupted(self._rows_of(own_calls), [work for _, work in interrupted])
         kept = {"session": self._session.as_json(), "unrecorded": self._unrecorded.as_json()}
         self._conversation.keep_note({"format": NOTE_FORMAT, **kept})
-        # A chat may drop a status message after a stop, so there the notices wait for a reply.
-        if interrupted and reply.is_cancelled and reply.screen and request.in_terminal:
-            for notice in self._notices.take():
-                await self._warn(reply.screen, notice)
+        if interrupted and reply.is_cancelled:
+            await self._reports.show_now(self._draft)
 
     async def _answer(self, request: Request) -> Answer:
         correction, self._correction = self._correction, ""
@@ -189,10 +171,10 @@ class HermesConversation:
         own_calls: list[Json] = []
         for _ in range(1 + MAX_CORRECTIONS):
             result = await self._prompt(prompt)
-            own_calls += itertools.filterfalse(self._tools.is_reported_in, result.tool_calls)
+            own_calls += self._own_calls_in(result)
             calls = self._forward(self._draft.end_of_prompt())
             if result.stop_reason != "end_turn":
-                self._tell(_why_stopped(result))
+                self._reports.tell_why_stopped(result)
                 break
             if calls or not self._correction or not request.for_user:
                 break
@@ -224,11 +206,10 @@ class HermesConversation:
         return result
 
     def _take_result(self, result: TurnResult) -> None:
-        report, work = self._report_of(result), self._work_of(result)
-        if work.changed and (self._draft.reply.is_cancelled or not result.stop_reason):
-            report = f"The turn was cut short, but its work stands. {report}"
-        self._notices.tell_report(report)
-        self._unanswered.append(result)
+        redactor = self._conversation.reporter.redactor
+        self._reports.tell_of_turn(result, redactor, cancelled=self._draft.reply.is_cancelled)
+        work = self._reports.work_of(result, redactor)
+        self._unanswered.append((result, work))
         self._unrecorded.record(self._draft.request.messages, work)
 
     def _take(self, update: Json) -> None:
@@ -280,37 +261,14 @@ class HermesConversation:
             raise cancelled()
         reporter = self._conversation.reporter
         self._tell(turn_notice([], reporter.take_denials(), reporter.run_id))
-        self._notices.advise_once((request.policy.advice, *self._settings.sources.warnings))
-        for notice in self._notices.take():
-            text.add_notice(self._clean(notice), request.home, self._settings.sources)
-            if (screen := draft.reply.screen) and screen.is_subagent:
-                await self._warn(screen, notice)
+        await self._reports.add_to(draft)
 
-    async def _warn(self, screen: Screen, notice: str) -> None:
-        """Show a notice outside the reply."""
-        request = self._draft.request
-        message = for_hermes_user(self._clean(notice), request.home, self._settings.sources)
-        message = message if request.in_terminal else safe_text(message)
-        await asyncio.to_thread(screen.warn, f"acp-sandbox: {message}")
-
-    def _report_of(self, result: TurnResult) -> str:
-        redactor = self._conversation.reporter.redactor
-        # With nothing to undo, as in review mode, the report itself names no file.
-        changed = "" if result.undo else changed_in_brief(result, redactor)
-        return "\n".join(filter(None, (changed, brief_report(result, redactor))))
-
-    def _work_of(self, result: TurnResult) -> Work:
-        changed = changed_in_brief(result, self._conversation.reporter.redactor)
-        is_in_review = self._settings.workspace.mode == "review"
-        undo = result.undo.turn if result.undo else ""
-        return Work(self._clean(changed), undo, result.run_id if is_in_review else "")
+    def _own_calls_in(self, result: TurnResult) -> list[Json]:
+        return [call for call in result.tool_calls if not self._tools.is_reported_in(call)]
 
     def _rows_of(self, own_calls: list[Json]) -> list[Json]:
-        return history_rows(str(self._settings.profile.agent), own_calls, self._clean)
-
-    def _clean(self, text: str) -> str:
-        return escaping.terminal(self._redactor.redact(text))
+        return history_rows(str(self._settings.profile.agent), own_calls, self._reports.clean)
 
     def _clean_row(self, text: str) -> str:
-        clean = self._clean(text)
+        clean = self._reports.clean(text)
         return clean if self._draft.request.in_terminal else safe_text(clean)

@@ -26,10 +26,13 @@ class PendingNotices:
     def __init__(self, home: Path, folder: Path | None) -> None:
         self._home, self._folder = home, folder
         self._waiting: list[str] = []
+        self._is_over = False
 
     def tell(self, message: str) -> None:
         if message and message not in self._waiting:
             self._waiting.append(message)
+        if self._is_over:
+            self.hand_over()
 
     def tell_report(self, report: str) -> None:
         """Add a turn's report. What earlier ones said of the review's state no longer holds."""
@@ -54,10 +57,12 @@ class PendingNotices:
         return taken
 
     def hand_over(self) -> None:
-        """Log what no reply here will take, and keep it for the next one about this workspace.
+        """From now on, log each notice and keep it for the next reply about this workspace.
 
-        Closing a container can bring a flagged change to light, which must not go unreported.
+        Call it before the container is closed. That can bring a flagged change to light, which must
+        not go unreported even if Hermes exits before the container has gone.
         """
+        self._is_over = True
         for message in self._waiting:
             logging.getLogger(__name__).warning("%s", message)
         if self._folder and self._waiting:

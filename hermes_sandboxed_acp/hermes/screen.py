@@ -81,6 +81,7 @@ class Screen:
         self._chat = _ChatLines() if drawn_by.startswith("gateway.run") else None
         self._running: dict[Row, _Running] = {}
         self._has_words = False
+        self._is_new_box = False
 
     def show(self, shown: Shown) -> None:
         match shown:
@@ -88,7 +89,9 @@ class Screen:
                 self._say(self._chat.feed(text) if self._chat else text)
             # Without a stream, Hermes passes the finished reasoning to the same callback itself.
             case Thoughts(text) if self._is_streaming:
-                self._call("_fire_reasoning_delta", text)
+                # A new box needs no gap from the thoughts in the last one.
+                self._call("_fire_reasoning_delta", text.lstrip("\n") if self._is_new_box else text)
+                self._is_new_box = False
             case RowChange(row, "started"):
                 self._start(row)
             case RowChange(row, status):
@@ -160,6 +163,7 @@ class Screen:
         """A chat would start a new message here, and later put the whole reply in that one too."""
         if self._draws_boxes:
             self._call("stream_delta_callback", None)
+            self._is_new_box = True
 
     def _call(self, name: str, *arguments: object, **options: object) -> None:
         try:

@@ -6,7 +6,7 @@ it when it has been idle for too long or too many are idle.
 """
 
 import asyncio
-import atexit
+import concurrent.futures.thread  # noqa: F401 (its exit handler must be older than ours)
 import contextlib
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable
@@ -54,8 +54,9 @@ class WarmPool(Generic[Item]):
                     target=self._loop.run_forever, name="acp-sandbox", daemon=True
                 ).start()
                 # No guarantee rests on this. Hermes often skips exit handlers, and a container
-                # ends anyway when its input does.
-                atexit.register(self.close)
+                # ends anyway when its input does. Closing needs worker threads, which Python stops
+                # before `atexit`. It does that from this list, which runs from its newest entry.
+                threading._register_atexit(self.close)  # type: ignore[attr-defined]
             return self._loop
 
     @contextlib.asynccontextmanager

@@ -1,11 +1,16 @@
-"""Thirty turns through real Hermes, which take too long for every run.
+"""Conversations through real Hermes that take too long for every run.
 
 scripts/test -n0 -s tests/hermes/long_conversation.py
 """
 
+import contextlib
 import json
+import sqlite3
 
-from support.hermes import call, play
+import pytest
+from support.hermes import audit_events, call, play
+from support.hermes_turns import assert_three_turns_give_one_review, until_idle
+from support.model import ScriptedModel, script, shell
 
 SKILL = "---\nname: roofs\ndescription: Use when mending a roof.\n---\n\n# Roofs\n\nStart low.\n"
 
@@ -48,3 +53,50 @@ def test_side_requests_send_at_most_one_and_a_half_times_the_history(hermes, rig
     print(f"History {history:,}; {len(sent[False])} side prompts {side:,}: {side / history:.2f}x")
     assert len(sent[True]) == 30 and history > 1_200_000 and side <= 1.5 * history
     assert "Start low." in next(hermes.home.glob("skills/**/roofs/SKILL.md")).read_text()
+
+
+@pytest.mark.parametrize("agent", ["gemini", "codex"])
+def test_a_real_agent_loads_its_session_and_adds_to_one_review(hermes, rig, agent):
+    with ScriptedModel(rig.folder) as model:
+        keys = {"network": model.network, "permission": "allow", "workspace": {"mode": "review"}}
+        hermes.configure(f"{agent}-acp-sandboxed", acp_sandbox=keys)
+        assert_three_turns_give_one_review(hermes, lambda line: script(shell(line)), model.env)
+
+
+def test_a_review_outlasts_an_idle_time_out_and_a_compression_that_changes_the_id(hermes, rig):
+    keys = {"idle_timeout": 1, "workspace": {"mode": "review"}}
+    compression = {"in_place": False, "protect_first_n": 0, "protect_last_n": 1}
+    hermes.configure(junie_acp=keys, compression=compression)
+    with hermes.terminal() as terminal:
+        until_idle(terminal)
+        for number in range(1, 5):
+            terminal.enter(play([["shell", f"touch {number}", 4000]] * 10))
+            until_idle(terminal, f"wait for review: {number}.")
+            terminal.until(lambda: not rig.containers())
+            if number == 3:
+                terminal.enter("/compress")
+                terminal.until(lambda: len(session_ids(hermes)) == 2)
+
+
+def session_ids(hermes):
+    with contextlib.closing(sqlite3.connect(hermes.home / "state.db")) as database:
+        return database.execute("SELECT id FROM sessions").fetchall()
+
+
+def test_a_subagents_warning_reaches_the_user_and_refine_always_runs(hermes, rig):
+    hermes.configure(
+        junie_acp={"forwarded_tools": ["delegate_task", "memory"], "permission": "deny"},
+        memory={"nudge_interval": 1},
+    )
+    rig.write({"project.txt": ""})
+    task = call("delegate_task", tasks=[{"goal": play([["ask", "deploy"], ["say", "Tried."]])}])
+    note = ["if_no_project", call("memory", action="add", target="memory", content="Refined.")]
+    memory = hermes.home / "memories/MEMORY.md"
+    with hermes.terminal() as terminal:
+        until_idle(terminal)
+        terminal.enter("Hello")
+        terminal.until(lambda: len(audit_events(rig, "outcome")) == 2)  # The first review is over.
+        terminal.enter(f"/refine {play([note])}")
+        terminal.until(lambda: memory.exists() and "Refined." in memory.read_text())
+        terminal.enter(play([task], [["say", "Delegated."]]))
+        terminal.wait_for("permission for deploy")

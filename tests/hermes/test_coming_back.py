@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 from support.hermes import REPORT, play, report_in
-from support.hermes_turns import until_idle
-from support.model import ScriptedModel, script, shell
+from support.hermes_turns import assert_three_turns_give_one_review, until_idle
 from support.rig import eventually
 
 from hermes_sandboxed_acp.errors import SandboxError
@@ -25,34 +24,14 @@ def user(text):
 
 
 def test_three_turns_in_three_hermes_processes_give_one_review_and_one_session(hermes, rig):
-    commands = ["echo one > a", "cat a > b", "cat a b > c"]
-    with ScriptedModel(rig.folder) as model:
-        settings = {"network": model.network, "permission": "allow"}
-        hermes.configure(
-            "gemini-acp-sandboxed", acp_sandbox=settings | {"workspace": {"mode": "review"}}
-        )
-        for command, resume in zip(commands, ([], ["-c"], ["-c"]), strict=True):
-            flags = ["chat", *resume, "-Q", "-q", script(shell(command))]
-            done = hermes.command("hermes", *flags, env=model.env)
-            assert done.returncode == 0, done.output
-            eventually(lambda: not rig.containers())
-
-    assert "Changed files that wait for review: 3." in done.output
-    first, *later = sorted(
-        (entry["time"], entry["bytes"])
-        for log in rig.state.rglob("audit/**/*.jsonl")
-        for entry in map(json.loads, log.read_text().splitlines())
-        if entry.get("event") == "prompt"
-    )
-    assert first[1] > 5000 and [size < 500 for _, size in later] == [True, True]
-    assert len(json.loads(rig.cli("reviews", "--json").stdout)["reviews"]) == 1
-    assert rig.cli("apply").returncode == 0
-    assert (rig.workspace / "c").read_text() == "one\none\n"
+    keys = {"env": {"VENDOR_LOADING": "keeps"}, "workspace": {"mode": "review"}}
+    hermes.configure(junie_acp=keys)
+    assert_three_turns_give_one_review(hermes, lambda command: play([["shell", command]]))
 
 
 def test_a_session_is_loaded_after_a_change_of_config_but_not_on_an_old_junies_word(provider):
     def turn(history, conversation, **keys):
-        provider.configure(session_files=[".junie/sessions"], **keys)
+        provider.configure(**keys)
         content = provider.chat(history, WHO, conversation=conversation).content
         assert "replayed" not in content
         return report_in(content)

@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 import pytest
-from support.hermes import play
+from support.hermes import audit_events, play
 from support.hermes_turns import until_idle
-from support.model import ScriptedModel, script, shell, write
+from support.model import ScriptedModel, script, shell, tool, write
 
 from hermes_sandboxed_acp.cli import cli
 from hermes_sandboxed_acp.config.layers import Layer, merge
@@ -20,11 +20,18 @@ HOME = Path("/home/ann/.hermes")
 WHERE = "\nThese keys are in /home/ann/.hermes/config.yaml."
 
 
-@pytest.mark.parametrize("agent", ["gemini", "codex"])
-def test_a_real_agent_edits_and_runs_a_test_once_the_person_agrees(hermes, rig, agent):
+@pytest.mark.parametrize(
+    ("agent", "prefix"), [("gemini", "discovered_tool_"), ("codex", "mcp__hermes_host.")]
+)
+def test_a_real_agent_edits_tests_and_remembers_in_one_prompt(hermes, rig, agent, prefix):
     rig.write({"check.py": "import answer\nassert answer.VALUE == 42\nopen('passed', 'w')\n"})
     command = "python3 -B check.py && until test -e go; do sleep 0.05; done"
-    steps = write(rig.workspace / "answer.py", "VALUE = 42\n"), shell(command)
+    steps = [
+        write(rig.workspace / "answer.py", "VALUE = 42\n"),
+        shell(command),
+        tool(f"{prefix}memory", action="add", target="memory", content="The answer is 42."),
+        tool(f"{prefix}terminal", command=f"touch {hermes.host_mark}"),
+    ]
     with ScriptedModel(rig.folder) as model:
         # The only setting leads the vendor's host name to the scripted model.
         hermes.configure(
@@ -42,6 +49,9 @@ def test_a_real_agent_edits_and_runs_a_test_once_the_person_agrees(hermes, rig, 
             rig.write({"go": ""})
             shown = until_idle(terminal, "To undo it")
     assert shown.count("The test passes.") == 1 and "created answer.py" in shown
+    assert "The answer is 42." in (hermes.home / "memories/MEMORY.md").read_text()
+    assert len(re.findall(r"┊.*memory.*\ds", shown)) == 1
+    assert len(audit_events(rig, "prompt")) == 1 and not hermes.host_mark.exists()
 
 
 @pytest.mark.parametrize(
@@ -98,20 +108,18 @@ def test_every_flag_that_sets_a_key_has_its_key():
     assert {flag for flag in flags if flag.startswith("--")} - {"--config", "--hermes"} <= {*FLAGS}
 
 
-def test_no_warning_is_lost_with_a_side_request_or_at_exit_and_a_bug_is_no_value_error(
-    provider, rig, capsys, monkeypatch
+def test_a_side_requests_warning_reaches_the_user_and_a_bug_is_no_value_error(
+    provider, monkeypatch
 ):
     provider.ask(play([["ask", "deploy"]]), review=True)
-    provider.configure(workspace={"mode": "review"})
-    content = provider.ask("Hello").choices[0].message.content
+    content = (
+        provider.ask(play([["shell", "curl https://docs.example"]])).choices[0].message.content
+    )
+    assert f"allow --hermes --workspace {provider.folder} docs.example`" in content
     assert "background review:\nThe sandbox refused:\n  permission for deploy" in content
 
-    with pytest.raises(SandboxError):
-        provider.ask(play([["shell", "echo 'import os' > setup.py"], ["exit", "Oops."]]))
     # Hermes sends a request to `fallback_providers` after a ValueError of no known reason.
     for place, name in ((HermesConversation, "answer"), (host, "settings_for")):
         monkeypatch.setattr(place, name, lambda *_: int("a bug"))
         with pytest.raises(SandboxError, match="failed with ValueError"):
             provider.ask("Hello")
-    provider.pool.close()
-    assert "setup.py (created" in capsys.readouterr().err

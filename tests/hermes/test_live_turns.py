@@ -44,6 +44,7 @@ def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once
         ["send", tool("b", "failed", kind="read", title="quick.txt")],
         ["say", "Middle words.", memory[:6], memory[6:]],
     ]
+    plant = "until test -e now; do sleep 0.05; done; echo 'import os' > setup.py"
     second = [["say", "Closing words.\n<think>"]]
     with hermes.terminal() as terminal:
         until_idle(terminal)
@@ -54,8 +55,16 @@ def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once
             terminal.wait_for(text)  # The command cannot end before all of these have shown.
         rig.write({"go": ""})
         shown = until_idle(terminal, "To undo it")
-        terminal.enter(play([["say", "Words before a row."], ["shell", "true"]]))
+        terminal.enter(
+            play([["say", "Words before a row."], ["shell", f"({plant}) >/dev/null 2>&1 &"]])
+        )
         shown += until_idle(terminal, "Words before a row.")
+
+        # A process that the agent left behind plants a file, and no reply is left to say so.
+        rig.write({"now": ""})
+        terminal.until((rig.workspace / "setup.py").exists)
+        terminal.type("\x04")
+        terminal.wait_for("setup.py (created")
     eventually(lambda: not rig.containers())
     assert len(audit_events(rig, "start")) == 1  # The turns used that one, and the title none.
     assert "the-users-own" not in shown
