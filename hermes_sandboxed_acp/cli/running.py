@@ -46,8 +46,8 @@ def run_until_signal(
 ) -> T:
     """Run `work` on a new event loop. Raises KeyboardInterrupt if a signal cancelled it.
 
-    The first signal cancels the work, which then reports and cleans up. The second has its default
-    action: it ends this process, and so the container, whose supervisor exits when we are gone.
+    The first signal cancels the work, which then reports and cleans up. A second, unless it is
+    SIGHUP, ends this process, and so the container, whose supervisor exits when we are gone.
     """
     loop = asyncio.new_event_loop()
     task = loop.create_task(work)
@@ -56,7 +56,8 @@ def run_until_signal(
 
     def interrupt() -> None:
         for number in signals:
-            signal.signal(number, signal.SIG_DFL)
+            # A terminal that is closed sends SIGHUP twice: from the shell, and from the kernel.
+            signal.signal(number, signal.SIG_IGN if number == signal.SIGHUP else signal.SIG_DFL)
         task.cancel()
         on_signal()
 
