@@ -13,6 +13,7 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..config import trusted
 from ..config.layers import with_warnings
 from ..config.schema import Settings
 from ..errors import UsageError
@@ -41,6 +42,9 @@ def with_project_files(settings: Settings, root: Path, start: Path) -> Settings:
     for folder in dict.fromkeys((*reversed(repositories_above(root)), root, start)):
         if os.path.lexists(folder / PROJECT_FILE_NAME):
             settings = _with_file_in(folder, settings, is_own=folder == root)
+        elif accepted := trusted.accepted(folder):
+            file = folder / PROJECT_FILE_NAME
+            settings = _ignoring(file, f"{file} is gone.", accepted, settings)
         elif folder == root and (misspelt := misspelt_file_in(root)):
             settings = _warned(settings, f"{misspelt} is not read; name it {PROJECT_FILE_NAME}.")
     return settings
@@ -75,7 +79,9 @@ def check_not_a_pull_request(file: Path, environ: Mapping[str, str] = os.environ
         raise UsageError("untrusted_config", message, remedy)
 
 
-def with_content(settings: Settings, content: bytes, file: Path, *, grants: bool) -> Settings:
+def with_content(
+    settings: Settings, content: bytes, file: Path, *, grants: bool, why_no_grants: str = ""
+) -> Settings:
     """Adds a file that counts. Without `grants`, only its restrictions are added."""
     # These load PyYAML, and most runs have no accepted file.
     from ..config.project_file import parse_project_file
@@ -84,30 +90,39 @@ def with_content(settings: Settings, content: bytes, file: Path, *, grants: bool
 
     entries = parse_project_file(content, str(file))
     counted = [entry for entry in entries if grants or entry.key in RESTRICTIONS]
-    if len(counted) < len(entries):
-        line = f"Only the restrictions of {file} hold, as it is not at the top of the workspace."
-        settings = _warned(settings, line)
+    if len(counted) < len(entries) and why_no_grants:
+        settings = _warned(settings, f"Only the restrictions of {file} hold, {why_no_grants}.")
     return with_project_entries(settings, counted, str(file))
 
 
 def _with_file_in(folder: Path, settings: Settings, *, is_own: bool) -> Settings:
-    from ..config import trusted
-
     file, config_file = folder / PROJECT_FILE_NAME, settings.sources.config_file
     if config_file and os.path.realpath(config_file) == os.path.realpath(file):
         check_not_a_pull_request(file)
         return _warned(settings, f"--config makes {file} your own config, which may set any key.")
     try:
         check_not_a_pull_request(file)
-        content = read_project_file(file)
     except UsageError as error:
         return _warned(settings, f"{error.message} It is ignored.")
     accepted = trusted.accepted(folder)
+    try:
+        content = read_project_file(file)
+    except UsageError as error:
+        return _ignoring(file, f"{error.message} It is ignored.", accepted, settings)
     if content == accepted:
-        return with_content(settings, content, file, grants=is_own)
+        why = "as it is not at the top of the workspace"
+        return with_content(settings, content, file, grants=is_own, why_no_grants=why)
     why = "you have not accepted it" if accepted is None else "it has changed since you accepted it"
-    remedy = "Run `acp-sandbox trust` there."
-    return _warned(settings, f"{file} is ignored, its restrictions too: {why}. {remedy}")
+    line = f"{file} is ignored: {why}. Run `acp-sandbox trust` there."
+    return _ignoring(file, line, accepted, settings)
+
+
+def _ignoring(file: Path, line: str, accepted: bytes | None, settings: Settings) -> Settings:
+    """The accepted restrictions stay, or any edit or deletion would lift a `hide` or a `deny`."""
+    if accepted is None:
+        return _warned(settings, line)
+    line += " The restrictions that you accepted still hold; `trust --forget` drops them."
+    return _warned(with_content(settings, accepted, file, grants=False), line)
 
 
 def _with_vouched_file(settings: Settings, given: Path, root: Path) -> Settings:

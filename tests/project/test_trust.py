@@ -46,6 +46,22 @@ def test_a_hostile_file_gains_nothing_before_trust_nor_after_an_edit(
     assert "has changed since" in settings(front=front).sources.warnings[0]
 
 
+@pytest.mark.parametrize("change", ["edited", "deleted", "a symlink"])
+def test_no_change_of_the_file_lifts_a_restriction_that_was_accepted(
+    trusted, command, settings, change
+):
+    file = trusted(network={"allow": ["a.example"], "deny": ["ads.example"]})
+    file.unlink()
+    if change == "edited":
+        file.write_text("acp_sandbox: {network: {deny: [other.example]}}")
+    elif change == "a symlink":
+        file.symlink_to("/dev/null")
+    assert (gains(settings()), settings().network.deny) == ((), ("ads.example",))
+    (line,) = settings().sources.warnings
+    assert "still hold" in line and command("trust", "--forget").status == 0
+    assert settings().network.deny == ()
+
+
 def test_only_the_latest_accepted_version_counts_until_it_is_forgotten(
     share, trusted, command, settings
 ):
@@ -86,6 +102,7 @@ def test_another_spelling_gains_nothing(rig, trusted, command, settings, name):
     assert gains(settings()) == ()
     assert command("trust", "--yes").status == 2
     if name.endswith(".yml"):
+        command("trust", "--forget")
         assert "is not read" in settings().sources.warnings[0]
 
 
