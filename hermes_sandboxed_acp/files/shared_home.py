@@ -30,10 +30,11 @@ _NOT_WORTH_COPYING = (".git", "__pycache__", ".DS_Store")
 
 @dataclass
 class Shared:
-    """Both are by their paths in HOME."""
+    """All are by their paths in HOME."""
 
     files: dict[str, bytes] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)  # each with its reason
+    missing: list[str] = field(default_factory=list)
 
 
 class SharedHome:
@@ -80,6 +81,8 @@ class SharedHome:
             else:
                 for child in sorted(set(os.listdir(real)).difference(_NOT_WORTH_COPYING)):
                     self._take(entry, f"{name}/{child}", (*folders_above, real))
+        except FileNotFoundError:
+            self._shared.missing.append(name)
         except OSError as error:
             self._shared.left_out[name] = str(error.strerror).lower()
 

@@ -98,8 +98,11 @@ async def with_shared_files(
         paths = listing([f"~/{name}" for name in names], _MOST_NAMED)
         tell(
             f"`share` leaves out {paths} ({escaping.line(reason)}). "
-            "`home_files` takes any text that you want the agent to have."
+            "What the agent must have all the same can go under `home_files`."
         )
+    if shared.missing:
+        paths = listing([f"~/{name}" for name in shared.missing], _MOST_NAMED)
+        reporter.tell_once(root, f"`share` finds nothing at {paths}.")
     return shared.files | ours
 
 

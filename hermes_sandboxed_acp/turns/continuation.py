@@ -27,6 +27,8 @@ _MAX_RUNS = 1000
 _MAX_SESSION_ID = 1000
 # An owner that is just closing the conversation needs a moment to let go of it.
 _BUSY_SECONDS = 3.0
+# The agent can stall the copying, and the user may be waiting for the turn's report.
+_SAVE_SECONDS = 15
 
 
 def agent_name(profile: ProfileSettings) -> str:
@@ -109,8 +111,10 @@ class Continuation:
 
     async def save(self) -> None:
         """Store the session's files, if the container still has them."""
-        if await self._files.save():
-            self._files_are_behind = False
+        try:
+            self._files_are_behind = not await asyncio.wait_for(self._files.save(), _SAVE_SECONDS)
+        except TimeoutError:
+            self._reporter.tell("The agent's session was not saved for later: it took too long.")
         if self._settings.workspace.mode == "review":
             root, record = self._sandbox.workspace.root, self._record
             if await asyncio.to_thread(self._waiting_review, root):
@@ -139,7 +143,7 @@ class Continuation:
         waiting = self._waiting_review(Path(root))
         if not waiting:
             self._record.review_root = ""
-            self._reporter.tell_agent(
+            self._tell_agent(
                 "Since your last turn, the user has applied or discarded your changes. "
                 "Read a file again before you rely on what you wrote to it."
             )
@@ -148,9 +152,13 @@ class Continuation:
                 "This turn has another mode or workspace, so the agent does not see the changes "
                 f"that wait for review. `acp-sandbox apply {waiting}` puts them in your folder."
             )
-            self._reporter.tell_agent(
+            self._tell_agent(
                 "Your earlier changes still wait for the user's review, and are not in this folder."
             )
+
+    def _tell_agent(self, note: str) -> None:
+        if self._settings.acp.briefing:  # The shell agent would run the note as a command.
+            self._reporter.tell_agent(note)
 
     def _waiting_review(self, root: Path) -> str:
         """The name of this conversation's pending review in that workspace, or ""."""

@@ -74,8 +74,7 @@ class Conversation:
         self.http_mcp_servers: list[Json] = []
         start = folder.start if isinstance(folder, Folders) else folder
         self._continuation = Continuation(self.sandbox, key, start) if key else None
-        # A container that has had no prompt holds nothing that should replace the saved session.
-        self._prompted_generation: int | None = None
+        self._unsaved_generation: int | None = None  # the agent's, during a turn not yet saved
         self._client: SdkClient | None = None
         self._turn: Turn | None = None  # the one that is prepared or running
 
@@ -167,7 +166,7 @@ class Conversation:
 
         if self._continuation:
             self._continuation.begin_turn(session.id)
-        self._prompted_generation = agent.generation
+        self._unsaved_generation = agent.generation
         agent.guard.muted.discard(session.id)
         send = functools.partial(client.prompt, session.id, text, images)
         prompt = Prompt(
@@ -209,7 +208,9 @@ class Conversation:
             await self._save()
 
     async def _save(self) -> None:
-        if self._continuation and self._prompted_generation == self._agent.generation:
+        """Once for each turn, and only from the container that had it."""
+        unsaved, self._unsaved_generation = self._unsaved_generation, None
+        if self._continuation and unsaved == self._agent.generation:
             await self._continuation.save()
 
     async def _prepared_turn(self) -> Turn | None:

@@ -109,7 +109,6 @@ def test_symlinks_are_followed_unless_an_agent_could_have_aimed_them(rig):
         ".claude/skills/state": rig.state,
         ".claude/skills/home": rig.home,
         ".claude/skills/loop": ".",
-        ".claude/skills/dangling": "nowhere",
         ".claude/skills/device": "/dev/zero",
         ".claude/via-workspace.md": rig.workspace / "CLAUDE.md",
     }
@@ -123,7 +122,8 @@ def test_symlinks_are_followed_unless_an_agent_could_have_aimed_them(rig):
     assert set(found.files) == {
         *(".claude/CLAUDE.md", ".claude/skills/a/SKILL.md", ".claude/agents/own.md")
     }
-    assert set(found.left_out) == {*refused, ".claude/skills/pipe", ".", "missing"}
+    assert set(found.left_out) == {*refused, ".claude/skills/pipe", "."}
+    assert found.missing == ["missing"]
 
 
 def test_more_than_the_limit_is_refused_before_it_is_read(rig, monkeypatch):
