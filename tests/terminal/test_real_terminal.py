@@ -3,6 +3,7 @@
 Only the model and one web server are ours.
 """
 
+import contextlib
 import os
 import select
 import signal
@@ -144,6 +145,21 @@ def test_the_terminal_is_restored_however_it_ends(rig, terminal, end):
     assert "\x1b[8m" not in terminal.screen("-e")
 
 
+def test_a_review_is_kept_when_the_terminal_is_closed(rig, terminal):
+    terminal.enter(f"{TTY} --mode review -- sh -c 'echo work >made; echo written; read line'")
+    terminal.expect("^written$")
+    job = os.pidfd_open(terminal.job())
+    # The shell and the kernel each send one SIGHUP. Here one comes at every moment of the end.
+    with contextlib.suppress(ProcessLookupError):
+        while not select.select([job], [], [], 0.01)[0]:
+            signal.pidfd_send_signal(job, signal.SIGHUP)
+    os.close(job)
+
+    assert not (rig.workspace / "made").exists()
+    assert rig.cli("apply").returncode == 0
+    assert (rig.workspace / "made").read_text() == "work\n"
+
+
 def test_a_question_is_out_of_the_programs_reach(rig, terminal):
     with Server(lambda exchange: exchange.reply("the page\n")) as server:
         rig.configure(network={"hosts": {"asked.test": server.address}})
@@ -178,13 +194,13 @@ def test_gemini_shows_its_own_interface_and_its_key_stays_outside(rig, terminal)
         terminal.expect(prompt[-4:] + "$")
         # Gemini takes an Enter that closely follows other keys for a part of a paste.
         eventually(lambda: terminal.press("Enter") or "All finished." in terminal.screen(), 120)
-        terminal.press("C-d")
-        terminal.expect(r"Ctrl\+D again")
-        terminal.press("C-d")
+        terminal.type("/quit")
+        terminal.expect("> /quit")
+        eventually(lambda: terminal.press("Enter") or "Goodbye" in terminal.screen("-S", "-"), 120)
         terminal.expect_prompt()
 
     assert (rig.workspace / "made.txt").read_text() == "made\n"
-    assert "refused" not in terminal.screen()
+    assert "refused" not in terminal.screen("-S", "-")
     posts = [request for request in model.requests if request.method == "POST"]
     assert {(post.headers["Host"], key_in(post.headers)) for post in posts} == {
         (HOSTS["gemini"], model.key)
