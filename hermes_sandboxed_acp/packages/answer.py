@@ -20,6 +20,8 @@ class Answer:
     indexes: dict[Index, FindFiles | None] = field(default_factory=dict)
     home_files: dict[str, str] = field(default_factory=dict)
     kindred_files: dict[str, str] = field(default_factory=dict)
+    # The further settings of each kindred tool, for when the host lacks it and this one stands in.
+    stand_in_files: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def add(

@@ -84,6 +84,7 @@ def _ask_it_or_its_kindred(tool: str, tools: HostTools) -> Answer:
             answer = TOOLS[_KINDRED[tool]](tools)
         except ToolMissing:
             raise missing from None
+    answer.home_files |= answer.stand_in_files.get(tool, {})
     answer.notes.append(f"This machine has no {tool}, so {_KINDRED[tool]} was asked in its place.")
     return answer
 
@@ -92,7 +93,8 @@ async def make_grant(answer: Answer, settings: Settings, files_from: Sequence[st
     """Contacts each index. `files_from` are places that the user named. Raises UsageError."""
     pinned = configured(settings, "network.hosts")
     client = IndexClient(settings.network, pinned, answer.tools.environ)
-    notes, silent = list(answer.notes), []
+    notes = list(answer.notes)
+    silent: list[Index] = []
 
     async def accepted(url: str) -> bool:
         """A company's DNS may give a public index a dead address, which must not stop the rest."""

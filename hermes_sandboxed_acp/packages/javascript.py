@@ -38,6 +38,10 @@ def ask_npm(tools: HostTools) -> Answer:
     # npm does not print an address that has a password in it.
     indexes = _add(answer, _registries(said) | chosen, files)
     answer.home_files[".npmrc"] = _npmrc(indexes, chosen)
+    answer.stand_in_files["yarn"] = {
+        ".yarnrc": _yarnrc(indexes),
+        ".yarnrc.yml": _yarnrc_yml(indexes),
+    }
     return answer
 
 
@@ -70,10 +74,10 @@ def ask_yarn(tools: HostTools) -> Answer:
     else:
         registries = later | {_MAIN: tools.run(yarn, "config", "get", "npmRegistryServer")}
     indexes = _add(answer, registries, files, later_files)
-    lines = (f"{json.dumps(key)} {json.dumps(index.url)}\n" for key, index in indexes.items())
-    answer.home_files[".yarnrc"] = "".join(lines)
+    answer.home_files[".yarnrc"] = _yarnrc(indexes)
     answer.kindred_files[".npmrc"] = _npmrc(indexes, _chosen(tools, files))
-    answer.home_files[".yarnrc.yml"] = _yarnrc(indexes | _add(answer, later, files, later_files))
+    later_indexes = _add(answer, later, files, later_files)
+    answer.home_files[".yarnrc.yml"] = _yarnrc_yml(indexes | later_indexes)
     return answer
 
 
@@ -152,6 +156,10 @@ def _npmrc(indexes: Mapping[str, Index], chosen: Container[str]) -> str:
 
 
 def _yarnrc(indexes: Mapping[str, Index]) -> str:
+    return "".join(f"{json.dumps(key)} {json.dumps(each.url)}\n" for key, each in indexes.items())
+
+
+def _yarnrc_yml(indexes: Mapping[str, Index]) -> str:
     settings: dict[str, Any] = {}
     for key, index in indexes.items():
         scope = key.rpartition(":")[0].lstrip("@")

@@ -39,6 +39,7 @@ def ask_pip(tools: HostTools) -> Answer:
     urls = _add(answer, [(url, sources) for url in (*main, *setting("extra-index-url"))])
     if urls:
         answer.home_files[_PIP_SETTINGS] = _pip_settings(urls)
+        answer.stand_in_files["uv"] = {_UV_SETTINGS: _uv_settings(urls)}
         # Only `uv pip` follows. `uv lock` would write this index into a lock file that has another.
         answer.kindred_files[_UV_SETTINGS] = (
             f"[pip]\nindex-url = {json.dumps(urls[0])}\nextra-index-url = {json.dumps(urls[1:])}\n"
@@ -67,9 +68,7 @@ def ask_uv(tools: HostTools) -> Answer:
         by_name = [TokenSource("uv", f"$UV_INDEX_{name}_PASSWORD")] if name else []
         found.append((url, by_name + logins))
     if urls := _add(answer, found):
-        extras = "".join(f"[[index]]\nurl = {json.dumps(url)}\n" for url in urls[1:])
-        main = f"[[index]]\nurl = {json.dumps(urls[0])}\ndefault = true\n"
-        answer.home_files[_UV_SETTINGS] = extras + main
+        answer.home_files[_UV_SETTINGS] = _uv_settings(urls)
         answer.kindred_files[_PIP_SETTINGS] = _pip_settings(urls)
     return answer
 
@@ -106,6 +105,11 @@ def _pip_settings(urls: Sequence[str]) -> str:
     settings = {"index-url": urls[:1], "extra-index-url": urls[1:], "trusted-host": plain}
     lines = (f"{key} = {' '.join(values)}\n" for key, values in settings.items() if values)
     return "[global]\n" + "".join(lines)
+
+
+def _uv_settings(urls: Sequence[str]) -> str:
+    extras = "".join(f"[[index]]\nurl = {json.dumps(url)}\n" for url in urls[1:])
+    return f"{extras}[[index]]\nurl = {json.dumps(urls[0])}\ndefault = true\n"
 
 
 async def _find_files(probe: Probe) -> bool:

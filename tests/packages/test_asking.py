@@ -1,6 +1,7 @@
 """The workspace has no say in which index is granted, and none of its programs is run."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
@@ -107,3 +108,20 @@ def test_a_tool_that_fails_is_not_quoted(rig, script, cause):
     with pytest.raises(UsageError, match=cause) as raised:
         ask_tool("go", rig.workspace, rig.env | {"PATH": str(rig.home / "bin")})
     assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("tool", "kindred", "says", "file", "text"),
+    [
+        ("uv", "pip", f"global.index-url='{OURS}'", ".config/uv/uv.toml", "default = true"),
+        ("yarn", "npm", f'{{"registry": "{OURS}"}}', ".yarnrc", f'"registry" "{OURS}"'),
+    ],
+)
+def test_a_tool_that_the_host_lacks_is_set_up_like_its_kindred(
+    rig, tool, kindred, says, file, text
+):
+    program(rig.home / "bin" / kindred, f"#!/bin/sh\necho {shlex.quote(says)}\n")
+    environ = rig.env | {"PATH": str(rig.home / "bin")}
+    answer = ask_tool(tool, rig.workspace, environ)
+    assert text in answer.home_files[file] and f"so {kindred} was asked" in answer.notes[0]
+    assert file not in ask_tool(kindred, rig.workspace, environ).home_files

@@ -46,7 +46,6 @@ def test_installs_work_and_the_token_stays_out_and_uploads_are_refused(rig):
         assert granted.returncode == 0, granted.stderr
         script = "pip download -q -d /tmp second\n" + _SCRIPT
         done = rig.cli("exec", "--image", IMAGE, "--", "sh", "-c", script, env=env)
-        print(granted.stderr, done.stdout, done.stderr)
 
     for name in ("first", "second", "third", "@corp/fourth"):
         assert f"this is {name}" in done.stdout, done.stdout + done.stderr
