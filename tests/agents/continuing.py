@@ -11,7 +11,7 @@ from support.rig import eventually
 def test_a_long_chain_with_an_interrupted_turn_forgets_nothing(rig, model, agent, last_request):
     rig.env |= model.env
     assert rig.run("--agent", agent, script(say="Reply 0."))["status"] == 0
-    interrupted = rig.start("run", "--continue", script(shell("touch begun; sleep 987")))
+    interrupted = rig.start("run", "--continue", script(shell("touch begun; tail -f /dev/null")))
     eventually((rig.workspace / "begun").exists, 120)
     interrupted.send_signal(signal.SIGINT)
     assert interrupted.wait(120) == 1
@@ -25,4 +25,4 @@ def test_a_long_chain_with_an_interrupted_turn_forgets_nothing(rig, model, agent
         assert "new session" not in result["stderr"], result["stderr"]
         sent = json.dumps(json.loads(last_request()))
         assert all(f"Reply {earlier}." in sent for earlier in range(number))
-        assert script(shell("touch begun; sleep 987")) in sent
+        assert script(shell("touch begun; tail -f /dev/null")) in sent

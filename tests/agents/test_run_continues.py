@@ -30,9 +30,3 @@ def test_the_agent_remembers_and_one_review_grows(rig, model, agent, last_reques
     assert rig.cli("apply", first["run_id"]).returncode == 0
     assert (rig.workspace / "notes").read_text() == "0\n1\n2\n"
     assert git(rig.workspace, "log", "--format=%s", "-2").split() == [b"two", b"one"]
-
-    third = rig.cli("run", "--resume", first["run_id"][:-1], script(say="Third."), env=model.env)
-
-    assert (third.returncode, third.stdout) == (0, "Third.\n"), third.stderr
-    for said in (b"First reply.", b"Second reply.", b"has applied or discarded your changes"):
-        assert said in last_request()

@@ -102,6 +102,10 @@ def test_one_review_holds_the_work_of_runs_with_different_settings(rig):
     assert {"one", "one.log", "two", "two.log"} < set(os.listdir(rig.workspace))
     assert (rig.workspace / ".env").read_text() == "KEY=the-users\nMORE=1"
 
+    fourth = rig.cli("run", "--resume", first["run_id"][:-1], LOOK)
+
+    assert "has applied or discarded your changes" in json.loads(fourth.stdout)["notes"]
+
 
 def test_a_front_learns_whether_the_session_was_loaded_and_why_not(rig):
     async def turn(key, script=LOOK, **profile):
