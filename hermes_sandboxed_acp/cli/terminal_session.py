@@ -73,7 +73,7 @@ class TerminalSession:
         self._active = True
         self._note_modes()
         self._terminal.make_raw()
-        loop.add_signal_handler(signal.SIGWINCH, self._pass_size)
+        loop.add_signal_handler(signal.SIGWINCH, self._on_resize)
         self._pass_size()
         self._start(self._read_keys())
         self._start(self._send_input())
@@ -125,6 +125,10 @@ class TerminalSession:
                 self._has_unsent.clear()
                 data, self._unsent = bytes(self._unsent), bytearray()
                 await self._process.stdio.write(data)
+
+    def _on_resize(self) -> None:
+        self._filter.modes.resized()
+        self._pass_size()
 
     def _pass_size(self) -> None:
         self._process.resize(*self._terminal.size())

@@ -115,6 +115,13 @@ def test_undo_names_only_what_was_changed_and_redo_brings_it_back():
     )
 
 
+def test_margins_that_were_set_for_another_size_do_not_come_back():
+    output = OutputFilter(Redactor())
+    output.feed(b"\x1b[1;24r")
+    output.modes.resized()
+    assert output.modes.redo() == "\x1b7\x1b[r\x1b8"
+
+
 def test_the_keyboard_flags_of_the_users_shell_are_out_of_reach():
     assert shown("\x1b[<9u\x1b[=1u\x1b[<9u") == "\x1b[>1u\x1b[<u"
     flood = shown("\x1b[>1u" * 100)

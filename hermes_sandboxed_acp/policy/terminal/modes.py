@@ -43,6 +43,11 @@ class Modes:
         self._latest[effect] = sequence
         return sequence
 
+    def resized(self) -> None:
+        """A terminal drops its margins when its size changes, so `redo` must not set them again."""
+        if Effect.SETS_MARGINS in self._latest:
+            self._latest[Effect.SETS_MARGINS] = _DEFAULTS[Effect.SETS_MARGINS]
+
     def undo(self) -> str:
         """Takes the terminal back to how a shell expects it. What was never changed is left."""
         sequences: list[str] = []
