@@ -46,10 +46,14 @@ def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once
     ]
     plant = "until test -e now; do sleep 0.05; done; echo 'import os' > setup.py"
     second = [["say", "Closing words.\n<think>"]]
+
+    def starts():
+        """Hermes' list of models has a container too, which is shown no project."""
+        return [one for one in audit_events(rig, "start") if one["workspace"] == str(rig.workspace)]
+
     with hermes.terminal() as terminal:
         until_idle(terminal)
-        terminal.until(lambda: audit_events(rig, "start"))  # Nothing has been typed yet.
-        rig.write({"the-users-own": ""})
+        terminal.until(starts)  # Nothing has been typed yet.
         terminal.enter(play(first, second))
         for text in ("Weighing it.", "Opening words.", "Now: Wait. Next: Mend.", "until test -e"):
             terminal.wait_for(text)  # The command cannot end before all of these have shown.
@@ -66,8 +70,7 @@ def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once
         terminal.type("\x04")
         terminal.wait_for("setup.py (created")
     eventually(lambda: not rig.containers())
-    assert len(audit_events(rig, "start")) == 1  # The turns used that one, and the title none.
-    assert "the-users-own" not in shown
+    assert len(starts()) == 1 and len(audit_events(rig, "prompt")) == 3  # The title took none.
 
     once = ["Weighing it.", "Opening words. [REDACTED]\\x1b[2J", "Middle words.", "Closing words."]
     once += ["created made", "Words before a row."]

@@ -5,12 +5,15 @@ import json
 import re
 import subprocess
 import threading
+from types import SimpleNamespace
 
 import pytest
 from support.hermes import REPORT, call, play, report_in
 from support.rig import engine, eventually
 
 from hermes_sandboxed_acp.errors import SandboxError
+from hermes_sandboxed_acp.hermes import host
+from hermes_sandboxed_acp.hermes.provider import warm_up
 from hermes_sandboxed_acp.turns.runner import TurnRunner
 
 WHO = play([REPORT])
@@ -39,6 +42,17 @@ def test_a_conversation_keeps_its_process_until_it_dies_and_its_session_until_hi
     provider.configure(idle_timeout=0.1)
     assert report_in(provider.chat(history, WHO).content)["process"] != replaced["process"]
     eventually(lambda: not rig.containers())
+
+
+def test_the_first_turn_uses_the_early_session_and_is_not_blamed_for_what_the_user_did_meanwhile(
+    provider, rig, monkeypatch
+):
+    monkeypatch.setattr(host, "tools_of", lambda _: [])
+    warm_up("junie", (), SimpleNamespace(session_id="one", model="junie"))
+    eventually(lambda: provider.pool._warming and provider.pool._warming[0].done())
+    rig.write({"notes.txt": "Mine."})
+    content = provider.ask(WHO).choices[0].message.content
+    assert report_in(content)["methods"].count("session/new") == 1 and "notes.txt" not in content
 
 
 def test_nothing_is_shared_between_conversations_workspaces_or_hermes_profiles(provider, rig):
