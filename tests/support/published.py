@@ -4,8 +4,9 @@ import re
 import socket
 
 # It listens on three addresses, greets each client with that address, and echoes until the end.
+# Some Docker daemons give a container no ::1, so its first line names the ports that it got.
 ECHO_SERVERS = """
-import socket, sys, threading
+import errno, socket, sys, threading
 
 def echo(client, address):
     with client:
@@ -19,11 +20,17 @@ def accept(listener, address):
         threading.Thread(target=echo, args=(listener.accept()[0], address), daemon=True).start()
 
 threading.stack_size(1 << 18)
+ports = []
 for address, port in ("127.0.0.1", 7001), ("0.0.0.0", 7002), ("::1", 7003):
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    listener = socket.create_server((address, port), family=family, backlog=256)
+    try:
+        listener = socket.create_server((address, port), family=family, backlog=256)
+    except OSError as error:
+        assert address == "::1" and error.errno in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
+        continue
+    ports.append(port)
     threading.Thread(target=accept, args=(listener, address), daemon=True).start()
-print("listening", flush=True)
+print("listening", *ports, flush=True)
 sys.stdin.read()
 """
 

@@ -14,6 +14,8 @@ from support.published import (
 )
 from support.rig import IMAGE
 
+ALWAYS_WITH_IPV6 = ("podman-rootless", "kubernetes")
+
 
 def test_servers_inside_are_published_on_the_hosts_loopback_alone(target, rig):
     flags = [f"--publish=0:{port}" for port in (7001, 7002, 7003, 7004)]
@@ -21,9 +23,13 @@ def test_servers_inside_are_published_on_the_hosts_loopback_alone(target, rig):
         "exec", "--image", IMAGE, *flags, "--", "python3", "-c", ECHO_SERVERS, text=True
     )
     ports = read_host_ports(running.stderr, 4)
-    assert running.stdout.readline() == "listening\n", running.stderr.read()
+    listening = running.stdout.readline()
+    assert listening.startswith("listening 7001 7002"), running.stderr.read()
+    servers = {7001: b"127.0.0.1", 7002: b"0.0.0.0"}
+    if "7003" in listening or target.name in ALWAYS_WITH_IPV6:
+        servers[7003] = b"::1"
 
-    for inside, address in (7001, b"127.0.0.1"), (7002, b"0.0.0.0"), (7003, b"::1"):
+    for inside, address in servers.items():
         assert exchange(ports[inside], b"hello") == address + b"\nhelloend"
         assert listening_addresses(ports[inside]) == ["127.0.0.1"]
 
