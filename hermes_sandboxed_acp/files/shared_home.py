@@ -49,7 +49,8 @@ class SharedHome:
         self._taken = {fold(posixpath.normpath(path)) for path in taken}
         self._above_taken = {folder for path in self._taken for folder in ancestors(path)}
         self._workspace, self._redactor = workspace, redactor
-        self._private = private_folders()
+        self._private = set(map(str, private_folders()))
+        self._projects: dict[Path, list[Path]] = {}  # for each folder, those that hold it
         self._shared = Shared()
         self._paths_left, self._bytes_left = MAX_PATHS, MAX_BYTES
 
@@ -96,7 +97,7 @@ class SharedHome:
         content = nofollow.read_file(real, size)
         if content is None:
             self._shared.left_out[name] = "not a regular file that you can read"
-        elif any(secret_content(self._redactor, path, content) for path in {name, str(real)}):
+        elif secret_content(self._redactor, (name, str(real)), content):
             self._shared.left_out[name] = "holds a key or a password"
         else:
             self._shared.files[name] = content
@@ -113,7 +114,7 @@ class SharedHome:
                 reason = "the sandbox or the profile has its own"
             if reason:
                 return reason if path == name else f"leads to {real}: {reason}"
-        for private in filter(real.is_relative_to, self._private):
+        if private := within(str(real), self._private):
             return f"part of {private}, which holds credentials or private state"
         for project in self._projects_holding(real):
             if rule := secret_name(self._rules, str(real.relative_to(project)), is_dir):
@@ -126,8 +127,10 @@ class SharedHome:
 
     def _projects_holding(self, path: Path) -> list[Path]:
         """The nearest comes first."""
-        own = [self._workspace] if self._workspace in path.parents else []
-        return sorted([*own, *repositories_above(path)], reverse=True)
+        if path.parent not in self._projects:
+            own = [self._workspace] if self._workspace in path.parents else []
+            self._projects[path.parent] = sorted([*own, *repositories_above(path)], reverse=True)
+        return self._projects[path.parent]
 
     def _may_be_planted(self, link: Path) -> bool:
         """An agent that has worked on your skills could aim a symlink there at any of your files.

@@ -12,6 +12,7 @@ files there, so we list what may be taken, and not what may not.
 """
 
 import os
+from collections.abc import Iterable
 
 from ..secrets.redaction import Redactor
 from .names import fold
@@ -49,9 +50,9 @@ def agents_own(path: str, is_dir: bool, *, named: bool) -> str | None:
     return None if may_be_taken else _NOT_INSTRUCTIONS
 
 
-def secret_content(redactor: Redactor, path: str, content: bytes) -> bool:
+def secret_content(redactor: Redactor, names: Iterable[str], content: bytes) -> bool:
     """A document may well say `password: example`, so there only a real key's shape counts."""
     if redactor.find(os.fsdecode(as_utf8(content))):
         return True
-    is_document = fold(path).endswith((*NEVER_SECRET_ENDINGS, *_DOCUMENTS))
-    return not is_document and holds_secret(path, content)
+    documents = (*NEVER_SECRET_ENDINGS, *_DOCUMENTS)
+    return any(holds_secret(name, content) for name in names if not fold(name).endswith(documents))
