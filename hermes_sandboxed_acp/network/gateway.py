@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from ..channel.wire import Duplex
@@ -35,6 +35,7 @@ class Gateway:
         environ: Mapping[str, str],
         reporter: Reporter,
         hosts: AddedHosts | None = None,
+        published: Collection[int] = (),
     ) -> None:
         self._serving: set[asyncio.Task[Any]] = set()
         self._admitted = 0  # The others in `_serving` are being turned away.
@@ -57,6 +58,7 @@ class Gateway:
             vendor_api,
             network.rules,
             network.unlisted,
+            published,
         )
         checkpoint = Checkpoint(policy, reporter, hosts)
 

@@ -65,6 +65,10 @@ class PublishedPorts:
         # For each entry that is open, the ports as they turned out.
         self._opened: dict[str, Published] = {}
 
+    @property
+    def on_the_host(self) -> list[int]:
+        return [published.host_port for published in self._opened.values()]
+
     async def open(self) -> None:
         """Take the host's ports that are not yet ours. Raises StartError."""
         for entry in self._entries:

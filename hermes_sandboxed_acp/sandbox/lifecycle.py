@@ -353,6 +353,7 @@ class Sandbox:
             self.environ,
             self.reporter,
             self.hosts,
+            self._ports.on_the_host if self._ports else (),
         )
 
     def _new_ports(self) -> "PublishedPorts":

@@ -76,6 +76,16 @@ def test_a_port_outlasts_its_container_is_bounded_and_ends_with_the_sandbox(rig,
     asyncio.run(main())
 
 
+def test_a_host_that_is_allowed_later_does_not_lead_back_in(rig, taken):
+    curl = "curl -s --noproxy '' -o /dev/null -w '%{http_connect} ' -m 0.5 -p"
+    script = f"read -r ports; for port in $ports; do {curl} http://127.0.0.1:$port/; done"
+    process = rig.start("exec", "--image", IMAGE, "--publish", "0:7001", "--", "sh", "-c", script)
+    port = host_ports(process.stderr.readline().decode())[7001]
+    rig.cli("allow", f"127.0.0.1:{port}", f"127.0.0.1:{taken}").check_returncode()
+    out, errors = process.communicate(f"{port} {taken}\n".encode())
+    assert out.split() == [b"403", b"200"] and b"leads back into the sandbox" in errors
+
+
 def test_the_supervisor_dials_none_of_its_own_listeners(rig, taken):
     """The policy refuses these ports too, but the agent chooses those of a sign-in's callback."""
     rig.configure(network={"allow": [f"localhost:{taken}"]})

@@ -8,6 +8,9 @@ between Python releases.
 import functools
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 
+# A connection to any of these arrives at a listener on 127.0.0.1.
+THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0")
+
 _SPECIAL = (
     "0.0.0.0/8",  # this host
     "10.0.0.0/8",  # private

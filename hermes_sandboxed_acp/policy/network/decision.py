@@ -14,11 +14,11 @@ host lists, and one attempt never has two reasons.
 """
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ...records import Denial
-from .addresses import is_special
+from .addresses import THIS_MACHINE, is_special
 from .credentials import Grant, grants_for, key_objection, limit_objection
 from .hosts import (
     HTTPS_PORT,
@@ -94,7 +94,9 @@ class EgressPolicy:
         vendor_api: VendorApi | None = None,
         rules: Sequence[RequestRule] = (),
         unlisted: str = "deny",
+        published: Collection[int] = (),
     ) -> None:
+        """`published` are the ports of this machine that lead back into the sandbox."""
         self.allow = allowed_endpoints(allow)
         self.asks = unlisted == "ask"
         # The entries of `allow` that are not from `network.allow`, each with its rule.
@@ -109,7 +111,7 @@ class EgressPolicy:
             normalise_host(name): normalise_address(address)
             for name, address in (pins or {}).items()
         }
-        self._grants, self._vendor_api = grants, vendor_api
+        self._grants, self._vendor_api, self._published = grants, vendor_api, published
 
     def decide(self, attempt: Attempt) -> Decision:
         """Allow, deny or ask, with the one rule that says so.
@@ -259,6 +261,10 @@ class EgressPolicy:
         endpoint = Endpoint(address, target.port)
         if objection := self._deny_list_objection(endpoint):
             return objection
+        # A start refuses such a list, but `allow` and a question add hosts later.
+        if address in THIS_MACHINE and target.port in self._published:
+            remedy = "To reach a server of your own there, publish on another port."
+            return Objection("that port is published, so it leads back into the sandbox", remedy)
         chosen_by_user = address in self.fixed_addresses(target.host) or endpoint in self.reachable
         if is_special(address) and not chosen_by_user:
             remedy = f"If you expect that, pin it in network.hosts. {allow_remedy(endpoint)}"

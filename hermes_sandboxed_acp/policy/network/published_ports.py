@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from .addresses import THIS_MACHINE
 from .decision import Allow, Attempt, EgressPolicy
 
 HOST_ADDRESS = "127.0.0.1"
@@ -11,8 +12,6 @@ ANY_FREE_PORT = 0
 MAX_PUBLISHED = 32
 
 _ENTRY = re.compile(r"(?:(?:(?P<address>.+):)?(?P<host>[0-9]{1,5}):)?(?P<inside>[0-9]{1,5})")
-# A connection to any of these arrives at a listener on HOST_ADDRESS.
-_THIS_MACHINE = ("localhost", HOST_ADDRESS, "0.0.0.0")
 
 
 class Published(NamedTuple):
@@ -61,7 +60,7 @@ def publishing_objection(
     if len(ports) > MAX_PUBLISHED:
         return f"at most {MAX_PUBLISHED} ports can be published"
     ways_out = EgressPolicy(allow, pins=pins)
-    pinned_here = [name for name, address in pins.items() if address in _THIS_MACHINE]
+    pinned_here = [name for name, address in pins.items() if address in THIS_MACHINE]
 
     def allowed(names: Iterable[str], port: int) -> str | None:
         targets = (f"{name}:{port}" for name in names)
@@ -76,7 +75,7 @@ def publishing_objection(
             return f"port {port} in the sandbox leads to this machine, since {target} is allowed"
         if host_port == ANY_FREE_PORT:
             continue
-        if target := allowed((*_THIS_MACHINE, *pinned_here), host_port):
+        if target := allowed((*THIS_MACHINE, *pinned_here), host_port):
             return f"{published} would take the place of {target}, which the sandbox may reach"
         if taken.setdefault(host_port, published) != published:
             return f"{taken[host_port]} and {published} both need port {host_port} of this machine"
