@@ -32,12 +32,12 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+    def get_command(self, ctx: click.Context | None, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}")
         command: click.Command = module.command
-        if ctx.resilient_parsing:  # The shell is completing a line.
+        if ctx and ctx.resilient_parsing:  # The shell is completing a line.
             from .completion import add_offers
 
             add_offers(command)

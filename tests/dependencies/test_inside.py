@@ -95,7 +95,7 @@ def test_an_environment_for_another_python_is_named_with_a_command_that_works(ri
     rig.write({"requirements.txt": ""})
     (line,) = rig.exec("true").stderr.splitlines()
     assert "no Python 3.99" in line
-    command = line.split("`")[1].partition(" -- ")[2]
+    command = line.split("`")[3].partition(" -- ")[2]
 
     done = rig.exec(f"{command} && .venv/bin/python -c 'print(1)'")
     rig.write({".venv/pyvenv.cfg": "version = 3.99.20\n"})

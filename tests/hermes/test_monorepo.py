@@ -13,7 +13,7 @@ def test_the_keys_bring_in_the_repository_and_a_folder_but_not_for_a_title(provi
     (charts / "sales.png").write_text("chart")
     look = play([["shell", f"pwd; git log --format=%s; ls {charts}"], REPORT])
     history = []
-    assert "`workspace.repo: true`" in provider.chat(history, look).content
+    assert "`acp_sandbox.workspace.repo: true`" in provider.chat(history, look).content
 
     provider.configure(workspace={"repo": True, "read": [str(charts)]})
     reply = provider.chat(history, look).content

@@ -147,7 +147,7 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
         reports = [rig.workspace / f"{number}.json" for number in range(3)]
         with hermes.terminal(env=jev.env) as terminal:
             terminal.wait_for("❯")  # noqa: RUF001
-            for report, key in zip(reports, "12", strict=False):
+            for report, key in zip(reports, "13", strict=False):  # Once, and then Deny
                 finish = [["report", report.name], ["say", f"Turn {key} is over."]]
                 terminal.enter(play([["ask", f"deploy --to \x1b[2Jserver-{key}"], *finish]))
                 terminal.wait_for(f"[2Jserver-{key}")

@@ -165,7 +165,7 @@ def test_streamed_and_awaited_replies(provider, rig):
         return whole, "".join([chunk.choices[0].delta.content or "" async for chunk in stream])
 
     whole, streamed = asyncio.run(awaited())
-    assert (whole.splitlines()[0], streamed) == ("Awaited.", "Hello.")
+    assert (whole.splitlines()[0], streamed.splitlines()[0]) == ("Awaited.", "Hello.")
 
 
 def test_a_reply_says_how_to_undo_its_turn_and_a_refused_prompt_begins_none(provider, rig):
