@@ -1,11 +1,7 @@
 import json
-import os
 
 import pytest
-from support.model import ScriptedModel
-
-# Claude's image is large, so it takes part only under `scripts/test --claude`.
-AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex").split()
+from support.model import AGENTS, ScriptedModel
 
 
 @pytest.fixture(params=AGENTS)

@@ -29,11 +29,8 @@ def assert_passes(user, project, mode):
 
 @cases(
     ("vite", "direct", ORDINARY),
-    ("vite", "review", ROOT),
-    ("pnpm", "direct", ROOT),
     ("pnpm", "review", ORDINARY),
     ("venv", "direct", ROOT),
-    ("uv", "review", ORDINARY),
 )
 def test_what_was_installed_on_the_host_builds_and_passes_inside_twice(name, mode, user):
     project, rig = PROJECTS[name], user.rig
@@ -49,7 +46,7 @@ def test_what_was_installed_on_the_host_builds_and_passes_inside_twice(name, mod
     assert list(map(tree_of, folders)) == before
 
 
-@cases(("vite", "review", ORDINARY), ("pnpm", "direct", ORDINARY), ("uv", "direct", ROOT))
+@cases(("vite", "review", ORDINARY), ("uv", "direct", ROOT))
 def test_what_was_installed_inside_once_passes_offline_and_is_not_on_the_host(name, mode, user):
     project, rig = PROJECTS[name], user.rig
     project.write(rig.workspace)

@@ -86,6 +86,7 @@ def forwarder(rig, monkeypatch, tmp_path_factory):
         listener.shutdown(socket.SHUT_RDWR)
 
 
+@pytest.mark.thorough
 def test_no_early_output_is_lost_in_100_launches(target):
     async def launches(sandboxes):
         slots = asyncio.Semaphore(4)

@@ -22,8 +22,19 @@ UNDER_SERVE = [(phase, "serve") for phase in PHASES[:-1]]
 UNDER_RUN = [(phase, "run") for phase in PHASES]
 
 
-@SIGNALS
-@pytest.mark.parametrize(("phase", "front"), UNDER_SERVE + UNDER_RUN)
+def cases(places, signals=SIGNALS):
+    """Every run has each phase with each signal. Only a thorough one has both on both fronts."""
+    made = []
+    for phase, front in places:
+        fronts = [other for same, other in places if same == phase]
+        for number, name in enumerate(signals, PHASES.index(phase)):
+            marks = () if front == fronts[number % len(fronts)] else pytest.mark.thorough
+            values = (phase, front, SIGNALS[name]) if name else (phase, front)
+            made.append(pytest.param(*values, marks=marks, id=f"{phase}-{front}-{name}".strip("-")))
+    return made
+
+
+@pytest.mark.parametrize(("phase", "front", "how"), cases(UNDER_SERVE + UNDER_RUN))
 def test_the_owner(rig, phase, front, how):
     fault = Fault(rig, phase, front)
 
@@ -39,8 +50,7 @@ def test_the_owner(rig, phase, front, how):
     fault.check_the_aftermath()
 
 
-@SIGNALS
-@pytest.mark.parametrize(("phase", "front"), UNDER_SERVE[1:] + UNDER_RUN[1:])
+@pytest.mark.parametrize(("phase", "front", "how"), cases(UNDER_SERVE[1:] + UNDER_RUN[1:]))
 def test_the_supervisor(rig, phase, front, how):
     fault = Fault(rig, phase, front)
 
@@ -51,8 +61,7 @@ def test_the_supervisor(rig, phase, front, how):
     fault.check_the_aftermath()
 
 
-@SIGNALS
-@pytest.mark.parametrize(("phase", "front"), UNDER_SERVE[3:] + UNDER_RUN[3:5])
+@pytest.mark.parametrize(("phase", "front", "how"), cases(UNDER_SERVE[3:] + UNDER_RUN[3:5]))
 def test_the_agent(rig, phase, front, how):
     """A frozen agent looks like one that thinks, so only a time-out ends its turn."""
     fault = Fault(rig, phase, front, timeout=12, start_timeout=12)
@@ -79,7 +88,7 @@ def test_an_editors_cancel_ends_the_turn_of_a_frozen_agent_and_keeps_its_work_an
     assert editor.prompt(session, "report(os.listdir())")[0] == '["made"]'
 
 
-@pytest.mark.parametrize(("phase", "front"), UNDER_SERVE + UNDER_RUN)
+@pytest.mark.parametrize(("phase", "front"), cases(UNDER_SERVE + UNDER_RUN, signals=[""]))
 def test_the_state_folders_disk_fills_up(rig, phase, front):
     rig.state.mkdir()
     subprocess.run(

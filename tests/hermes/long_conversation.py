@@ -10,7 +10,7 @@ import sqlite3
 import pytest
 from support.hermes import audit_events, call, play
 from support.hermes_turns import assert_three_turns_give_one_review, until_idle
-from support.model import ScriptedModel, script, shell
+from support.model import ScriptedModel, script, shell, tool
 
 SKILL = "---\nname: roofs\ndescription: Use when mending a roof.\n---\n\n# Roofs\n\nStart low.\n"
 
@@ -61,6 +61,41 @@ def test_a_real_agent_loads_its_session_and_adds_to_one_review(hermes, rig, agen
         keys = {"network": model.network, "permission": "allow", "workspace": {"mode": "review"}}
         hermes.configure(f"{agent}-acp-sandboxed", acp_sandbox=keys)
         assert_three_turns_give_one_review(hermes, lambda line: script(shell(line)), model.env)
+
+
+@pytest.mark.parametrize(
+    ("agent", "name"),
+    [("gemini", "discovered_tool_terminal"), ("codex", "mcp__hermes_host.terminal")],
+)
+def test_ctrl_c_in_hermes_tool_and_an_approval_that_outlasts_the_held_call(
+    hermes, rig, agent, name
+):
+    rig.write({"old/file": ""})
+    began = rig.folder / "began"
+    with ScriptedModel(rig.folder) as model:
+        keys = {"network": model.network, "permission": "allow", "forwarded_tools": ["terminal"]}
+        hermes.configure(
+            f"{agent}-acp-sandboxed", acp_sandbox=keys, approvals={"mode": "manual", "timeout": 120}
+        )
+        with hermes.terminal(env=model.env) as terminal:
+            until_idle(terminal)
+            slow = tool(name, command=f"touch {began}; sleep 40")
+            terminal.enter(script(shell("touch before"), slow, shell("touch went-on")))
+            terminal.until(began.exists)
+            terminal.type("\x03")
+            until_idle(terminal, "nterrupt")
+            terminal.enter(script(say="Here again."))
+            assert "created before" in until_idle(terminal, "Here again.")
+
+            removal = tool(name, command=f"rm -rf {rig.workspace}/old && echo removed-$((6 * 7))")
+            terminal.enter(script(removal))
+            terminal.wait_for("1. ")
+            terminal.until(lambda: len(audit_events(rig, "outcome")) == 3)  # The agent is stopped.
+            terminal.type("1")
+            terminal.until(lambda: len(audit_events(rig, "outcome")) == 4)
+            until_idle(terminal)
+    assert b"removed-42" in b"".join(request.content for request in model.requests)
+    assert sorted(path.name for path in rig.workspace.iterdir()) == ["before"]
 
 
 def test_a_review_outlasts_an_idle_time_out_and_a_compression_that_changes_the_id(hermes, rig):

@@ -217,6 +217,7 @@ def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_appro
     assert "These keys are in" in done.output and "hermes-home/config.yaml." in done.output
 
 
+@pytest.mark.thorough
 def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
     start_repository(rig)
     with ScriptedModel(rig.folder) as model:

@@ -6,7 +6,7 @@ import socket
 import pytest
 import yaml
 from support.hermes import REPORT, audit_events, play, report_in
-from support.model import ScriptedModel, script, tool
+from support.model import AGENTS, ScriptedModel, script, tool
 from support.rig import eventually
 
 from hermes_sandboxed_acp.channel.host import MCP_PORT
@@ -139,6 +139,7 @@ def test_a_turn_that_hermes_leaves_waiting_is_stopped_and_loses_nothing(provider
         ("gemini", "discovered_tool_memory", False),
         ("gemini", "mcp_hermes-host_memory", True),
         ("codex", "mcp__hermes_host.memory", False),
+        *([("claude", "mcp__hermes-host__memory", False)] if "claude" in AGENTS else []),
     ],
 )
 def test_a_real_agent_needs_no_permission_and_takes_a_late_result(

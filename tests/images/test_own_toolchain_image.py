@@ -4,6 +4,7 @@ import io
 import secrets
 import zipfile
 
+import pytest
 from support.model import ScriptedModel, script, shell, write
 from support.tls import Server
 
@@ -36,6 +37,7 @@ def index(exchange):
     exchange.reply(wheel.getvalue())
 
 
+@pytest.mark.thorough
 def test_exec_installs_dependencies_and_a_later_run_passes_the_tests_without_the_index(rig, images):
     toolchain = images.make(
         "COPY check node pnpm uv /opt/toolchain/\n"

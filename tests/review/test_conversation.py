@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from support import puppet
 from support.hermes import Hermes, call, play
 from support.rig import eventually
@@ -51,6 +52,7 @@ def test_the_review_survives_its_owner(rig):
     assert tree_of(rig.workspace) == {"moved": ("0o644", b"x")}
 
 
+@pytest.mark.thorough
 def test_under_real_hermes_two_prompts_add_to_one_review_that_outlasts_it(rig):
     hermes = Hermes(rig)
     hermes.configure(acp_sandbox={"workspace": {"mode": "review"}})

@@ -18,7 +18,7 @@ EDITS = """echo 2 >> edit; mv move moved; mv file f; mkdir file; mv f file/inner
 rm -r folder gone; ln -s edit folder; echo S=1 > .env"""
 
 
-@pytest.mark.parametrize("route", ["review", "patch"])
+@pytest.mark.parametrize("route", ["review", pytest.param("patch", marks=pytest.mark.thorough)])
 def test_apply_is_killed_at_every_step_and_recovers(rig, talk, route):
     rig.write(FILES)
     talk().turn(EDITS)

@@ -6,13 +6,11 @@ import signal
 import sys
 from types import SimpleNamespace
 
-import pytest
-
 from . import fast_clock, puppet
 from .rig import SUPPORT, engine, eventually
 
 PHASES = ("creation", "set-up", "copy-in", "handshake", "turn", "copy-back", "report", "removal")
-SIGNALS = pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+SIGNALS = {"killed": signal.SIGKILL, "frozen": signal.SIGSTOP}
 
 _NAMES = ("a", "b", "c", "d")
 _OLD, _NEW = b"o" * (2 << 20), b"n" * (2 << 20)

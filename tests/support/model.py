@@ -9,11 +9,14 @@ The prompt carries the script and the history says how far it has got, so the se
 """
 
 import json
+import os
 import re
 import secrets
 
 from support.tls import PrivateCA, Server, own_address
 
+# Claude's image is large, so it takes part only under `scripts/test --claude`.
+AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex").split()
 HOSTS = {
     "gemini": "generativelanguage.googleapis.com",
     "codex": "api.openai.com",

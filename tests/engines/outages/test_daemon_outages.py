@@ -33,7 +33,7 @@ def outage(how):
         eventually(answers, seconds=120)
 
 
-@SIGNALS
+@pytest.mark.parametrize("how", SIGNALS.values(), ids=SIGNALS)
 @pytest.mark.parametrize("phase", PHASES)
 def test_the_daemon(rig, phase, how):
     """`serve` has to outlast the outage, and to work again after it."""
@@ -48,7 +48,7 @@ def test_the_daemon(rig, phase, how):
     assert str(rig.workspace) not in rig.cli("ps", check=True).stdout
 
 
-@SIGNALS
+@pytest.mark.parametrize("how", SIGNALS.values(), ids=SIGNALS)
 def test_a_daemon_that_is_out_before_the_start_is_a_clear_error(rig, how):
     rig.configure(start_timeout=4)
 
