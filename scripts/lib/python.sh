@@ -7,7 +7,9 @@ export UV_CACHE_DIR=$CACHE/uv-cache UV_PYTHON_DOWNLOADS=never UV_HTTP_TIMEOUT=18
 prepare_python() {
     local candidate index other
     for candidate in ${PYTHON:-python3.11 python3 python3.12 python3.13 python3.14}; do
-        PYTHON=$("$candidate" -c 'import sys; sys.version_info >= (3, 11) and print(sys.executable)' 2>/dev/null) || true
+        # The real path leads out of an active environment, which may be one that we are about to remake.
+        PYTHON=$("$candidate" -c 'import os, sys
+sys.version_info >= (3, 11) and print(os.path.realpath(sys.executable))' 2>/dev/null) || true
         [[ -z $PYTHON ]] || break
     done
     [[ -n $PYTHON ]] || fail "Python 3.11 or later is needed. Install it, or set PYTHON to its path."
