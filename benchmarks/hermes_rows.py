@@ -146,8 +146,11 @@ def _conversation_rows(ours: Hermes, plain: Hermes, folder: Path) -> list[Row]:
         plain.configure(model={"provider": "copilot-acp", "default": MODEL})
         host_env = {**profile.environment.env, **local.env, "GOOGLE_GEMINI_BASE_URL": local.url}
         host_env["PATH"] = f"{folder}/node/bin:{plain.env['PATH']}"
-        host_env["HERMES_COPILOT_ACP_COMMAND"] = launch["command"]
-        host_env["HERMES_COPILOT_ACP_ARGS"] = " ".join(launch["args"])
+        # Hermes ignores these two as exported variables once it has this file.
+        (plain.home / ".env").write_text(
+            f"HERMES_COPILOT_ACP_COMMAND={launch['command']}\n"
+            f"HERMES_COPILOT_ACP_ARGS={' '.join(launch['args'])}\n"
+        )
         first_replies = medians(
             lambda: _first_reply(ours, behind_tls.env),
             lambda: _first_reply(plain, host_env),
