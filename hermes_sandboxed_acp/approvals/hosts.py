@@ -53,13 +53,14 @@ class HostApprover:
 
     def __init__(self, network: Network, person: Person, reporter: Reporter) -> None:
         self._network, self._person, self._reporter = network, person, reporter
+        self._remembered_now = remembered.follow(network)
         self._allowed_for_run: dict[str, str] = {}
         self._refused: set[str] = set()
         self._turn: _Turn | None = None
 
     def added(self) -> dict[str, str]:
         """The entries that are allowed now besides `network.allow`, each with its rule."""
-        stored = remembered.hosts_now(self._network)
+        stored = self._remembered_now()
         return {
             **(self._turn.allowed if self._turn else {}),
             **self._allowed_for_run,

@@ -25,6 +25,7 @@ FORMAT = 1
 MAX_HOSTS = 1000
 
 _FOLDER = "remembered"
+_DAMAGE = (OSError, ValueError, KeyError, TypeError)
 
 Hosts = tuple[str, ...]  # Each is spelt as in `network.allow`.
 
@@ -33,10 +34,8 @@ def read(folder: Path) -> Hosts:
     """The hosts of the workspace `folder`. Raises UsageError if their record is damaged."""
     file = _file_of(folder)
     try:
-        return _parse(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return ()
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        return _read_file(file)
+    except _DAMAGE as error:
         raise UsageError(
             "bad_config",
             f"Cannot read what was allowed for {folder}, in {file}: {error}.",
@@ -44,14 +43,24 @@ def read(folder: Path) -> Hosts:
         ) from None
 
 
+def follow(network: Network) -> Callable[[], Hosts]:
+    """Gives `hosts_now` for these settings, cheaply enough for every request."""
+    files = list(map(_file_of, network.remembered_for))
+
+    def now() -> Hosts:
+        found: list[str] = []
+        for file in files:
+            # A record that is damaged during a run allows nothing. The next start says why.
+            with suppress(*_DAMAGE):
+                found += _read_file(file)
+        return tuple(dict.fromkeys(found))
+
+    return now
+
+
 def hosts_now(network: Network) -> Hosts:
-    """The hosts that are remembered at this moment. It is cheap enough for every connection."""
-    found: list[str] = []
-    for folder in network.remembered_for:
-        # A record that is damaged during a run allows nothing. The next start says why.
-        with suppress(UsageError):
-            found += read(folder)
-    return tuple(dict.fromkeys(found))
+    """The hosts that are remembered at this moment."""
+    return follow(network)()
 
 
 def allowed_now(network: Network) -> Hosts:
@@ -74,6 +83,13 @@ def forget(folder: Path, hosts: Iterable[str]) -> None:
 def _file_of(folder: Path) -> Path:
     """`folder` is a real path. Resolving it here would follow a link that appears during a run."""
     return state_home() / _FOLDER / f"{folder_key(folder)}.json"
+
+
+def _read_file(file: Path) -> Hosts:
+    try:
+        return _parse(file.read_bytes())
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
 
 
 @functools.lru_cache(maxsize=8)

@@ -62,6 +62,9 @@ class Grant:
         verdict = self._rule_list.judge(target, request)
         return verdict if isinstance(verdict, Objection) else None
 
+    def may_sign(self, target: Endpoint, request: Request) -> bool:
+        return (request.encrypted or self.plain_http) and self._rule_list.permits(target, request)
+
     @property
     def brokered(self) -> bool:
         return self.inside != self.key
@@ -130,7 +133,7 @@ def limit_objection(
     grants: Sequence[Grant], target: Endpoint, request: Request
 ) -> Objection | None:
     """What the rules of the keys that would be swapped into a request have against it."""
-    for grant in grants:
+    for grant in _swapping(grants):
         carried = any(_is_swapped(grant, header, content) for header, content in request.headers)
         if carried and (objection := grant.limit_objection(target, request)):
             return objection
@@ -144,9 +147,9 @@ def insert_keys(grants: Sequence[Grant], headers: Headers) -> tuple[Headers, set
     """
     # Only this host's keys are masked. Any other server could time the mask to test guesses.
     secrets = {grant.key for grant in grants if grant.brokered}
-    signed = []
+    signed, swapping = [], _swapping(grants)
     for header, content in headers:
-        for grant in grants:
+        for grant in swapping:
             if _is_swapped(grant, header, content) and (real := grant.real_value(content)):
                 content = real
                 secrets |= {spelling for spelling in _spellings(grant.key) if spelling in real}
@@ -160,7 +163,7 @@ def add_signature(
 ) -> tuple[Headers, set[bytes]]:
     """The headers with the first fitting grant's `signs`, and the secrets to mask."""
     headers, secrets = request.headers, set()
-    signatures = []
+    signature = None
     for grant in grants:
         if grant.signs is None:
             continue
@@ -168,13 +171,18 @@ def add_signature(
         secrets |= {grant.key, grant.signs[1].rpartition(b" ")[2]}
         # The server would take the placeholder for a wrong token.
         headers = [(name, value) for name, value in headers if not grant.real_value(value)]
-        if (request.encrypted or grant.plain_http) and not grant.limit_objection(target, request):
-            signatures.append(grant.signs)
-    if signatures:
-        name, value = signatures[0]
+        if not signature and grant.may_sign(target, request):
+            signature = grant.signs
+    if signature:
+        name, value = signature
         headers = [header for header in headers if header[0].lower() != name.lower()]
         headers.append((name, value))
     return headers, secrets
+
+
+def _swapping(grants: Sequence[Grant]) -> list[Grant]:
+    """Those whose placeholder can be replaced in some header."""
+    return [grant for grant in grants if grant.headers]
 
 
 def _is_swapped(grant: Grant, header: bytes, content: bytes) -> bool:

@@ -1,5 +1,6 @@
 """An HTTP request as the checks see it, and what a check says when it fails."""
 
+import functools
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,5 +40,11 @@ class Request:
 
     def header_values(self, name: str) -> list[str]:
         """Every value of the header with this lower-case name."""
-        wanted = name.encode()
-        return [value.decode("latin-1") for key, value in self.headers if key.lower() == wanted]
+        return [value.decode("latin-1") for value in self._by_name.get(name.encode(), ())]
+
+    @functools.cached_property
+    def _by_name(self) -> dict[bytes, list[bytes]]:
+        by_name: dict[bytes, list[bytes]] = {}
+        for name, value in self.headers:
+            by_name.setdefault(name.lower(), []).append(value)
+        return by_name

@@ -80,11 +80,15 @@ class RuleList:
         """Why the request is refused, or else the rule by which each layer permits it."""
         permitting = []
         for layer in self._layers(target):
-            rule = next((rule for rule in layer.rules if _permits(rule, request)), None)
+            rule = _permitting(layer, request)
             if rule is None:
                 return self._objection(layer, target, request)
             permitting.append(f"{self._name(layer)} has {rule}")
         return permitting
+
+    def permits(self, target: Endpoint, request: Request) -> bool:
+        """As `judge`, for a caller that tells nobody why."""
+        return all(_permitting(layer, request) for layer in self._layers(target))
 
     def protocol_objection(self, target: Endpoint, cause: str) -> Objection | None:
         """For a connection that is not HTTP/1, and so has no requests that we could judge."""
@@ -152,18 +156,24 @@ def hosts_opened_by(rules: Sequence[RequestRule]) -> list[str]:
     return list(dict.fromkeys(rule.host for rule in rules if rule.layer == "packages"))
 
 
-def _permits(rule: RequestRule, request: Request) -> bool:
-    if request.wants_websocket and WEBSOCKET not in rule.protocols:
-        return False
-    if rule.methods and (request.method.decode() not in rule.methods or _unclear_method(request)):
-        return False
-    if not rule.paths:
-        return True
+def _permitting(layer: _Layer, request: Request) -> RequestRule | None:
+    """The layer's first rule that the request matches."""
     try:
         path = read_path(request.bare_path)
     except ValueError:
+        path = None
+    return next((rule for rule in layer.rules if _matches(rule, request, path)), None)
+
+
+def _matches(rule: RequestRule, request: Request, path: str | None) -> bool:
+    """`path` is None if it could be read in two ways."""
+    if request.wants_websocket and WEBSOCKET not in rule.protocols:
         return False
-    return any(glob_matches(glob, path) for glob in rule.paths)
+    if rule.paths and not (path and any(glob_matches(glob, path) for glob in rule.paths)):
+        return False
+    if not rule.methods:
+        return True
+    return request.method.decode() in rule.methods and not _unclear_method(request)
 
 
 def _unclear_method(request: Request) -> str | None:
