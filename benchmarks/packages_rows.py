@@ -1,7 +1,9 @@
 """An install under `allow --packages` against the host's, from one mirror with TLS and a token."""
 
+import itertools
 import json
 import subprocess
+import time
 from collections.abc import Iterator
 
 from common import fresh_rig
@@ -19,7 +21,22 @@ test "$(ls {} | grep -c '^small[0-9]*\\(.py\\)\\?$')" = 200; rm -rf "$PWD"
 INSTALLS = {
     "npm": ("npm install --cache cache --no-audit --no-update-notifier", "node_modules"),
     "uv": (f"uv pip install -q --no-cache --target found {' '.join(PACKAGES)}", "found"),
+    "pip": (
+        f"python3 -m pip install -q --no-cache-dir --target found {' '.join(PACKAGES)}",
+        "found",
+    ),
 }
+
+# On loopback the install, the mirror and our proxy compete for the cores, and nothing waits.
+DELAYS = {"on loopback": 0.0, "that answers after 50 ms": 0.05}
+
+
+class DistantMirror(Mirror):
+    delay = 0.0
+
+    def _serve(self, exchange):
+        time.sleep(self.delay)
+        return super()._serve(exchange)
 
 
 def _seconds(done: subprocess.CompletedProcess[str]) -> float:
@@ -28,18 +45,25 @@ def _seconds(done: subprocess.CompletedProcess[str]) -> float:
 
 
 def rows() -> Iterator[Row]:
-    with fresh_rig() as rig, Mirror(rig.folder, host="localhost") as mirror:
+    with fresh_rig() as rig, DistantMirror(rig.folder, host="localhost") as mirror:
         uv_settings = f'index-url = "{mirror.with_login("/pypi/simple")}"\n'
+        pip_settings = f"[global]\nindex-url = {mirror.with_login('/pypi/simple')}\n"
         write_files(rig.home, {".npmrc": mirror.npmrc(), ".config/uv/uv.toml": uv_settings})
+        write_files(rig.home, {".config/pip/pip.conf": pip_settings})
         rig.write({"package.json": json.dumps({"dependencies": dict.fromkeys(PACKAGES, "1")})})
         rig.configure(network=mirror.network)
-        trust = dict.fromkeys(("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"), str(mirror.ca.path))
-        env = rig.env | trust | {"PATH": tools_path()}
-        flags = ("--packages", "npm,uv", "--files-from", mirror.files_url)
+        trust = dict.fromkeys(
+            ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "PIP_CERT"), str(mirror.ca.path)
+        )
+        env = rig.env | trust | {"PATH": tools_path(), "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+        flags = ("--packages", "npm,pip,uv", "--files-from", mirror.files_url)
         granted = rig.cli("allow", *flags, env=env)
         assert granted.returncode == 0, granted.stderr
 
-        for tool, (command, folder) in INSTALLS.items():
+        for tool, distance in itertools.product(INSTALLS, DELAYS):
+            (command, folder), mirror.delay = INSTALLS[tool], DELAYS[distance]
+            if tool == "pip" and mirror.delay:
+                continue  # It fetches one file at a time, so the delay would hide all else.
             script = "set -e" + TIMED.format(command, folder)
             options = {"cwd": rig.workspace, "env": env, "capture_output": True, "text": True}
             ours, floor = medians(
@@ -47,7 +71,7 @@ def rows() -> Iterator[Row]:
                 lambda script=script, options=options: _seconds(
                     subprocess.run(["sh", "-c", script], **options)
                 ),
-                rounds=7,
+                rounds=3 if tool == "pip" else 7,
             )
-            work = f"{tool} installs 200 small packages from a mirror on loopback, against the host"
+            work = f"{tool} installs 200 small packages from a mirror {distance}, against the host"
             yield at_most(work, ours, floor, 1.2)

@@ -73,7 +73,7 @@ async def _ours(workspace: Path, count: int, growth: list[int]) -> float:
     answers: asyncio.Queue = asyncio.Queue()
     before, began = _resident_bytes(), time.perf_counter()
     relays = [
-        EditorProxy(settings, workspace, answers.put, print, lambda start: start())
+        EditorProxy(settings, workspace, answers.put, lambda _: None, lambda start: start())
         for _ in range(count)
     ]
     for relay in relays:

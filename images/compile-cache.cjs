@@ -1,4 +1,4 @@
-// V8's compiled code for an agent, kept in its image, so that a start need not parse a bundle of many megabytes.
+// V8's compiled code for an agent or npm, kept in the image, so that a start need not parse a bundle of many megabytes.
 //
 //   node compile-cache.cjs SCRIPT              fills the cache, and runs none of the agent's code
 //   node --require compile-cache.cjs SCRIPT    uses it
@@ -31,6 +31,6 @@ if (require.main === module) {
   try {
     use();
   } catch {
-    // The agent only starts more slowly.
+    // The program only starts more slowly.
   }
 }

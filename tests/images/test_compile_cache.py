@@ -1,6 +1,7 @@
 """The image of an npm agent carries its compiled code. Node and the Gemini CLI are real."""
 
 import os
+import re
 
 import pytest
 
@@ -20,6 +21,13 @@ def test_node_takes_the_images_cache_whoever_runs_it(rig, owner):
         for line in done.stderr.splitlines()
         if "bundle/chunk-" in line and "was accepted" in line
     ]
+
+
+def test_npm_starts_from_compiled_code_and_fills_no_cache_of_its_own(rig):
+    os.chown(rig.workspace, 1234, 1234)
+    done = rig.exec("NODE_DEBUG_NATIVE=COMPILE_CACHE npm ls; ls /tmp")
+    assert re.search(r"npm/lib/npm\.js.* was accepted", done.stderr)
+    assert "node-compile-cache" not in done.stdout
 
 
 def test_filling_the_cache_runs_none_of_the_agents_code(rig):
