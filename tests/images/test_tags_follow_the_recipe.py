@@ -34,7 +34,8 @@ def test_each_choice_gives_another_tag(rig):
 )
 def test_an_upgrade_of_any_file_of_the_recipe_gives_another_tag(rig, monkeypatch, changed):
     before = tag("junie")
-    for name in (*DOCKERFILES, "images/download.sh", "images/package-manager.cjs"):
+    helpers = ("images/download.sh", "images/package-manager.cjs", "images/compile-cache.cjs")
+    for name in (*DOCKERFILES, *helpers):
         (rig.folder / name).parent.mkdir(exist_ok=True)
         shutil.copy(shipped(name), rig.folder / name)
     monkeypatch.setattr(images, "shipped", rig.folder.joinpath)

@@ -34,6 +34,7 @@ def unpack_tools(folder):
     finally:
         container.remove()
     (folder / "acp-sandbox").rename(folder / "tools")
+    (folder / "tools/bin/npm").unlink()  # This launcher works only in the image.
 
 
 def fetch_npm(folder):
