@@ -13,6 +13,8 @@ from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load, profile_names
 
 VENV = Path(os.environ["ACP_SANDBOX_TEST_INSTALLED"])
+# A build reuses the set-up's layers only with the same roots, and each Python has its own default.
+TRUSTED_ROOTS = {name: value for name, value in os.environ.items() if name.startswith("SSL_CERT_")}
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +41,7 @@ def test_it_carries_every_recipe_and_the_plugin(rig):
     "args", [["--help"], ["build", "shell"], ["doctor", "--agent", "shell"], ["policy"], ["ps"]]
 )
 def test_a_command_works(rig, args):
-    done = rig.cli(*args)
+    done = rig.cli(*args, env=TRUSTED_ROOTS)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Warning:" not in done.stderr
 
