@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from ..acp.framing import part
 from ..records import Json
 from ..turns.conversation import Conversation
-from ..turns.sessions import Session
+from ..turns.sessions import Session, takes_http_mcp
 from . import model_cache
 from .images import take_images
 from .replies import Answer
@@ -115,8 +115,8 @@ class AgentSession:
 
     @property
     def _has_mcp(self) -> bool:
-        takes_http = part(self._conversation.capabilities, "mcpCapabilities").get("http") is True
-        return takes_http and bool(self._conversation.http_mcp_servers)
+        conversation = self._conversation
+        return takes_http_mcp(conversation.capabilities) and bool(conversation.http_mcp_servers)
 
     def _compose(
         self, opening: str, messages: list[Json], inserted: Sequence[Json], request: Request

@@ -19,6 +19,7 @@ from ..acp.framing import AUTH_REQUIRED, MAX_LINE, encode, messages, part
 from ..errors import AgentError
 from ..records import Json
 from .agent_process import AgentProcess
+from .sessions import takes_http_mcp
 
 
 def _wire(params: Any) -> Json:
@@ -105,8 +106,7 @@ class SdkClient:
 
     def _opening(self, cwd: str) -> Json:
         """The parameters that every request to open a session has."""
-        takes_http = part(self.capabilities, "mcpCapabilities").get("http") is True
-        servers = list(self.http_mcp_servers) if takes_http else []
+        servers = list(self.http_mcp_servers) if takes_http_mcp(self.capabilities) else []
         return _wire(schema.NewSessionRequest(cwd=cwd, mcp_servers=[])) | {"mcpServers": servers}
 
     async def _pass_to_guard(self) -> None:

@@ -157,6 +157,11 @@ async def apply_settings(
         await _set_brave(agent, request, opened, wanted.brave)
 
 
+def takes_http_mcp(capabilities: Json) -> bool:
+    """Whether the agent has announced that a session may name MCP servers over HTTP."""
+    return part(capabilities, "mcpCapabilities").get("http") is True
+
+
 async def open_session(agent: AgentProcess, client: "SdkClient", model: str | None) -> Session:
     opened = await client.new_session(str(agent.sandbox.view.start))
     if not isinstance(opened.get("sessionId"), str):
