@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterable
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -49,12 +50,12 @@ def shipped(name: str) -> Path:
     return (in_wheel if in_wheel.is_dir() else _PACKAGE.parent) / name
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes], mode: int = 0o600) -> None:
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".draft-")
     try:
         with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
         os.replace(draft, path)
     except BaseException:
         os.unlink(draft)

@@ -64,6 +64,12 @@ _OPTIONS = {
         help="One more folder, read-only. Repeatable.",
     ),
     "reveal": reveal_option,
+    "include": click.option(
+        "--include",
+        multiple=True,
+        metavar="PATTERN",
+        help="Put this large git-ignored build folder into a copy too. Repeatable.",
+    ),
     "allow": click.option(
         "--allow", multiple=True, metavar="HOST[:PORT]", help="A host to reach. Repeatable."
     ),
@@ -148,6 +154,7 @@ class Choices:
     timeout: str | None
     publish: tuple[str, ...] = ()
     unlisted: str | None = None
+    include: tuple[str, ...] = ()
 
     def settings(self, command: Sequence[str] = ()) -> Settings:
         """The merged layers, of which these options are the last. `command` follows `--`."""
@@ -164,6 +171,7 @@ class Choices:
                 str(Path(os.path.expanduser(path)).absolute()) for path in self.read
             ],
             "workspace.reveal": list(self.reveal),
+            "workspace.include": list(self.include),
             "model": self.model,
             "timeout": self.timeout,
             "command": list(command),

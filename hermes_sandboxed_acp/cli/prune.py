@@ -41,7 +41,9 @@ _MOST_LISTED = 10
     is_flag=True,
     help="Also our images, caches, dependency copies, saved sessions, logins, and undo's records.",
 )
-@click.option("--caches", is_flag=True, help="Also the caches of every workspace that is idle.")
+@click.option(
+    "--caches", is_flag=True, help="Also the caches and the kept copy of every idle workspace."
+)
 @click.option("--reviews", is_flag=True, help="Also every pending review. Its work is lost.")
 def command(
     config: ConfigSource, agent: str | None, everything: bool, caches: bool, reviews: bool
@@ -53,7 +55,7 @@ def command(
     settings = config.load(agent=agent)
     unreachable = None
     try:
-        running = asyncio.run(_sweep(settings.container))
+        running = asyncio.run(_sweep(settings.container, volumes=caches or everything))
     except StartError as error:  # Logins must be removable after the engine is uninstalled.
         running, unreachable = [], error
     prune_logs()
@@ -142,11 +144,11 @@ def _amount(size: int) -> str:
     return f"{max(size / 2**20, 0.1):,.1f} MiB"
 
 
-async def _sweep(settings: ContainerSettings) -> list[Listing]:
+async def _sweep(settings: ContainerSettings, *, volumes: bool) -> list[Listing]:
     """Removes the orphans, and returns this machine's sandboxes that remain."""
     engine = open_engine(settings)
     try:
-        for name in await engine.sweep():
+        for name in (*await engine.sweep(), *await engine.sweep_volumes(everything=volumes)):
             _removed(name)
         return [
             listing for listing in await engine.containers() if is_from_this_machine(listing.labels)

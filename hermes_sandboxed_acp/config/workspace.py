@@ -22,6 +22,8 @@ class WorkspaceSettings:
     read: tuple[str, ...] = additive(_folder)
     # Whether to keep what `acp-sandbox undo` needs to take a direct turn back.
     undo: bool = scalar(boolean, True)
+    # Whether a copy of the workspace is kept for the next run, which then sends only what changed.
+    keep_copy: bool = scalar(boolean, True)
     # Each of the rest is a list of patterns, written as in .gitignore. `hide` and `protect` add to
     # the built-in rules for secret and for host-executable files; `reveal` and `unprotect` make
     # exceptions to them.
@@ -31,6 +33,8 @@ class WorkspaceSettings:
     unprotect: tuple[str, ...] = additive(text)
     # Folders for which the container gets its own in place of the host's.
     private: tuple[str, ...] = additive(text)
+    # Large build folders that git ignores, and that a copy is to have all the same.
+    include: tuple[str, ...] = additive(text)
     # Each hidden file that shows another file's content, with that other file.
     substitute: dict[str, str] = mapping(relative_path, relative_path)
     # Folders of HOME that are kept for this workspace, besides the package managers' caches.

@@ -11,6 +11,8 @@ from ..config.schema import Limits
 from ..errors import StartError
 
 LABEL = "acp-sandbox"
+KEPT_VOLUME_PREFIX = f"{LABEL}-copy-"
+KEPT_VOLUME_DAYS = 7
 HOSTNAME = "sandbox"
 # The user where no host file is mounted. Every image has a name for this uid.
 NOBODY = (65534, 65534)
@@ -45,9 +47,14 @@ class Scratch:
 
 @dataclass(frozen=True)
 class Volume:
-    """An empty folder on the engine's disk, owned by the container's user and removed with it."""
+    """A folder on the engine's disk, owned by the container's user.
+
+    Without a name it is empty, and is removed with the container. With one it is kept, and an
+    engine removes it some days after making it. Ask `Engine.keeps_volumes` first.
+    """
 
     target: str
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -121,6 +128,9 @@ class Engine(Protocol):
         Unless one answer was SHARED, `start` takes no `Mount`.
         """
 
+    async def keeps_volumes(self, *, with_mounts: bool) -> bool:
+        """Whether `start` takes a named `Volume`. `with_mounts` says that others lie inside it."""
+
     async def start(self, spec: ContainerSpec) -> Container:
         """Raises StartError and leaves nothing behind, also when cancelled."""
 
@@ -129,6 +139,9 @@ class Engine(Protocol):
 
     async def sweep(self) -> list[str]:
         """Remove our containers whose owner is gone, and name them."""
+
+    async def sweep_volumes(self, *, everything: bool = False) -> list[str]:
+        """Remove the kept volumes that are old, or all that no container has, and name them."""
 
     async def close(self) -> None:
         """Drop the connection. Containers are removed through their own `remove`."""

@@ -145,6 +145,7 @@ def _widened(settings: WorkspaceSettings, root: Path, start: Path) -> WorkspaceS
         protect=patterns.also_in(settings.protect, way),
         unprotect=patterns.also_in(settings.unprotect, way),
         private=patterns.also_in(settings.private, way),
+        include=patterns.also_in(settings.include, way),
         substitute=_substitutes_for_both(settings.substitute, root, start),
     )
 

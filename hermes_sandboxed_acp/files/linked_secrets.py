@@ -47,9 +47,7 @@ def hide_linked_secrets(start: Path, shown: Sequence[Shown]) -> None:
 
 def _hard_links(scanners: Sequence[WorkspaceScanner]) -> Iterator[tuple[Path, str]]:
     hidden = {f"{s.root}/{path}": rule for s in scanners for path, rule in s.tree.hidden.items()}
-    entries = {
-        f"{s.root}/{path}": entry for s in scanners for path, entry in s.tree.entries.items()
-    }
+    entries = {f"{s.root}/{path}": entry for s in scanners for path, entry in s.tree.linked.items()}
     return ((Path(path), rule) for path, rule in hard_links_to(hidden, entries).items())
 
 

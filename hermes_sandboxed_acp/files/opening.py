@@ -16,7 +16,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..config.schema import Settings
-from ..engines.base import Sharing
+from ..engines.base import Engine, Sharing
 from ..errors import StartError
 from ..report import escaping
 from ..report.reporter import Reporter
@@ -86,10 +86,12 @@ def open_workspace(
     shares_files: bool,
     shares_state: bool = False,
     read_folder: bool = False,
+    keeper: Engine | None = None,
 ) -> Workspace:
     """`shares_files` is false where a probe has found that mounts cannot hold.
 
     `shares_state` says that even a copy can have folders of our state mounted into it.
+    `keeper` is the engine, if a copy may be kept for the next run.
     """
     # Each kind is imported only when it is used, because imports are most of our start-up time.
     if folder is None:
@@ -114,6 +116,7 @@ def open_workspace(
             config_file=config_file,
             users_env=env,
             shares_state=shares_state,
+            keeper=keeper if own.keep_copy else None,
             read_folder=read_folder,
         )
     from .mount.workspace import MountedWorkspace

@@ -1,6 +1,7 @@
 """What is kept for one workspace between runs, in `private/KEY` of our state.
 
     caches/       the package managers' caches
+    copies/       the copy of the workspace itself (copy/kept_copy.py)
     store.json    which workspace it is for; its time is that of the last use
     sizes.json    what `private_tidying.py` last measured
     the rest      the private copies of dependency folders, with their bookkeeping
@@ -21,7 +22,7 @@ from pathlib import Path
 from ..state import folder_key, state_folder, write_atomically
 
 FORMAT = 1
-STORES, CACHES, RECORD = "private", "caches", "store.json"
+STORES, CACHES, COPIES, RECORD = "private", "caches", "copies", "store.json"
 
 
 class HeldStore:

@@ -7,6 +7,8 @@ Past the cap, what has gone unused for longest goes first, in this order:
 3. those workspaces' dependency copies, which may hold what an agent installed;
 4. the caches of the latest workspace. Its dependency copies always stay.
 
+The kept copy of a workspace counts among its caches.
+
 A store that a sandbox uses is never touched. Measuring walks every file, so it is never part of a
 start, and a store that has not been used since is not measured again.
 """
@@ -25,8 +27,9 @@ from typing import Any, NamedTuple
 
 from ..state import folder_key, state_home, write_atomically
 from . import nofollow
-from .private_store import CACHES, FORMAT, RECORD, STORES, try_lock
+from .private_store import CACHES, COPIES, FORMAT, RECORD, STORES, try_lock
 
+_CACHE_FOLDERS = (CACHES, COPIES)
 _SIZES = "sizes.json"
 _EVICTED = "evicted-"
 # This file is as old as the last tidying, and holds the room that the disk had then.
@@ -102,15 +105,18 @@ def evict(store: Store, *, dependencies: bool) -> Freed | None:
     """Removes its caches, or the whole store. None if it is in use, or there was nothing."""
     if not (store.caches or dependencies):
         return None
-    doomed = store.folder if dependencies else store.folder / CACHES
     evicted = store.folder.with_name(f"{_EVICTED}{os.urandom(8).hex()}")
     try:
-        # One rename takes it away, so that a start never waits for us nor finds half of it.
+        # A rename takes it away, so that a start never waits for us nor finds half of it.
         with _idle(store.folder):
-            if not dependencies:
+            if dependencies:
+                store.folder.rename(evicted)
+            else:
                 (store.folder / _SIZES).unlink(missing_ok=True)
-                nofollow.open_up(doomed)
-            doomed.rename(evicted)
+                evicted.mkdir(mode=0o700)
+                for name in set(_CACHE_FOLDERS).intersection(os.listdir(store.folder)):
+                    nofollow.open_up(store.folder / name)
+                    (store.folder / name).rename(evicted / name)
     except OSError:
         return None
     with contextlib.suppress(OSError):
@@ -154,10 +160,10 @@ def _measured(folder: Path) -> Store:
         used = (nofollow.status(folder / RECORD) or os.fstat(descriptor)).st_mtime_ns
         sizes = _load(folder / _SIZES)
         if sizes.get("used") != used or not _was_idle(folder):
-            names = set(os.listdir(descriptor)) - {CACHES, RECORD, _SIZES}
+            names = set(os.listdir(descriptor)) - {*_CACHE_FOLDERS, RECORD, _SIZES}
             sizes = {
                 "used": used,
-                "caches": _size(descriptor, CACHES),
+                "caches": sum(_size(descriptor, name) for name in _CACHE_FOLDERS),
                 "dependencies": sum(_size(descriptor, name) for name in names),
             }
             # In a store without a record, a new file would count as a use.

@@ -3,7 +3,6 @@
 It is run as `copy_workspace.py ACTION FOLDER`, reads its request from stdin and answers on stdout:
 
     put     writes and removes files
-    list    gives every path a stamp, which changes when the path does
     hash    gives files' digests, so that a moved file need not be sent
     search  finds files of given sizes in the folders that never come back
     get     sends files' contents
@@ -20,63 +19,19 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
+from .descend import descend
 from .stamps import SETTLE_NS, stamp
 
 CHUNK = 1 << 20
-
-FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 
 source, sink = sys.stdin.buffer, sys.stdout.buffer
 
 
-def say(value: Any) -> None:
+def say(value: object) -> None:
     sink.write(json.dumps(value).encode() + b"\n")
-
-
-def enter(name: str, parent: int | None = None) -> int:
-    """Opens a folder, even if the agent took away our right to."""
-    if not os.access(name, os.R_OK | os.W_OK | os.X_OK, dir_fd=parent):
-        os.chmod(name, 0o755, dir_fd=parent)
-    return os.open(name, FOLDER_FLAGS, dir_fd=parent)
-
-
-def descend(top: str) -> Iterator[tuple[int, str, os.stat_result]]:
-    """Yields (open parent, name, status) for all below `top`, a folder after its children.
-
-    It works at any depth, where `os.walk` and `shutil.rmtree` run out of stack or of path length.
-    One folder is open at a time, and the way back up is "..".
-    """
-    here = enter(top)
-    try:
-        unvisited = [os.listdir(here)]
-        entered: list[tuple[str, os.stat_result]] = []
-        while unvisited[-1] or entered:
-            if not unvisited[-1]:
-                unvisited.pop()
-                here = switch(here, os.open("..", FOLDER_FLAGS, dir_fd=here))
-                yield (here, *entered.pop())
-                continue
-            name = unvisited[-1].pop()
-            try:
-                status = os.lstat(name, dir_fd=here)
-                if stat.S_ISDIR(status.st_mode):
-                    here = switch(here, enter(name, here))
-                    entered.append((name, status))
-                    unvisited.append(os.listdir(here))
-                    continue
-            except FileNotFoundError:
-                continue
-            yield here, name, status
-    finally:
-        os.close(here)
-
-
-def switch(old: int, new: int) -> int:
-    os.close(old)
-    return new
 
 
 def is_folder(path: str) -> bool:
@@ -99,25 +54,35 @@ def write(path: str, kind: str, mode: int, size: int) -> None:
             remove(path)
             os.makedirs(path)
         return
-    remove(path)
-    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     if kind == "link":
+        make_way(path)
         os.symlink(source.read(size), os.fsencode(path))
         return
-    with open(path, "wb") as file:
+    try:
+        descriptor = os.open(path, NEW_FILE, 0o600)
+    except OSError:
+        make_way(path)
+        descriptor = os.open(path, NEW_FILE, 0o600)
+    with open(descriptor, "wb", buffering=1 << 12) as file:
         for offset in range(0, size, CHUNK):
             file.write(source.read(min(CHUNK, size - offset)))
-        os.fchmod(file.fileno(), mode)
+        os.fchmod(descriptor, mode)
+
+
+def make_way(path: str) -> None:
+    remove(path)
+    os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
 
 
 def put() -> None:
     """Reads lines of [path, kind, mode, size], each followed by its content. Prints the stamps."""
-    stamps = {}
+    stamps, writable = {}, None
     for line in source:
         path, kind, mode, size = json.loads(line)
         parent = os.path.dirname(path) or "."
-        if os.path.isdir(parent) and not os.access(parent, os.W_OK):
+        if parent != writable and os.path.isdir(parent) and not os.access(parent, os.W_OK):
             os.chmod(parent, 0o755)
+        writable = parent
         if kind is None:
             remove(path)
         else:
@@ -125,82 +90,6 @@ def put() -> None:
             stamps[path] = stamp(os.lstat(path))
     time.sleep(SETTLE_NS / 1e9)  # From now on, any write changes the stamps that we print.
     say(stamps)
-
-
-def listing() -> None:
-    """Prints our clock, the number of paths that are left out, and the other paths' stamps.
-
-    A folder that stays here has an empty stamp. One that is nested too deeply is not listed
-    further, and its stamp has as its size the number of files below it.
-
-    If there are too many paths, the host asks again and says which ones it knows. Only new paths
-    are then left out, since the host would take a known one for deleted.
-    """
-    request = json.load(source)
-    staying = {".git", *request["staying"]}  # A name counts anywhere, and "/PATH" in one place.
-    stamps: dict[str, str] = {}
-    now = time.time_ns()
-
-    def note(path: str, name: str, status: os.stat_result) -> bool:
-        """Stamps the path, and says whether to list what is in it."""
-        if not stat.S_ISDIR(status.st_mode):
-            unsettled = "?" if status.st_ctime_ns > now - SETTLE_NS else ""
-            stamps[path] = "" if name == ".git" else stamp(status) + unsettled
-        elif name in staying or f"/{path}" in staying or is_environment(path):
-            stamps[path] = ""
-        elif path.count("/") >= request["depth"] or len(path) > request["length"]:
-            files = sum(not stat.S_ISDIR(found.st_mode) for _, _, found in descend(path))
-            stamps[path] = f"{stat.S_IFDIR} {files} "
-        else:
-            stamps[path] = stamp(status)
-            # This only saves work. The host refuses `.git` in every other spelling.
-            return name.lower() != ".git"
-        return False
-
-    folders = [""]
-    while folders and (len(stamps) <= request["most"] or "known" in request):
-        folder = folders.pop()
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            if not os.access(folder or ".", os.R_OK | os.X_OK):
-                os.chmod(folder or ".", 0o755)
-            for item in list(os.scandir(folder or ".")):
-                with contextlib.suppress(FileNotFoundError):
-                    if note(folder + item.name, item.name, item.stat(follow_symlinks=False)):
-                        folders.append(f"{folder}{item.name}/")
-    left_out = max(0, len(stamps) - request["most"])
-    if left_out and "known" not in request:
-        stamps = {}
-    elif left_out:
-        for path in bulkiest_first(stamps, set(request["known"]))[:left_out]:
-            del stamps[path]
-    say(now)
-    say(left_out)
-    say(stamps)
-
-
-def bulkiest_first(paths: Iterable[str], known: set[str]) -> list[str]:
-    """The new paths, with those of a build's output before the few beside it.
-
-    They are grouped by their outermost new folder, or else by the known folder that they lie in.
-    """
-    groups: dict[str, list[str]] = {}
-    group_below: dict[str, str] = {}
-    for path in paths:  # A folder is listed before what it holds.
-        if path not in known:
-            parent = os.path.dirname(path)
-            group_below[path] = group_below.get(parent, path)
-            groups.setdefault(group_below.get(parent, f"{parent}/"), []).append(path)
-    by_size = sorted(groups.values(), key=len, reverse=True)
-    return [path for group in by_size for path in reversed(group)]
-
-
-def is_environment(path: str) -> bool:
-    """Whether the folder is a virtual environment or a conda one."""
-
-    def has_any(*names: str) -> bool:
-        return any(os.path.lexists(f"{path}/{name}") for name in names)
-
-    return has_any("pyvenv.cfg", "conda-meta") and has_any("bin", "lib")
 
 
 def chunks_of(path: str, limit: int, parent: int | None = None) -> Iterator[bytes]:
@@ -271,4 +160,4 @@ def get() -> None:
 
 if __name__ == "__main__":
     os.chdir(sys.argv[2])
-    {"put": put, "list": listing, "hash": hashes, "search": search, "get": get}[sys.argv[1]]()
+    {"put": put, "hash": hashes, "search": search, "get": get}[sys.argv[1]]()

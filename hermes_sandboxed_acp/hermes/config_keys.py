@@ -27,6 +27,7 @@ FLAGS = {
     "--read": "workspace.read: [{}]",
     "--repo": "workspace.repo: true",
     "--reveal": "workspace.reveal: [{}]",
+    "--include": "workspace.include: [{}]",
     "--timeout": "timeout: {}",
     "--unlisted": "network.unlisted: {}",
     "--workspace": "workspace.path: {}",

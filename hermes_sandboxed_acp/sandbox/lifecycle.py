@@ -23,6 +23,7 @@ from ..engines.choice import open_engine
 from ..errors import AgentError, SandboxError, StartError
 from ..files import staging
 from ..files.folders import Folders
+from ..files.local_disks import can_mount_our_disk
 from ..files.location import host_umask
 from ..files.opening import MountsCannotHold
 from ..files.private_store import no_eviction
@@ -371,6 +372,8 @@ class Sandbox:
         rooms = in_background(lambda: staging.sweep(staging.ROOMS))
         with contextlib.suppress(SandboxError):
             await self._engine.sweep()
+            if self.copied and not can_mount_our_disk(self._engine):
+                await self._engine.sweep_volumes()
         await asyncio.wrap_future(rooms)
 
 

@@ -24,6 +24,7 @@ class ReadFolders:
         self._settings, self._reporter = settings, reporter
         self._mounted: dict[Shown, Workspace] = {}
         self._copied: list[Workspace] = []
+        self._keepers: dict[Shown, Engine] = {}
 
     @property
     def all(self) -> list[Workspace]:
@@ -34,6 +35,9 @@ class ReadFolders:
     ) -> None:
         """Mount each folder, unless a probe that needs no running container speaks against it."""
         self.close()
+        # Another folder's mount would follow what an earlier agent left in a kept copy.
+        holders = {parent for folder in folders for parent in folder.root.parents}
+        self._keepers = {folder: engine for folder in folders if folder.root not in holders}
         for folder in folders:
             reason = opening.copy_reason(folder.root) if may_mount else ""
             if may_mount and not reason:
@@ -80,5 +84,10 @@ class ReadFolders:
 
     def _open(self, folder: Shown, *, shares_files: bool) -> Workspace:
         return opening.open_workspace(
-            self._settings, folder, self._reporter, shares_files=shares_files, read_folder=True
+            self._settings,
+            folder,
+            self._reporter,
+            shares_files=shares_files,
+            read_folder=True,
+            keeper=self._keepers.get(folder),
         )

@@ -6,13 +6,13 @@ are removed with the container.
 """
 
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..channel.host import HOME
 from ..engines.base import Engine, Mount, Scratch, Volume
+from ..files.local_disks import can_mount_our_disk
 from ..files.staging import ROOMS, Staging, make_readable_folder
 from ..files.workspace import Layout
 from ..policy.files.paths import within
@@ -20,15 +20,13 @@ from ..report.reporter import Reporter
 from ..state import state_home
 
 _TARGETS = (HOME, "/tmp")
-# Programs expect modes, locks, sockets and exact names there, which a share may not offer.
-_LOCAL_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "bcachefs", "overlay"}
 
 
 class Room:
     def __init__(self, engine: Engine, layout: Layout, memory: int, reporter: Reporter) -> None:
         self._staging: Staging | None = None
         self.mounts: Sequence[Mount | Scratch | Volume] = [Volume(path) for path in _TARGETS]
-        if not (engine.has_our_mounts and _is_on_a_local_disk(state_home())):
+        if not can_mount_our_disk(engine):
             return
         # A quarter of the memory for each is more than such a disk would give.
         if shutil.disk_usage(state_home()).free < memory // 4:
@@ -61,18 +59,3 @@ def _bind(staging: Path, target: str, layout: Layout) -> Mount:
     if os.geteuid() == 0:
         os.chown(folder, *layout.owner)
     return Mount(folder, target, read_only=False)
-
-
-def _is_on_a_local_disk(folder: Path) -> bool:
-    """Whether it is on one of `_LOCAL_DISKS`, from which programs may be run."""
-    try:
-        rows = [line.split(b" ") for line in Path("/proc/self/mounts").read_bytes().splitlines()]
-    except OSError:
-        return False
-    # The kernel writes a space, a tab, a newline or a backslash as an octal escape.
-    escape = re.compile(rb"\\([0-7]{3})")
-    by_point = {escape.sub(lambda octal: bytes([int(octal[1], 8)]), row[1]): row for row in rows}
-    for above in (folder, *folder.parents):
-        if row := by_point.get(os.fsencode(above)):
-            return os.fsdecode(row[2]) in _LOCAL_DISKS and b"noexec" not in row[3].split(b",")
-    return False

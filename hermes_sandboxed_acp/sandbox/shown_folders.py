@@ -45,6 +45,7 @@ class ShownFolders:
         self._chosen = folder if isinstance(folder, Folders) else None
         self._read_folders = ReadFolders(settings, reporter)
         self._workspace: Workspace | None = None
+        self._engine: Engine | None = None
         self.copied = False
 
     @property
@@ -68,6 +69,7 @@ class ShownFolders:
         return View(self.workspace, chosen.start, self._read_folders.all, chosen.left_out)
 
     async def lay_out(self, engine: Engine, image: str) -> Layout:
+        self._engine = engine
         if not self._workspace:
             await self._choose(engine)
             await self._mount_or_copy(engine, image)
@@ -145,6 +147,7 @@ class ShownFolders:
             self._reporter,
             shares_files=mounts_hold,
             shares_state=shares_state,
+            keeper=self._engine,
         )
         self.copied = bool(self._folder) and opening.is_copied(mode, shares_files=mounts_hold)
         if reason:

@@ -164,16 +164,18 @@ def test_a_container_that_lies(rig, talk, project, monkeypatch):
     """The image is the agent's too, so our own script inside may be anything."""
     agent = talk()
     agent.turn("true")
-    honest = agent.box.workspace._copy.state.stamps
+    honest = dict(agent.box.workspace._copy.state.stamps)
     real_source = transfer.joined_source
 
     def answer(listing, files="sys.stdout.write('1\\nx0\\n' * 99)"):
         liar = "import sys\nsys.stdin.read()\n"
-        liar += f"if sys.argv[1] == 'list': print(0); print(0); {listing}\nelse: {files}"
+        liar += (
+            f"if sys.argv[1] == 'list': print(0); print(0); {listing}; print({{}})\nelse: {files}"
+        )
         monkeypatch.setattr(
             transfer,
             "joined_source",
-            lambda *names: liar if "copy_workspace.py" in names else real_source(*names),
+            lambda *names: liar if "list_git_directories.py" not in names else real_source(*names),
         )
         agent.box.workspace._copy.in_sync = True  # Or each lie would cost a new container.
         return agent.wait_for(agent.box.workspace.end_turn(agent.box.channel))

@@ -13,7 +13,7 @@ import pytest
 from support.rig import IMAGE, eventually
 
 from hermes_sandboxed_acp.files.mount import recovery
-from hermes_sandboxed_acp.files.scan import scanner
+from hermes_sandboxed_acp.files.scan import lister
 from hermes_sandboxed_acp.state import folder_key
 
 REPORTED = "ended before it could report"
@@ -156,14 +156,14 @@ def test_closing_does_not_wait_for_a_cancelled_scan_whose_findings_are_kept(rig,
     box = warm()
     box.begin()
     box.sh("touch setup.py")
-    workspace, walk = box.sandbox.workspace, scanner.walk
+    workspace, walk = box.sandbox.workspace, lister.walk
     scanning, closed = threading.Event(), threading.Event()
     scan_was_let_go = []
 
-    def slow_walk(*args):
+    def slow_walk(*args, **options):
         scanning.set()
         scan_was_let_go.append(closed.wait(10))
-        return walk(*args)
+        return walk(*args, **options)
 
     async def cancel_and_close():
         ending = asyncio.ensure_future(workspace.end_turn(box.sandbox.channel))
@@ -173,7 +173,7 @@ def test_closing_does_not_wait_for_a_cancelled_scan_whose_findings_are_kept(rig,
         closed.set()
 
     with monkeypatch.context() as patch:
-        patch.setattr(scanner, "walk", slow_walk)
+        patch.setattr(lister, "walk", slow_walk)
         warm.run(cancel_and_close())
         eventually(lambda: scan_was_let_go and not os.listdir(rig.state / "staging"))
     assert scan_was_let_go == [True]

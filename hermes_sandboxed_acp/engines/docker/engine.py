@@ -26,7 +26,7 @@ from .daemon import Daemon, connect
 from .errors import translate_refusals, unreachable
 from .request import RESOLVER, check_created, container_user, creation_request
 from .sharing import has_our_mounts, probe
-from .volumes import archive_of, chown_volumes
+from .volumes import archive_of, chown_volumes, remove_kept_volumes
 
 
 class DockerContainer(Attachment):
@@ -84,6 +84,10 @@ class DockerEngine:
                     self.has_our_mounts = await bounded(lambda: has_our_mounts(daemon, folders[:1]))
         return self._sharing[folder]
 
+    async def keeps_volumes(self, *, with_mounts: bool) -> bool:
+        """On Podman we have no way to clear a mount point before the engine follows it."""
+        return not (with_mounts and (await self._daemon()).podman)
+
     async def start(self, spec: ContainerSpec) -> Container:
         daemon = await self._daemon()
         if not self._sharing:
@@ -129,6 +133,11 @@ class DockerEngine:
         ]
         with daemon.translate_errors():
             return await bounded(lambda: [name for name in names if _remove(daemon, name)])
+
+    async def sweep_volumes(self, *, everything: bool = False) -> list[str]:
+        daemon = await self._daemon()
+        with daemon.translate_errors():
+            return await bounded(lambda: remove_kept_volumes(daemon, everything=everything))
 
     async def close(self) -> None:
         connection, self._connection = self._connection, None

@@ -179,7 +179,8 @@ def _add_mount(
     elif isinstance(mount, Volume):
         _refuse_characters(',"\n' if daemon.podman else "", mount.target, daemon)
         options = {} if daemon.podman else {"VolumeOptions": {"NoCopy": True}}
-        host["Mounts"].append({"Type": "volume", "Target": mount.target, **options})
+        source = {"Source": mount.name} if mount.name else {}
+        host["Mounts"].append({"Type": "volume", "Target": mount.target, **source, **options})
     else:
         paths, selinux = f"{mount.source}{mount.target}", daemon.has("selinux")
         if selinux or (daemon.podman and ":" not in paths):

@@ -1,15 +1,19 @@
-"""Gives a container's new volumes to its user.
+"""Gives a container's volumes to its user, and removes those that were kept for too long.
 
 Docker leaves a new volume to root, and the container has no capability with which to change that.
 """
 
+import contextlib
 import io
 import posixpath
 import tarfile
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+
+from docker.errors import APIError
 
 from ...policy.files.paths import ancestors, within
-from ..base import ContainerSpec, Volume
+from ..base import KEPT_VOLUME_DAYS, KEPT_VOLUME_PREFIX, ContainerSpec, Volume
 from .daemon import Daemon
 from .unstarted import unstarted_container
 
@@ -50,11 +54,26 @@ def chown_volumes(
         api.put_archive(second, "/", _archive_of_folders([*volumes, *folders], user))
 
 
+def remove_kept_volumes(daemon: Daemon, *, everything: bool) -> list[str]:
+    """A volume's last use is not recorded, so its age counts. The engine spares one in use."""
+    oldest, removed = datetime.now(UTC) - timedelta(days=KEPT_VOLUME_DAYS), []
+    for volume in daemon.client.api.volumes({"name": KEPT_VOLUME_PREFIX})["Volumes"] or ():
+        with contextlib.suppress(APIError, KeyError, ValueError):
+            is_due = everything or datetime.fromisoformat(volume["CreatedAt"]) < oldest
+            if is_due and volume["Name"].startswith(KEPT_VOLUME_PREFIX):
+                daemon.client.api.remove_volume(volume["Name"])
+                removed.append(volume["Name"])
+    return removed
+
+
 def _folders_in_volumes(spec: ContainerSpec) -> dict[str, list[str]]:
     """For each volume, the folders in it that lead to other mounts, outermost first.
 
-    The engine would make them as root, and the container's user could not write there.
+    The engine would make them as root, and the container's user could not write there. In a kept
+    volume it would follow an earlier agent's symlink, at the mount point too. Unpacking a folder
+    replaces such a link.
     """
+    kept = {mount.target for mount in spec.mounts if isinstance(mount, Volume) and mount.name}
     targets = {mount.target for mount in spec.mounts}
     inner: dict[str, set[str]] = {m.target: set() for m in spec.mounts if isinstance(m, Volume)}
     for target in targets:
@@ -62,6 +81,8 @@ def _folders_in_volumes(spec: ContainerSpec) -> dict[str, list[str]]:
         above = within(parent, targets)
         if above in inner and above != parent:
             inner[above].update(ancestors(posixpath.relpath(target, above)))
+        if above in kept:
+            inner[above].add(posixpath.relpath(target, above))
     return {volume: sorted(folders) for volume, folders in inner.items()}
 
 

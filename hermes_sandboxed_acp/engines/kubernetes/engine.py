@@ -128,6 +128,12 @@ class KubernetesEngine:
     async def sharing(self, image: str, folder: Path | None = None) -> Sharing:
         return Sharing.REMOTE
 
+    async def keeps_volumes(self, *, with_mounts: bool) -> bool:
+        return False
+
+    async def sweep_volumes(self, *, everything: bool = False) -> list[str]:
+        return []
+
     async def start(self, spec: ContainerSpec) -> Container:
         refuse_mounts(spec)
         # We stop before the caller's own deadline, which could not say what the pod waited for.

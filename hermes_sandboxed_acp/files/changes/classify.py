@@ -12,6 +12,7 @@ names, and what else is in the folder.
 import os
 from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import chain
 from typing import Literal, NamedTuple
 
 from ...policy.files import host_executable
@@ -109,7 +110,7 @@ class ChangeClassifier:
 
     @cached_property
     def _repository_markers(self) -> set[str]:
-        existing = (*self._scanner.tree.entries, *self._pending)
+        existing = chain(self._scanner.tree.entries, self._pending)
         return self._markers_in_batch | host_executable.repository_markers(existing)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from ...policy.files.paths import within
 from .. import nofollow
 from ..git import repositories
-from ..git.launcher import GitFailed, git_over
+from ..git.launcher import GitFailed, git_over, lend_index
 from ..git.repositories import Repository
 from ..scan.scanner import WorkspaceScanner
 from .checkouts import adopt_settings, checkout_around
@@ -16,15 +16,22 @@ from .edits import parents
 IGNORE_FILE = ".gitignore"
 MAX_IGNORE_BYTES = 1 << 20
 
+_PATHS_AT_ONCE = 20_000
+
 ReadIgnoreFile = Callable[[str], bytes | None]
 
 
 def ignored_among(
-    scanner: WorkspaceScanner, paths: Collection[str], read: ReadIgnoreFile | None = None
+    scanner: WorkspaceScanner,
+    paths: Collection[str],
+    read: ReadIgnoreFile | None = None,
+    *,
+    untracked: bool = False,
 ) -> set[str]:
     """Those of `paths` that an ignore rule matches, tracked or not. A folder's ends in a slash.
 
     `read` gives a `.gitignore` of the workspace by its path, and by default that is the user's.
+    With `untracked`, a path that is or holds a tracked file does not count.
     Outside a repository, or if git fails, nothing is ignored.
     """
     root, dotgits = scanner.root, scanner.tree.repositories
@@ -41,7 +48,8 @@ def ignored_among(
             repository, prefix = checkout_around(root) or (None, "")
         if repository:
             checkout = _Checkout(scanner, repository, f"{top}/".lstrip("/"), prefix, read)
-            ignored |= checkout.ignored(inner)
+            for start in range(0, len(inner), _PATHS_AT_ONCE):
+                ignored |= checkout.ignored(inner[start : start + _PATHS_AT_ONCE], untracked)
     return ignored
 
 
@@ -60,16 +68,18 @@ class _Checkout:
         self._top, self._prefix = top, prefix
         self._place = top + "../" * prefix.count("/")
 
-    def ignored(self, paths: list[str]) -> set[str]:
+    def ignored(self, paths: list[str], untracked: bool) -> set[str]:
         names = {self._prefix + path.removeprefix(self._top): path for path in paths}
         folders = {"", *(f"{parent}/" for name in names for parent in parents(name.rstrip("/")))}
         # A repository of dotfiles may ignore the whole workspace, which then is no part of it.
         asked = [*names, self._prefix] if self._prefix else names
         # Git would take a colon at the start of a name for a pattern.
         given = os.fsencode("".join(f"./{name}\0" for name in asked))
-        command = ("--no-literal-pathspecs", "check-ignore", "--no-index", "--stdin", "-z")
+        command = ("--no-literal-pathspecs", "check-ignore", "--stdin", "-z")
         try:
             with git_over(self._scanner.root, self._repository, objects=()) as git:
+                if untracked:
+                    lend_index(git, self._repository.own)
                 files = {f"tree/{f}{IGNORE_FILE}": self._ignore_file(f) for f in folders}
                 adopt_settings(git, self._scanner, self._repository, self._place, "ignorecase")
                 for name, content in files.items():

@@ -11,9 +11,10 @@ import io
 import os
 import stat
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
-from ..nofollow import open_folder
+from ..nofollow import hold_folder
 from .edits import FOLDER, Entry, file_entry, link_entry
 
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
@@ -22,10 +23,40 @@ _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 SPECIAL = Entry("file", digest="a socket, pipe or device")
 
 
+# Within `reusing_folders`, the folder that was opened last, with its descriptor.
+_latest: ContextVar[dict[tuple[Path, str], int] | None] = ContextVar("latest_folder", default=None)
+
+
+@contextlib.contextmanager
+def reusing_folders() -> Iterator[None]:
+    """For work on many files, of which most lie in the same folder as the one before.
+
+    A folder is changed only through its parent, so our own writes never outdate the one held.
+    """
+    latest: dict[tuple[Path, str], int] = {}
+    token = _latest.set(latest)
+    try:
+        yield
+    finally:
+        _latest.reset(token)
+        for descriptor in latest.values():
+            os.close(descriptor)
+
+
+def _hold(root: Path, folder: str) -> int:
+    if (latest := _latest.get()) is None:
+        return hold_folder(root / folder)
+    if (root, folder) not in latest:
+        while latest:
+            os.close(latest.popitem()[1])
+        latest[root, folder] = hold_folder(root / folder)
+    return os.dup(latest[root, folder])
+
+
 @contextlib.contextmanager
 def opened_folder(root: Path, path: str) -> Iterator[int]:
     """A descriptor of the folder which, unlike that of `open_folder`, can be listed."""
-    with open_folder(root / path) as handle:
+    with located(root, f"{path}/.") as (handle, _):
         descriptor = os.open(".", os.O_RDONLY, dir_fd=handle)
     try:
         yield descriptor
@@ -37,8 +68,11 @@ def opened_folder(root: Path, path: str) -> Iterator[int]:
 def located(root: Path, path: str) -> Iterator[tuple[int, str]]:
     """The open folder that holds `path`, and its name there."""
     parent, _, name = path.rpartition("/")
-    with open_folder(root / parent) as descriptor:
+    descriptor = _hold(root, parent)
+    try:
         yield descriptor, name
+    finally:
+        os.close(descriptor)
 
 
 def status_of(root: Path, path: str) -> os.stat_result | None:

@@ -30,23 +30,31 @@ class ChangeRules:
         root: Path,
         config_file: str | None,
         earlier: Mapping[str, Sequence[str]] | None = None,
+        *,
+        follows: bool = False,
     ) -> None:
-        """`earlier` are the patterns that a review was made under. They still hold at `apply`."""
+        """`earlier` are the patterns that a review was made under. They still hold at `apply`.
+
+        `follows` is as for `WorkspaceScanner`.
+        """
         self.root = root
+        self.build_folders: Mapping[str, int] = {}  # The copy lacks these. Each has its size.
         self.patterns = {
             key: [*(earlier or {}).get(key, ()), *getattr(settings, key)] for key in PATTERN_LISTS
         }
         lists = {key: tuple(patterns) for key, patterns in self.patterns.items()}
         workspace = dataclasses.replace(settings, **lists)  # type: ignore[arg-type]
-        self.scanner = WorkspaceScanner(workspace, root, config_file)
+        self.scanner = WorkspaceScanner(workspace, root, config_file, follows=follows)
 
     def scan(self) -> None:
-        self.scanner.scan()
+        self.scanner.scan_again()
 
     def stays(self, path: str, is_dir: bool) -> bool:
         """Whether the container has its own at this path, which never comes back."""
         tree = self.scanner.tree
         if within(path, tree.dependencies) is not None or path in tree.repositories:
+            return True
+        if within(path, self.build_folders) is not None:
             return True
         folder = path if is_dir else path.rpartition("/")[0]
         return self.scanner.rules.private(folder or "/", True)

@@ -18,5 +18,5 @@ limit, a signal or a full disk from turning the agent's rename into the user's l
     ../changes/apply.py <--pending.py-- the review <--receiving.py, collector.py
 
 Start at `workspace.py`, which does these steps in order. `git_copy.py` and `mirror.py` carry git
-both ways, and `transfer.py` is the wire format.
+both ways, `keeping.py` lets a start send only what changed, and `transfer.py` is the wire format.
 """

@@ -9,7 +9,6 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from typing import NamedTuple
 
 from ...channel.host import Channel
 from ...policy.files.paths import DEPENDENCY_NAMES, within
@@ -27,11 +26,11 @@ from ..changes.edits import (
     Entry,
     digest_of,
     file_entry,
-    parents,
     path_fault,
 )
 from ..changes.rules import STAYING_FOLDERS, ChangeRules
 from . import transfer
+from .container_copy import CopyState, Refused
 from .content_store import ContentStore
 from .ignored import IgnoredOutput
 from .limits import Budget, is_too_large
@@ -49,25 +48,11 @@ _CHECKPOINT_SECONDS = 0.5
 _KINDS = (stat.S_IFREG, stat.S_IFLNK, stat.S_IFDIR)  # Sockets and pipes are of no use outside.
 
 
-class Refused(NamedTuple):
-    reason: str
-    stamp: str  # It changes when the refused content does.
-    has_content: bool
-
-
-class CopyState(NamedTuple):
-    """The container's copy as far as we have accepted it."""
-
-    tree: dict[str, Entry]
-    stamps: dict[str, str]
-    clock: int  # This is the container's time at the previous look.
-
-
 class ChangeCollector:
     """One look at the copy. A refused path keeps its old stamp, so the next look sees it again.
 
     `checkpoint` is given the edits so far, now and then while contents arrive. With `ignored`, the
-    new files that git ignores go there.
+    new files that git ignores go there. With `suspects`, no other folder can have changed.
     """
 
     def __init__(
@@ -80,9 +65,12 @@ class ChangeCollector:
         *,
         keep_protected: bool,
         ignored: IgnoredOutput | None = None,
+        suspects: Collection[str] | None = None,
     ) -> None:
+        self._suspects = suspects
+        self.differing_folders: Collection[str] = ()
         self._rules, self._contents, self._redactor = rules, contents, redactor
-        self._known = known._replace(tree=dict(known.tree))  # A checkpoint changes the original.
+        self._known = known._replace(tree=known.tree.copy())  # A checkpoint changes the original.
         self._checkpoint, self._keep_protected = checkpoint, keep_protected
         self._ignored, self._next_checkpoint = ignored, 0.0
         self._listed: dict[str, str] = {}
@@ -92,7 +80,7 @@ class ChangeCollector:
         self._substituted = substitutes.sources(rules.scanner)
         self._unfetched = 0
 
-        self.stamps, self.clock = dict(known.stamps), known.clock
+        self.stamps, self.clock = known.stamps.copy(), known.clock
         self.edits: dict[str, Edit] = {}
         self.refused: dict[str, Refused] = {}
         self.refused_files: dict[str, Status] = {}  # This includes the files of a refused group.
@@ -136,17 +124,29 @@ class ChangeCollector:
         self, channel: Channel, pending: Mapping[str, Edit], passed_over: Collection[str]
     ) -> int:
         """Returns how many paths the listing had no room for."""
-        staying, tree = [*STAYING_FOLDERS, *(f"/{path}" for path in passed_over)], self._known.tree
-        listing = await transfer.listing(channel, self._rules.root, staying, tree)
+        tree, stamps, _ = self._known
+        by_path = (f"/{path}" for path in (*passed_over, *self._rules.build_folders))
+        staying = [*STAYING_FOLDERS, *by_path]
+        listing = await transfer.listing(
+            channel, self._rules.root, tree, stamps, staying, only=self._suspects
+        )
         self.clock, self._listed = listing.clock, listing.stamps
-        self._changed, self.staying = {}, set()
-        await asyncio.to_thread(self._compare)
+        self._changed, self.staying, self.differing_folders = {}, set(), listing.folders
+        await asyncio.to_thread(self._compare, listing)
+        if self._suspects is not None and self._may_be_half_of_a_move(listing):
+            self._suspects = None
+            return await self._list(channel, pending, passed_over)
         if self._ignored:
             aside = await self._ignored.among(channel, tree, pending, self._changed, self._deleted)
             self._changed = {p: status for p, status in self._changed.items() if p not in aside}
         return listing.left_out
 
-    def _compare(self) -> None:
+    def _may_be_half_of_a_move(self, listing: transfer.Listing) -> bool:
+        """The other half would lie in a folder that was no suspect when the look began."""
+        folders = (path for path, status in self._changed.items() if status.is_folder)
+        return bool(self._deleted) or any(path not in listing.folders for path in folders)
+
+    def _compare(self, listing: transfer.Listing) -> None:
         """Sorts the listing into what is changed, what is deleted and what stays inside."""
         for path, stamp in self._listed.items():
             if not stamp:
@@ -157,12 +157,7 @@ class ChangeCollector:
                     self.staying.add(path)
                 elif stat.S_IFMT(status.mode) in _KINDS:
                     self._sort_change(path, status)
-        # What lies in a folder that was not entered is unknown, and not deleted.
-        self._deleted = {
-            path
-            for path in self._known.tree.keys() - self._listed.keys()
-            if not any(self._listed.get(parent) == "" for parent in parents(path))
-        }
+        self._deleted = transfer.missing(self._known.tree, listing)
 
     def _sort_change(self, path: str, status: Status) -> None:
         if fault := path_fault(path):
@@ -286,7 +281,9 @@ class ChangeCollector:
         name = folder.rpartition("/")[2]
         # The only folders that the listing skips without knowing their names are environments.
         is_environment = not self._listed[folder] and name not in (*STAYING_FOLDERS, ".git")
-        return is_environment or name in DEPENDENCY_NAMES
+        return name in DEPENDENCY_NAMES or (
+            is_environment and folder not in self._rules.build_folders
+        )
 
     def _refuse(self, path: str, reason: str, members: list[str] | None = None) -> None:
         """Refuses one path, or with `members` a whole group under the name of its folder."""

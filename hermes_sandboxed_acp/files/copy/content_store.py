@@ -1,96 +1,74 @@
-"""File contents by digest, in a nameless file that no crash can leave behind.
+"""File contents by digest: the user's files as the agent got them, and each version that came back.
 
-It holds the user's files as the agent got them, and each version that came back, so that a diff has
-both sides even after the user has edited on.
+So a diff has both sides even after the user has edited on. The user's files are kept for the next
+run where that can be done. All else, which may hold a credential, lies in a nameless file.
 """
 
-import hashlib
-import os
-import tempfile
+import contextlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import IO
 
-from ...state import state_folder
-from ..changes.edits import CHUNK
-from ..changes.spare_storage import SPARE_FOLDERS, is_disk_full
+from .kept_contents import KeptContents, short
+from .scratch_contents import ScratchContents
 
 
 class ContentStore:
-    """One content is written at a time, with `add`, or with `begin`, `append` and `finish`.
+    """One content is written at a time, with `add`, or with `begin`, `append` and `finish`."""
 
-    The contents lie end to end in one range of offsets. If the state folder's disk fills up, the
-    rest of that range goes on in a file on another disk.
-    """
-
-    def __init__(self) -> None:
-        self._unused_folders = [state_folder(), *SPARE_FOLDERS]
-        self._files: list[tuple[int, IO[bytes]]] = []  # Each comes with the offset of its start.
-        self._places: dict[str, tuple[int, int]] = {}  # Each digest has an offset and a size.
-        self._start = self._end = 0  # These bound the content that is being written.
-        self._hashed = hashlib.sha256()
+    def __init__(self, kept: KeptContents | None = None) -> None:
+        self._kept, self._scratch = kept, ScratchContents()
+        self.is_keeping = bool(kept)  # It is unset after a failure, such as a full disk.
 
     def __contains__(self, digest: str) -> bool:
-        return digest in self._places
+        return digest in self._scratch or bool(self._kept and digest in self._kept)
+
+    @property
+    def unkept_bytes(self) -> int:
+        return self._scratch.size
+
+    def add_users_file(self, chunks: Iterable[bytes]) -> tuple[str, int]:
+        """As `add`. It may raise StoreFailed, and so may the `commit` that must follow."""
+        if self._kept and self.is_keeping:
+            return self._kept.add(chunks)
+        return self._scratch.add(chunks)
+
+    def commit(self) -> None:
+        if self._kept and self.is_keeping:
+            self._kept.commit()
 
     def add(self, chunks: Iterable[bytes]) -> tuple[str, int]:
         """Stores a content, and returns its digest and size."""
-        self.begin()
-        for chunk in chunks:
-            self.append(chunk)
-        return self.finish()
+        return self._scratch.add(chunks)
 
     def begin(self) -> None:
-        """Starts a content. It takes the room of one that was unfinished or already known."""
-        self._hashed = hashlib.sha256()
-        self._start = self._end = max(self._start, self._files[-1][0] if self._files else 0)
+        self._scratch.begin()
 
     def append(self, chunk: bytes) -> None:
-        self._hashed.update(chunk)
-        while chunk:
-            try:
-                if not self._files:
-                    self._go_on_in(self._unused_folders.pop(0))
-                first, file = self._files[-1]
-                written = os.pwrite(file.fileno(), chunk, self._end - first)
-            except OSError as error:
-                if not (is_disk_full(error) and self._go_on_elsewhere()):
-                    raise
-            else:
-                self._end, chunk = self._end + written, chunk[written:]
+        self._scratch.append(chunk)
 
     def finish(self) -> tuple[str, int]:
-        digest, size = self._hashed.hexdigest(), self._end - self._start
-        if digest not in self._places:
-            self._places[digest], self._start = (self._start, size), self._end
-        return digest, size
+        return self._scratch.finish()
 
     def chunks(self, digest: str) -> Iterator[bytes]:
-        offset, size = self._places[digest]
-        end = offset + size
-        while offset < end:
-            first, file = next(pair for pair in reversed(self._files) if pair[0] <= offset)
-            file_end = min((start for start, _ in self._files if start > offset), default=end)
-            length = min(CHUNK, end - offset, file_end - offset)
-            yield os.pread(file.fileno(), length, offset - first)
-            offset += length
+        if self._kept and digest not in self._scratch:
+            return self._kept.chunks(digest)
+        return self._scratch.chunks(digest)
 
     def read(self, digest: str) -> bytes:
         return b"".join(self.chunks(digest))
 
+    def keep_only(self, digests: Iterable[str]) -> None:
+        """Frees the room of all other contents. What is kept goes only with the next `commit`."""
+        in_use = set(map(short, digests))
+        staying = [digest for digest in self._scratch if short(digest) in in_use]
+        if len(staying) < len(self._scratch):
+            smaller = ScratchContents()
+            with contextlib.suppress(OSError):  # Without room for both, the old one must do.
+                for digest in staying:
+                    smaller.add(self._scratch.chunks(digest))
+                self._scratch, smaller = smaller, self._scratch
+            smaller.close()
+        if self._kept and self.is_keeping:
+            self._kept.keep_only(in_use)
+
     def close(self) -> None:
-        for _, file in self._files:
-            file.close()
-
-    def _go_on_in(self, folder: Path) -> None:
-        file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
-        self._files.append((self._end, file))
-
-    def _go_on_elsewhere(self) -> bool:
-        while self._unused_folders:
-            try:
-                self._go_on_in(self._unused_folders.pop(0))
-            except OSError:
-                continue
-            return True
-        return False
+        self._scratch.close()

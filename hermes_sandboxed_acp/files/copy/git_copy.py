@@ -110,6 +110,22 @@ class CopiedRepositories:
                 path, folder = directory.path, directory.folder
                 self._mirrors[path] = Mirror(self._root, path, folder, directory.history)
 
+    @property
+    def dotgits(self) -> list[str]:
+        return list(self._mirrors)
+
+    def histories(self) -> dict[str, dict[str, str]]:
+        """The stamps that the files of each history had when they were put into the container."""
+        return {path: one.history_stamps for path, one in self._mirrors.items()}
+
+    def go_on_from(self, histories: Mapping[str, Mapping[str, str]]) -> None:
+        for path, stamps in histories.items():
+            self._mirrors[path].go_on_from(stamps)
+
+    def bytes_due(self) -> int:
+        """Most of what `items` will give."""
+        return sum(one.history_bytes_due() for one in self._mirrors.values())
+
     def is_due(self) -> bool:
         return bool(self._obsolete) or any(one.is_due() for one in self._mirrors.values())
 

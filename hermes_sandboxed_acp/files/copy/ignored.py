@@ -80,6 +80,10 @@ class IgnoredOutput:
         self._aside = {path: changed[path] for path in aside}
         return aside
 
+    def digests(self) -> list[str]:
+        """The contents that a later `fetch` may give again."""
+        return [entry.digest for entry in self._entries.values()]
+
     def pass_over(self) -> set[str]:
         """The ignored folders that the next listing should not enter, as it has no room for all."""
         self._unlisted = sum(not status.is_folder for status in self._aside.values())

@@ -104,7 +104,7 @@ class Budget:
         refused whole, and does not crowd out the edits beside it.
         """
         # A move always arrives, and so do the folders that it needs.
-        needed = {parent for path in self.moves for parent in parents(path)} - self._tree.keys()
+        needed = {p for path in self.moves for p in parents(path) if p not in self._tree}
         for _ in needed:
             self._use_credit(FOLDER.digest)
 

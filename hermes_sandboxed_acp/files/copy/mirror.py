@@ -48,7 +48,9 @@ class Mirror:
         # Each name has its status on the host and its stamp inside, from when the two were equal.
         self._statuses: dict[str, Entry] = {}
         self._stamps: dict[str, str] = {}
+        self.history_stamps: dict[str, str] = {}  # of the files that we last put there
         self._sent_history: set[str] = set()
+        self._is_kept = False  # whether the `.git` holds `_sent_history` and nothing else
         self._taken: dict[str, int] = {}  # These files came from the container, with these sizes.
         self._has_history = False
 
@@ -62,6 +64,15 @@ class Mirror:
 
     # Into the container.
 
+    def go_on_from(self, history_stamps: Mapping[str, str]) -> None:
+        """For a kept copy, whose `.git` has these files of the history and nothing else."""
+        self.history_stamps, self._sent_history = dict(history_stamps), set(history_stamps)
+        self._is_kept = True
+
+    def history_bytes_due(self) -> int:
+        names = set(self._history.files()) - self._sent_history
+        return sum((self._history.folder / name).stat().st_size for name in names)
+
     def is_due(self) -> bool:
         """The history changes only with the refs, so it costs a quiet turn nothing."""
         return not self._has_history or self._read_folder() != self._statuses
@@ -70,7 +81,8 @@ class Mirror:
         """Objects come before refs and removals come last, since git may be running inside."""
         before, self._statuses = self._statuses, self._read_folder()
         history = self._history.files()
-        if not before:
+        is_kept, self._is_kept = self._is_kept, False
+        if not (before or is_kept):
             self._sent_history = set()
             yield Item(self._path)  # The agent may have made a repository of its own there.
         yield Item(f"{self._path}/{HISTORY}/pack", "folder")
@@ -97,6 +109,10 @@ class Mirror:
         """`stamps` are those of the items, by their paths in the workspace."""
         for name in self._statuses:
             self._stamps[name] = stamps.get(f"{self._path}/{name}") or self._stamps.get(name, "")
+        self.history_stamps = {
+            name: stamps.get(f"{self._path}/{HISTORY}/{name}") or self.history_stamps.get(name, "")
+            for name in self._sent_history
+        }
 
     def _read_folder(self) -> dict[str, Entry]:
         return {

@@ -21,7 +21,7 @@ from ..changes.merge import merge_edits
 from ..changes.refusal import held_back_advice, ignored_advice
 from ..changes.review_store import CUT_SHORT, UNCOLLECTED, Review
 from ..changes.rules import ChangeRules
-from .collector import Refused
+from .container_copy import Refused
 from .content_store import ContentStore
 from .rescue import within_bounds
 

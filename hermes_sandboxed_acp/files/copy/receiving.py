@@ -5,7 +5,8 @@ and the output that git ignores. Nothing counts as received until it is on the d
 """
 
 import asyncio
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from pathlib import Path
 
 from ...channel.host import Channel
 from ...errors import AgentError
@@ -17,9 +18,10 @@ from ..changes.review_store import Review
 from ..changes.rules import ChangeRules
 from ..listing import listing
 from . import transfer
-from .collector import MOVED_OUT_OF_REACH, PROTECTED, VANISHED, ChangeCollector, CopyState
-from .container_copy import ContainerCopy
+from .collector import MOVED_OUT_OF_REACH, PROTECTED, VANISHED, ChangeCollector
+from .container_copy import ContainerCopy, CopyState
 from .content_store import ContentStore
+from .copy_watch import CopyWatch
 from .git_copy import CopiedRepositories
 from .ignored import IgnoredOutput
 from .pending import PendingReview
@@ -52,21 +54,51 @@ class Receiver:
         self._direct = direct
         self._seen_refused_files: dict[str, transfer.Status] = {}
         self._ignored: IgnoredOutput | None = None
+        self._watch: CopyWatch | None = None
+        self._is_level = False  # whether the last look came to its end
 
     def start_afresh(self) -> None:
         """Call this for each new container."""
+        self.close()
         self._seen_refused_files = {}
         self._review.abandon_collection()
         if not self._direct:
             redactor = self._reporter.redactor
             self._ignored = IgnoredOutput(self._rules, self._contents, redactor, self._tracked)
 
+    def watch(self, folder: Path, staying: Iterable[str]) -> None:
+        """Makes later looks cheap. The copy is whole at `folder`, and no agent runs. It blocks.
+
+        `staying` are the folders in it that are the container's own from the start.
+        """
+        self._watch, self._is_level = CopyWatch(folder), True
+        self._watch.keep_suspecting(path.rpartition("/")[0] for path in staying)
+
+    def digests_in_use(self) -> Iterator[str]:
+        edits = (*self._review.edits.values(), *self._report.edits())
+        yield from (side.digest for edit in edits for side in (edit.before, edit.after) if side)
+        yield from (entry.digest for entry in self._copy.state.tree.values())
+        yield from self._ignored.digests() if self._ignored else ()
+
+    def close(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
+            watch.close()
+
+    async def collect_between_turns(self, channel: Channel) -> None:
+        """A background process may have written. What it did through a mapping can wait."""
+        if not (self._watch and self._is_level and await asyncio.to_thread(self._watch.is_quiet)):
+            await self.collect(channel)
+
     async def collect(self, channel: Channel) -> None:
-        copy = self._copy
+        copy, is_level, self._is_level = self._copy, self._is_level, False
         try:
+            # The watch is asked first, so that what happens during this look counts for the next.
+            suspects = await asyncio.to_thread(self._watch.suspects) if self._watch else None
             await self._git.collect(channel)
             for _ in range(_ATTEMPTS):
-                collector = await self._look_at_copy(channel)
+                collector = await self._look_at_copy(channel, suspects if is_level else None)
+                is_level = False
                 if all(refusal.reason != VANISHED for refusal in collector.refused.values()):
                     break
         except AgentError:
@@ -76,6 +108,7 @@ class Receiver:
             await asyncio.to_thread(self._record, collector)
         copy.state = CopyState(copy.state.tree, collector.stamps, collector.clock)
         copy.staying = collector.staying
+        self._is_level = True
         await self._rescue(channel, collector.refused_files)
         await self._keep_ignored(channel)
         if made := collector.new_repositories:
@@ -85,7 +118,7 @@ class Receiver:
                 topic="new repositories",
             )
 
-    async def _look_at_copy(self, channel: Channel) -> ChangeCollector:
+    async def _look_at_copy(self, channel: Channel, suspects: set[str] | None) -> ChangeCollector:
         collector = ChangeCollector(
             self._rules,
             self._contents,
@@ -94,9 +127,12 @@ class Receiver:
             self._checkpoint,
             keep_protected=self._direct,
             ignored=self._ignored,
+            suspects=suspects,
         )
         review = await asyncio.to_thread(self._review.load)
         await collector.collect(channel, review.edits)
+        if self._watch:
+            self._watch.keep_suspecting(collector.differing_folders)
         self._excuse_gits_deletions(collector, review)
         return collector
 

@@ -1,4 +1,4 @@
-"""Carries files over the channel, to and from guest/copy_workspace.py.
+"""Carries files over the channel, to and from guest/copy_workspace.py and list_copy.py.
 
 Every answer is untrusted: each is read under a limit on its size and on its time.
 """
@@ -24,11 +24,16 @@ from ...channel.guest_code import joined_source
 from ...channel.host import Channel
 from ...channel.streams import Process, Tail, feed
 from ...errors import AgentError
+from ...guest.stamps import FOLDER_STAMP, digest_of_folder
 from ...policy.bounded_json import parse_json
-from ..changes.edits import CHUNK, MAX_PATHS, batched
+from ...policy.files.paths import ancestors
+from ..changes.edits import CHUNK, FOLDER, MAX_PATHS, batched
+from ..path_table import PathTable
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
+from .container_copy import Entries
 
 _PROGRAM = "copy_workspace.py"
+_LISTING_PROGRAM = "list_copy.py"
 _GIT_PROGRAM = "list_git_directories.py"
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_NUMBER_BYTES = 30
@@ -68,6 +73,7 @@ class Status(NamedTuple):
 class Listing(NamedTuple):
     clock: int  # This is the container's time in nanoseconds, which need not be the host's.
     stamps: dict[str, str]  # A folder that stays in the container has an empty stamp.
+    folders: Collection[str]  # `stamps` has all that these hold. Any other is as we know it.
     left_out: int  # There was no room for this many new paths.
 
 
@@ -102,22 +108,65 @@ async def put(channel: Channel, root: Path, items: Iterable[Item]) -> dict[str, 
 
 
 async def listing(
-    channel: Channel, root: Path, staying: Collection[str], known: Collection[str]
+    channel: Channel,
+    root: Path,
+    tree: Entries,
+    stamps: PathTable[str],
+    staying: Collection[str] = (),
+    *,
+    only: Collection[str] | None = None,
+    reset: bool = False,
 ) -> Listing:
-    """Stamps every path that there is room for, and every `known` one that still exists.
+    """Lists each folder that is not as `tree` and its `stamps` say, as far as there is room.
 
-    Folders with a name in `staying` are not entered.
+    Folders with a name in `staying` are not entered. With `only`, just those and the folders above
+    them are. `reset` is for a kept copy: see `resetting.py`.
     """
-    bounds = {"most": MAX_PATHS, "depth": MAX_DEPTH, "length": MAX_FOLDER_PATH}
+    request = {
+        **{"most": MAX_PATHS, "depth": MAX_DEPTH, "length": MAX_FOLDER_PATH, "reset": reset},
+        "staying": list(staying),
+        "digests": await asyncio.to_thread(_digests, tree, stamps, only),
+        "only_known": reset or only is not None,
+    }
 
-    async def ask(**more: list[str]) -> Listing:
-        async with _asking(channel, "list", root, {**bounds, **more}) as answers:
+    async def ask(**more: object) -> Listing:
+        async with _asking(channel, "list", root, request | more, _LISTING_PROGRAM) as answers:
             clock, left_out = await answers.number(), await answers.number()
-            return Listing(clock, await answers.table(), left_out)
+            return Listing(clock, await answers.table(), await answers.table(), left_out)
 
     # The known paths are many and are seldom needed, so the first request goes without them.
-    found = await ask(staying=list(staying))
-    return await ask(staying=list(staying), known=list(known)) if found.left_out else found
+    found = await ask()
+    if found.left_out and not reset:
+        return await ask(known=list(tree), digests={}, only_known=False)
+    return found
+
+
+def missing(tree: Entries, found: Listing) -> set[str]:
+    """The paths of `tree` that the copy no longer has. What lies in a staying folder is unknown."""
+    gone = set()
+    for folder in found.folders:
+        for name, entry in tree.in_folder(folder).items():
+            path = f"{folder}/{name}" if folder else name
+            stamp = found.stamps.get(path)
+            if stamp is None:
+                gone.add(path)
+            if entry == FOLDER and stamp != "" and not (stamp and Status.of(stamp).is_folder):
+                gone.update(tree.below(path))
+    return gone
+
+
+def _digests(tree: Entries, stamps: PathTable[str], only: Collection[str] | None) -> dict[str, str]:
+    folders = [""]
+    if only is not None:
+        folders += {step for folder in only for step in (*ancestors(folder), folder)}
+    digests = {}
+    for folder in folders:  # For a whole tree, the list grows as it is read.
+        known, inner = stamps.in_folder(folder), tree.folders_in(folder)
+        expected = {name: known.get(name, "?") for name in tree.names_in(folder)}
+        digests[folder] = digest_of_folder(expected | dict.fromkeys(inner, FOLDER_STAMP))
+        if only is None:
+            folders += [f"{folder}/{name}" if folder else name for name in inner]
+    return digests
 
 
 async def git_listings(
@@ -244,7 +293,9 @@ async def _running(
     channel: Channel, action: str, root: Path, program: str = _PROGRAM
 ) -> AsyncIterator[tuple[Process, _Answers]]:
     """Starts the program, and turns each way in which it can fail into an AgentError."""
-    process = await channel.script(joined_source("stamps.py", program), action, str(root))
+    process = await channel.script(
+        joined_source("stamps.py", "descend.py", program), action, str(root)
+    )
     errors = Tail(2000)
     following = asyncio.create_task(errors.follow(process.stderr))
     try:

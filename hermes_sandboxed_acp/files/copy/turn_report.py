@@ -30,6 +30,10 @@ class TurnReport:
         self._unreported = merge_edits(self._unreported, edits, classify)
         self._from_failed_turn -= edits.keys()
 
+    def edits(self) -> Collection[Edit]:
+        """Those that are not reported yet."""
+        return self._unreported.values()
+
     def add_refused(self, name: str) -> None:
         self._newly_refused.add(name)
 

@@ -1,5 +1,6 @@
 """A workspace that is streamed into the container, with the steps of its turn in order.
 
+keeping.py       gives each container the copy that the last one had, once that is checked
 sending.py       makes the copy equal to the user's folder, with the pending review laid over it
 receiving.py     stores the turn's changes in that review
 pending.py       applies the review, in direct mode
@@ -13,12 +14,12 @@ from pathlib import Path
 
 from ...channel.host import Channel
 from ...config.workspace import WorkspaceSettings
-from ...engines.base import Volume
-from ...errors import AgentError, SandboxError
+from ...engines.base import Engine
+from ...errors import AgentError, SandboxError, TransientStartError
 from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
 from ...state import state_home
-from .. import refusals, start_clock
+from .. import folder_watch, refusals, start_clock
 from ..changes.merge import merge_changes
 from ..changes.rules import ChangeRules
 from ..dependencies.on_a_copy import CopiedDependencies
@@ -28,11 +29,12 @@ from ..listing import listing
 from ..location import owner_of
 from ..undo.recorder import UndoRecorder
 from ..workspace import Layout
-from .container_copy import ContainerCopy
-from .content_store import ContentStore
+from .container_copy import ContainerCopy, CopyState
 from .git_copy import CopiedRepositories
+from .keeping import Keeping
 from .pending import Outcome, PendingReview
 from .receiving import Receiver
+from .resetting import Held
 from .sending import Sender
 from .turn_report import TurnReport
 
@@ -52,12 +54,14 @@ class CopiedWorkspace:
         users_env: Mapping[str, str],
         shares_state: bool = False,
         read_folder: bool = False,
+        keeper: Engine | None = None,
     ) -> None:
         """`read_folder` is true for a folder of `workspace.read`, which has runs of its own."""
-        self.root = root
+        self.root, self._run_id = root, reporter.run_id
         self._mode, self._users_env = settings.mode, users_env
-        self._rules = ChangeRules(settings, root, config_file)
-        self._contents = ContentStore()
+        self._rules = ChangeRules(settings, root, config_file, follows=True)
+        self._keeping = Keeping(self._rules, keeper)
+        self._contents = self._keeping.contents
         scanner, direct = self._rules.scanner, self._mode == "direct"
         self.undo = UndoRecorder(scanner, reporter, settings) if direct else None
         self._review = PendingReview(
@@ -74,7 +78,7 @@ class CopiedWorkspace:
         self._is_read_folder = read_folder
         self._report = TurnReport(root, reporter, direct=direct)
         shared = (self._rules, self._contents, reporter, self._review, self._git, self._copy)
-        self._sender = Sender(*shared, tell_of_earlier_runs=not read_folder)
+        self._sender = Sender(*shared, self._keeping.snapshot, tell_of_earlier_runs=not read_folder)
         self._receiver = Receiver(*shared, self._report, direct=direct)
 
         # These gather what the next report will say.
@@ -85,6 +89,7 @@ class CopiedWorkspace:
 
     async def lay_out(self) -> Layout:
         with self._reporting_disk_errors(), start_clock.stopped():
+            await asyncio.to_thread(self._keeping.load)
             await asyncio.to_thread(self._sender.read_users_folder, for_new_container=True)
             owner = owner_of(self.root)
             dependencies = self._dependencies.lay_out(self._sender.wanted, owner)
@@ -92,13 +97,20 @@ class CopiedWorkspace:
             self._dependencies.tell_if_absent()
         # Some engines give the volume's top folder to root, and git distrusts such a repository.
         env = git_environment({"safe.directory": "*"}, self._users_env)
-        return Layout([Volume(str(self.root)), *dependencies], owner, env)
+        copy = await self._keeping.mount(self._run_id, owner, self._dependencies.paths)
+        return Layout([copy, *dependencies], owner, env)
 
     async def enter(self, channel: Channel) -> None:
         self._copy.empty()
         self._receiver.start_afresh()
-        with self._reporting_disk_errors():
-            await self._sender.send(channel)
+        try:
+            with self._reporting_disk_errors():
+                await self._fill(channel)
+        except AgentError as error:
+            # An earlier agent may have left what we cannot remove, which must not stop every run.
+            if error.code == "copy_failed" and self._keeping.give_up_copy():
+                raise TransientStartError(error.code, error.message, error.remedy) from None
+            raise
         await self._dependencies.enter(channel)
         await self._begin_undo_record()
 
@@ -106,11 +118,13 @@ class CopiedWorkspace:
         if not self._copy.in_sync:
             return False
         with self._reporting_disk_errors():
-            await self._collect(channel)  # A background process may have written between turns.
+            if self._mode != "readonly":
+                await self._receiver.collect_between_turns(channel)
             await asyncio.to_thread(self._sender.read_users_folder)
             if not self._dependencies.is_current(self._sender.wanted):
                 return False
             await self._sender.send(channel)
+            await asyncio.to_thread(self._keeping.tidy, self._receiver.digests_in_use())
         await self._dependencies.follow_host(channel)
         await self._begin_undo_record()
         return True
@@ -124,7 +138,7 @@ class CopiedWorkspace:
                 await self._conclude_without_container()
                 return None
             try:
-                await self._collect(channel)
+                await self._receiver.collect(channel)
             except AgentError:
                 await self._conclude_without_container()
                 raise
@@ -173,6 +187,9 @@ class CopiedWorkspace:
             "Dependency folders that are absent; you may install your own": [
                 path for path in tree.dependencies if path not in own
             ],
+            "Build output that is absent; what you build there is not kept": list(
+                self._rules.build_folders
+            ),
             "Not to be changed": protected if self._mode == "direct" else [],
         }
         lines = [f"You work on a copy of the project. {fate[self._mode]}"]
@@ -187,7 +204,9 @@ class CopiedWorkspace:
         self._dependencies.close()
         if self.undo:
             self.undo.close()
-        self._contents.close()
+        self._receiver.close()
+        self._rules.scanner.close()
+        self._keeping.close()
 
     @contextlib.contextmanager
     def _reporting_disk_errors(self) -> Iterator[None]:
@@ -201,9 +220,17 @@ class CopiedWorkspace:
             remedy = f"Check the space and the permissions of {state_home()}."
             raise SandboxError("copy_failed", message, remedy) from None
 
-    async def _collect(self, channel: Channel) -> None:
-        if self._mode != "readonly":
-            await self._receiver.collect(channel)
+    async def _fill(self, channel: Channel) -> None:
+        mounts, dotgits = self._dependencies.paths, self._git.dotgits
+        intact, strays = await self._keeping.reset(channel, dotgits, mounts)
+        self._copy.state = CopyState(intact.tree, intact.stamps, 0)
+        self._git.go_on_from(intact.histories)
+        await self._sender.send(channel, strays)
+        tree, stamps, _ = self._copy.state
+        await asyncio.to_thread(self._keeping.record, Held(tree, stamps, self._git.histories()))
+        is_worth_watching = self._mode != "readonly" and len(tree) > folder_watch.WORTH_WATCHING
+        if is_worth_watching and (folder := self._keeping.folder):
+            await asyncio.to_thread(self._receiver.watch, folder, [*mounts, *dotgits])
 
     async def _begin_undo_record(self) -> None:
         if self.undo:

@@ -8,7 +8,7 @@ from ...policy.files.paths import holds_secret, within
 from .. import nofollow
 from ..scan.hard_links import hard_links_to
 from ..scan.scanner import WorkspaceScanner
-from ..walk import INODE, LINKS, MODE, SIZE, Entry
+from ..walk import INODE, MODE, SIZE, Entry
 
 _MAX_BYTES_SEARCHED = 1 << 20
 # People keep an index's password, or variables with keys, in these files of an environment.
@@ -25,8 +25,8 @@ class Secrets:
         # A hidden file of the project can have a second name in a package, or lie there itself.
         self._with_other_names = {
             path: entry
-            for path, entry in (tree.entries.items() if tree.hidden else ())
-            if entry[LINKS] > 1 and S_ISREG(entry[MODE]) and within(path, tree.hidden) is not None
+            for path, entry in tree.linked.items()
+            if within(path, tree.hidden) is not None
         }
         self._link_targets, self._target_of = scanner.secret_targets(), scanner.target_of
 

@@ -18,6 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...report.waits import waiting
 from ...state import write_atomically
 from ..scan.scanner import WorkspaceScanner
 from ..staging import make_readable_folder
@@ -116,7 +117,8 @@ class History:
         notice.start()
         try:
             self._record = {}
-            filled = filler.fill(self.folder, tips, state, shown_before=shown, keep=keep)
+            with waiting("Preparing the git history"):
+                filled = filler.fill(self.folder, tips, state, shown_before=shown, keep=keep)
             record = {"format": FORMAT, "rules": rules.key, "state": digest, **filled._asdict()}
             record["files"] = self._files_on_disk()
             with suppress(OSError):  # Without a record, the next run fills the folder again.
@@ -149,6 +151,7 @@ class History:
 
 
 def _digest(tips: set[str], state: GitState) -> str:
-    blobs = [entry.object_id for entries in state.index.values() for entry in entries]
-    text = "\0".join([state.refs.get("HEAD", ""), *sorted(tips), *state.index, *blobs])
-    return hashlib.sha256(os.fsencode(text)).hexdigest()
+    hashed = hashlib.sha256(os.fsencode("\0".join([state.refs.get("HEAD", ""), *sorted(tips)])))
+    for path, entries in state.index.items():
+        hashed.update(os.fsencode("\0".join(["", path, *(entry.object_id for entry in entries)])))
+    return hashed.hexdigest()

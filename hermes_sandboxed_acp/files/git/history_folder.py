@@ -107,7 +107,7 @@ class FolderFiller:
                     file.unlink()
                 paths, empty = sorted(store.secret_paths), self._format.blob_id(b"")
                 flags = (bool(kept), filtered.is_complete)
-                tracked = sorted({path for path, _ in public} & state.index.keys())
+                tracked = sorted({path for path, _ in public if path in state.index})
                 return Filled(sorted(omitted), sorted(shown), paths, tracked, empty, *flags)
         except (GitFailed, OSError, Stopped) as error:
             raise HistoryUnavailable(self._checkout, *_cause_and_remedy(error)) from None

@@ -4,6 +4,7 @@
 commit is compared with its parents: whatever it has at a path, it either changed or inherited.
 """
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -17,32 +18,33 @@ Version = tuple[str, str]  # a path in the checkout, and the id of a regular fil
 
 LFS_POINTER = re.compile(rb"version \S+\noid sha256:([0-9a-f]{64})\nsize \d+\n")
 
+_PATHS_REMEMBERED = 20_000
 _MAX_BYTES_SEARCHED = 1 << 20  # as in a scan
 _MAX_BYTES_HELD = 32 << 20  # A bigger blob with an ambiguous name counts as secret unread.
 
 # A change has a colon for each parent, each side's mode, each side's id, and the kind of change.
 # The commit's own side comes last. Symlinks and submodules have no content to hide.
-_CHANGE = re.compile(r":+(?:\d{6} )+?(\d{6}) (?:\w{40,} )+?(\w{40,}) [A-Z]+\0([^\0]*)\0")
-_TREE_ENTRY = re.compile(r"(\d{6}) \w+ (\w+)\t([^\0]*)\0")
+_CHANGE = re.compile(rb":+(?:\d{6} )+?(\d{6}) (?:\w{40,} )+?(\w{40,}) [A-Z]+\0([^\0]*)\0")
+_TREE_ENTRY = re.compile(rb"(\d{6}) \w+ (\w+)\t([^\0]*)\0")
 
 
-def in_commits(objects: Objects, parents: Mapping[str, Sequence[str]]) -> set[Version]:
+def in_commits(objects: Objects, parents: Mapping[str, Sequence[str]]) -> Iterator[Version]:
     """What these commits have at a path where none of their parents has it."""
     comparable = list(parents)
-    versions: set[Version] = set()
     if objects.format.partial:
         comparable, lone_trees = _with_trees(objects, parents)
-        versions.update(*(in_tree(objects, tree) for tree in lone_trees))
-    return versions | _changes(objects, comparable)
+        for tree in lone_trees:
+            yield from in_tree(objects, tree)
+    yield from _changes(objects, comparable)
 
 
 def differences(objects: Objects, base: str, commits: Iterable[str]) -> set[Version]:
     """What these commits have at a path where the commit `base` has something else."""
     comparable, _ = _with_trees(objects, {commit: [base] for commit in commits if commit != base})
-    return _changes(objects, [f"{commit} {base}" for commit in comparable])
+    return set(_changes(objects, [f"{commit} {base}" for commit in comparable]))
 
 
-def in_tree(objects: Objects, tree: str) -> set[Version]:
+def in_tree(objects: Objects, tree: str) -> Iterator[Version]:
     return _regular_files(_TREE_ENTRY, objects.run("ls-tree", "-r", "-z", tree))
 
 
@@ -50,20 +52,24 @@ def secret_blobs(
     objects: Objects, rules: HistoryRules, versions: Iterable[Version]
 ) -> set[Version]:
     """Those of `versions` that are secret. One in a hidden folder gets that folder's path."""
-    by_path: dict[str, list[str]] = {}
-    for path, blob in versions:
-        by_path.setdefault(path, []).append(blob)
+
+    @functools.lru_cache(_PATHS_REMEMBERED)  # A history has the same paths again and again.
+    def verdict(path: str) -> tuple[str | None, bool]:
+        hidden = rules.hidden_by_name(path)
+        return hidden, not hidden and rules.ambiguous(path)
+
     secret: set[Version] = set()
-    ambiguous: list[Version] = []
-    for path, blobs in by_path.items():
-        if hidden := rules.hidden_by_name(path):
-            secret.update((hidden, blob) for blob in blobs)
-        elif rules.ambiguous(path):
-            ambiguous += [(path, blob) for blob in blobs]
-    return secret | (set(ambiguous) - set(_harmless(objects, ambiguous)))
+    ambiguous: set[Version] = set()
+    for path, blob in versions:
+        hidden, is_ambiguous = verdict(path)
+        if hidden:
+            secret.add((hidden, blob))
+        elif is_ambiguous:
+            ambiguous.add((path, blob))
+    return secret | ambiguous.difference(_harmless(objects, sorted(ambiguous)))
 
 
-def _changes(objects: Objects, commits: Iterable[str]) -> set[Version]:
+def _changes(objects: Objects, commits: Iterable[str]) -> Iterator[Version]:
     options = ("-r", "-c", "--root", "--raw", "--no-abbrev", "--no-renames", "--no-commit-id", "-z")
     return _regular_files(_CHANGE, objects.run("diff-tree", "--stdin", *options, lines=commits))
 
@@ -102,14 +108,13 @@ def _with_trees(
     return list(whole), [present[commit] for commit in parents.keys() - whole if commit in present]
 
 
-def _regular_files(record: re.Pattern[str], output: bytes) -> set[Version]:
+def _regular_files(record: re.Pattern[bytes], output: bytes) -> Iterator[Version]:
     """Fails if any of the output is not such a record, since it might have named a secret."""
-    text, position, versions = os.fsdecode(output), 0, set()
-    while position < len(text):
-        if not (found := record.match(text, position)):
+    position = 0
+    while position < len(output):
+        if not (found := record.match(output, position)):
             raise GitFailed("its list of files could not be understood")
         mode, blob, path = found.groups()
-        if mode.startswith("100"):
-            versions.add((path, blob))
+        if mode.startswith(b"100"):
+            yield os.fsdecode(path), blob.decode()
         position = found.end()
-    return versions

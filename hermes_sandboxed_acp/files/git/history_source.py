@@ -5,20 +5,21 @@ of its config or refs, and the objects are read only if they all lie in the repo
 """
 
 import hashlib
+import io
 import mmap
 import os
 import threading
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from ...errors import StartError
 from ...policy.files.paths import PathRules
 from ...report import escaping
 from .. import nofollow
-from .launcher import IsolatedGit, git_over
+from .launcher import IsolatedGit, git_over, lend_index
 from .reading import hash_name, setting
 from .repositories import Repository, read_text
 
@@ -106,16 +107,22 @@ class Objects:
         self.format, self._git, self._stop = form, git, stop
 
     def run(self, *args: str, lines: Iterable[str] = ()) -> bytes:
+        with self.stream(*args, lines=lines) as printed:
+            return printed.read()
+
+    def stream(self, *args: str, lines: Iterable[str] = ()) -> AbstractContextManager[IO[bytes]]:
         if self._stop.is_set():
             raise Stopped
-        return self._git.run(*args, given=os.fsencode("".join(f"{line}\n" for line in lines)))
+        given = io.BytesIO()
+        given.writelines(os.fsencode(f"{line}\n") for line in lines)
+        return self._git.stream(*args, given=given.getvalue())
 
     def walk(self, tips: Iterable[str], known: Iterable[str], *options: str) -> list[str]:
         """The lines of `git rev-list` for what `tips` reach and `known` do not."""
         revisions = [*tips, *(f"^{commit}" for commit in known)]
         missing = ["--missing=allow-any"] if self.format.partial else []
-        listed = self.run("rev-list", *missing, *options, "--stdin", lines=revisions)
-        return os.fsdecode(listed).split("\n")[:-1]
+        with self.stream("rev-list", *missing, *options, "--stdin", lines=revisions) as printed:
+            return [os.fsdecode(line[:-1]) for line in printed]
 
     def describe(self, names: Collection[str]) -> dict[str, Described]:
         """Each of `names` that is there. A name is an id, perhaps with a suffix such as `^{}`."""
@@ -141,9 +148,7 @@ class Objects:
 
         There are such trees after `git reset --soft`, and `git gc` fails without them.
         """
-        for name in nofollow.names_in(own):
-            if name == "index" or name.startswith("sharedindex."):
-                (self._git.folder / name).symlink_to(own / name)
+        lend_index(self._git, own)
         empty_tree = hashlib.new(self.format.algorithm, b"tree 0\0").hexdigest()
         tree = f"{head}^{{tree}}" if head else empty_tree
         options = ("--cached", "--name-only", "--no-renames", "-z")

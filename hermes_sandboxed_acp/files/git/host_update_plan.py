@@ -167,7 +167,7 @@ class Plan:
                 index[path] = (before, after)
         # Git would drop the entries that are in the way of a new one, and they may be the user's.
         if new := [path for path, (before, after) in index.items() if after and not before]:
-            names = Names(self._host.index.keys() - index.keys(), str)
+            names = Names((path for path in self._host.index if path not in index), str)
             for path in new:
                 if (other := names.clash(path)) and not index[path][1][0].stage:
                     self.conflicts[path] = f"you have staged {other}, which is in its way"

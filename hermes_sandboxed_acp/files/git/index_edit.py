@@ -10,11 +10,11 @@ from pathlib import Path
 
 from ...policy.files.paths import within
 from .. import nofollow
-from .index_file import MAX_INDEX_BYTES, SPARSE_FOLDER, read_rows
+from .index_file import MAX_INDEX_BYTES, Contents, read_contents
 from .launcher import git_over
 from .reading import hash_name
 from .repositories import Repository
-from .update import Staged
+from .update import Index, Staged
 
 _MAX_SHARED_INDEXES = 100
 
@@ -41,11 +41,14 @@ def edited_index(
         for name in ("index", *shared[:_MAX_SHARED_INDEXES]):
             if (content := nofollow.read_file(own / name, MAX_INDEX_BYTES)) is not None:
                 (git.folder / name).write_bytes(content)
-        rows = read_rows(git.folder, algorithm) or []
-        merged = {path for path, entry, _ in rows if not entry.stage and path not in entries}
-        merged |= {path for path, staged in entries.items() if staged and not staged[0].stage}
-        flags = {path: flag for path, _, flag in rows if flag and path in entries}
-        sparse = {path.rstrip("/") for path, entry, _ in rows if entry.mode == SPARSE_FOLDER}
+        users = read_contents(git.folder, algorithm) or Contents(Index(), {}, {})
+
+        def is_merged(path: str) -> bool:
+            staged = entries[path] if path in entries else users.entries.get(path)
+            return bool(staged) and not staged[0].stage
+
+        flags = {path: flag for path, flag in users.flags.items() if path in entries}
+        sparse = {path.rstrip("/") for path in users.sparse_folders}
         left_out = [path for path in entries if sparse and within(path, sparse) is not None]
         flags |= dict.fromkeys((*skip, *left_out), "--skip-worktree")
 
@@ -66,7 +69,7 @@ def edited_index(
             from_input = ("--pathspec-from-file=-", "--pathspec-file-nul")
             git.run("add", "--intent-to-add", "--force", *from_input, given=_ended(intended))
         for flag in sorted(set(flags.values())):
-            paths = [path for path in flags if flags[path] == flag and path in merged]
+            paths = [path for path in flags if flags[path] == flag and is_merged(path)]
             git.run("update-index", flag, "-z", "--stdin", given=_ended(paths))
         written = git.folder / "index"
         return written.read_bytes(), (found or written.stat()).st_mtime_ns

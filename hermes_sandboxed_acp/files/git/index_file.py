@@ -5,22 +5,22 @@ data, so it is parsed here and never shown to the host's git. Only entries are t
 stat data and its flags, which could make `git status` overlook a change, go nowhere.
 """
 
-import functools
 import hashlib
 import os
 import struct
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from .. import nofollow
 from ..walk import MAX_ENTRIES
-from .update import IndexEntry
+from .update import Index, IndexEntry
 
 MAX_INDEX_BYTES = 256 << 20
 SPARSE_FOLDER = 0o40000  # In a sparse index, an entry with this mode stands for a whole tree.
 
 _MAX_PATH_BYTES = 4096
-_MAX_CACHED_BYTES = 16 << 20
 _EXTENDED = 0x4000
 _SKIP_WORKTREE, _INTENT_TO_ADD, _ASSUME_UNCHANGED = 0x4000, 0x2000, 0x8000
 
@@ -32,43 +32,81 @@ class BadIndex(ValueError):
     pass
 
 
-def read_rows(folder: Path, hash_name: str) -> list[Row] | None:
-    """The entries of the index in this git directory, or None if it has none."""
+class Contents(NamedTuple):
+    """An index without its stat data. It is shared between callers, who must not change it."""
+
+    entries: Index
+    sparse_folders: dict[str, str]  # Each path ends in a slash, and has the id of its tree.
+    flags: dict[str, str]  # for each path that has one, as in a `Row`
+
+
+# One turn reads the user's index and the agent's several times. The key is a digest of the file.
+_latest: deque[tuple[bytes, Contents]] = deque(maxlen=2)
+
+
+def read_contents(folder: Path, hash_name: str) -> Contents | None:
+    """The index in this git directory, or None if it has none."""
     if nofollow.status(folder / "index") is None:
         return None
+    data = _read(folder / "index")
+    key = hashlib.sha256(data).digest() + hash_name.encode()
+    if known := dict(_latest.copy()).get(key):
+        return known
     try:
-        rows, link = _read(folder / "index", hash_name)
-        size = hashlib.new(hash_name).digest_size
-        if not any(link[:size]):
-            return rows
-        shared, _ = _read(folder / f"sharedindex.{link[:size].hex()}", hash_name)
-        return _joined(shared, rows, link[size:])
+        link = bytearray()
+        # The link comes after the entries, so an index that may be split is held as a list.
+        rows: Iterable[Row] = _parse(data, hash_name, link)
+        if not any(name.startswith("sharedindex.") for name in nofollow.names_in(folder)):
+            contents = _gathered(rows)
+            if any(link[: hashlib.new(hash_name).digest_size]):
+                raise BadIndex("its shared part is missing")
+            _latest.append((key, contents))
+            return contents
+        rows, size = list(rows), hashlib.new(hash_name).digest_size
+        if any(link[:size]):
+            shared = _read(folder / f"sharedindex.{link[:size].hex()}")
+            rows = _joined(list(_parse(shared, hash_name, bytearray())), rows, bytes(link[size:]))
+        return _gathered(rows)
     except (struct.error, ValueError, IndexError) as error:
         raise BadIndex(str(error) if isinstance(error, BadIndex) else "it is damaged") from None
 
 
-def _read(file: Path, hash_name: str) -> tuple[list[Row], bytes]:
-    """The entries, and the extension that links a split index to its shared part."""
+def _read(file: Path) -> bytes:
     data = nofollow.read_file(file, MAX_INDEX_BYTES)
     if data is None:
         raise BadIndex(f"it is not a readable file of at most {MAX_INDEX_BYTES >> 20} MiB")
-    parse = _parse if len(data) <= _MAX_CACHED_BYTES else _parse.__wrapped__
-    rows, link = parse(data, hash_name)
-    return list(rows), link
+    return data
 
 
-@functools.lru_cache(maxsize=2)  # One turn reads the user's index and the agent's several times.
-def _parse(data: bytes, hash_name: str) -> tuple[list[Row], bytes]:
+def _gathered(rows: Iterable[Row]) -> Contents:
+    contents = Contents(Index(), {}, {})
+    for path, entry, flag in rows:
+        if flag:
+            contents.flags[path] = flag
+        if entry.mode == SPARSE_FOLDER:
+            contents.sparse_folders[path] = entry.object_id
+        elif not (earlier := contents.entries.get(path)):
+            contents.entries[path] = (entry,)
+        elif 0 < earlier[-1].stage < entry.stage:
+            contents.entries[path] = (*earlier, entry)
+        else:
+            raise BadIndex("it has a path twice")
+    return contents._replace(entries=contents.entries.copy())
+
+
+def _parse(data: bytes, hash_name: str, link: bytearray) -> Iterator[Row]:
+    """After the last entry, `link` gets the extension that names a split index's shared part."""
     size = hashlib.new(hash_name).digest_size
     end = len(data) - size
     magic, version, count = struct.unpack_from(">4sII", data)
+    body = memoryview(data)[:end]
     # With `index.skipHash`, git writes zeros for the checksum.
-    intact = not any(data[end:]) or hashlib.new(hash_name, data[:end]).digest() == data[end:]
+    intact = not any(data[end:]) or hashlib.new(hash_name, body).digest() == data[end:]
     if magic != b"DIRC" or version not in (2, 3, 4) or not intact or count > MAX_ENTRIES:
         raise ValueError
 
     fixed = struct.Struct(f">24xI12x{size}sH")
-    rows, at, name, named = [], 12, b"", 0
+    at, name, named = 12, b"", 0
     for _ in range(count):
         start = at
         mode, object_id, flags = fixed.unpack_from(data, at)
@@ -89,7 +127,7 @@ def _parse(data: bytes, hash_name: str) -> tuple[list[Row], bytes]:
         flag = "--skip-worktree" if more & _SKIP_WORKTREE else ""
         flag = flag or ("--assume-unchanged" if flags & _ASSUME_UNCHANGED else "")
         entry = IndexEntry(mode, object_id.hex(), flags >> 12 & 3, bool(more & _INTENT_TO_ADD))
-        rows.append((os.fsdecode(name), entry, flag))
+        yield os.fsdecode(name), entry, flag
 
     for _ in range(100):
         if at + 8 > end:
@@ -97,10 +135,10 @@ def _parse(data: bytes, hash_name: str) -> tuple[list[Row], bytes]:
         kind, length = struct.unpack_from(">4sI", data, at)
         at += 8 + length
         if kind == b"link":
-            return rows, data[at - length : at]
+            link += data[at - length : at]
+            return
     if at != end:
         raise ValueError
-    return rows, b""
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:

@@ -151,6 +151,13 @@ def git_over(
         yield IsolatedGit(root, folder, work_tree=tree, seconds=seconds, memory=memory, env=env)
 
 
+def lend_index(git: IsolatedGit, own: Path) -> None:
+    """Lets a throwaway git read the index of the git directory `own`. It must not write one."""
+    for name in nofollow.names_in(own):
+        if name == "index" or name.startswith("sharedindex."):
+            (git.folder / name).symlink_to(own / name)
+
+
 def plain_config(repository: Repository, *keys: str) -> str:
     """A config with only these keys of the repository's. It runs no hook, and keeps names exact."""
     ours = "[core]\nrepositoryformatversion = 1\nhooksPath = /dev/null\nprecomposeUnicode = false\n"

@@ -145,8 +145,9 @@ def _skipped_by_user(repository: Repository) -> list[str]:
     header = nofollow.read_file(repository.own / "index", 8, truncate=True)
     if header == b"DIRC\0\0\0\2":  # That version of the format has no room for the flag.
         return []
-    rows = index_file.read_rows(repository.own, reading.hash_name(repository)) or []
-    return [path for path, _, flag in rows if flag == "--skip-worktree"]
+    contents = index_file.read_contents(repository.own, reading.hash_name(repository))
+    flags = contents.flags if contents else {}
+    return [path for path, flag in flags.items() if flag == "--skip-worktree"]
 
 
 def _patterns(paths: Collection[str], sign: str = "") -> bytes:

@@ -119,7 +119,7 @@ class PrivateFiles:
                 nofollow.open_up(self.folder / path)
             elif path not in kept:
                 nofollow.remove_tree(self.folder / path)
-        for path in reversed(entries):
+        for path in reversed(list(entries)):
             if stat.S_ISDIR(entries[path][MODE]):
                 with suppress(OSError), nofollow.open_folder((self.folder / path).parent) as parent:
                     os.rmdir(path.rpartition("/")[2], dir_fd=parent)

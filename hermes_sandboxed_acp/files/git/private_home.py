@@ -13,8 +13,9 @@ work that the host lacks. Then all but that work is removed: no hook, config, li
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 from stat import S_ISREG
 from typing import Any
@@ -25,11 +26,12 @@ from ..walk import MODE, MTIME, walk
 from . import reading
 from .private_files import PrivateFiles
 from .repositories import Repository
-from .update import GitState, GitUpdate, IndexEntry, Staged, StashEntry
+from .update import GitState, GitUpdate, Index, IndexEntry, Staged, StashEntry
 
 FORMAT = 1
 ALTERNATES = "objects/info/alternates"
 
+_PATHS_IN_A_LINE = 5000
 _COMMITS = (
     r"objects/([0-9a-f]{2}/[0-9a-f]+|pack/pack-[0-9a-f]+\.(pack|idx))"
     r"|HEAD|packed-refs|refs/.*|logs/.*|shallow"
@@ -99,12 +101,12 @@ class Home:
     def base(self) -> GitState:
         """It is as large as the index, so it is read only once something has moved."""
         if self._base is None:
-            self._base = _parse_state((self.folder / "base.json").read_bytes())
+            self._base = _load_state(self.folder / "base.json")
         return self._base
 
     @base.setter
     def base(self, state: GitState) -> None:
-        write_atomically(self.folder / "base.json", json.dumps(vars(state)).encode())
+        write_atomically(self.folder / "base.json", _state_lines(state))
         self._base = state
 
     @property
@@ -161,7 +163,7 @@ class Home:
         for name, content in files.items():
             self._seed.write(name, content)
         self._seed.write("index", index, time)
-        write_atomically(self.folder / "seed.json", json.dumps(vars(state)).encode())
+        write_atomically(self.folder / "seed.json", _state_lines(state))
 
     def fill_from_seed(self) -> dict[str, bytes]:
         """Fills the empty `git/`, and returns the files."""
@@ -171,7 +173,12 @@ class Home:
                 files[name] = (self._seed.folder / name).read_bytes()
                 self.files.write(name, files[name], entry[MTIME])
         _make_folders(self.files)
-        write_atomically(self.folder / "base.json", (self.folder / "seed.json").read_bytes())
+        # Both files are only ever replaced, so they can be one.
+        (self.folder / "base.json").unlink(missing_ok=True)
+        try:
+            os.link(self.folder / "seed.json", self.folder / "base.json")
+        except OSError:  # Some file systems have no hard links.
+            write_atomically(self.folder / "base.json", (self.folder / "seed.json").read_bytes())
         self._base = None
         return files
 
@@ -196,11 +203,21 @@ def _make_folders(files: PrivateFiles) -> None:
             pass
 
 
-def _parse_state(content: bytes) -> GitState:
+def _state_lines(state: GitState) -> Iterator[bytes]:
+    """One line of JSON. The index goes on in further lines, so that it is never unpacked whole."""
+    yield json.dumps(vars(state) | {"index": {}}).encode() + b"\n"
+    entries = iter(state.index.items())
+    while some := dict(islice(entries, _PATHS_IN_A_LINE)):
+        yield json.dumps(some).encode() + b"\n"
+
+
+def _load_state(path: Path) -> GitState:
     try:
-        stored = json.loads(content)
-        index = {path: tuple(map(IndexEntry._make, rows)) for path, rows in stored["index"].items()}
+        with path.open("rb") as file:
+            stored, index = json.loads(file.readline()), Index()
+            for some in chain([stored["index"]], map(json.loads, file)):
+                index.update((p, tuple(map(IndexEntry._make, rows))) for p, rows in some.items())
         stash = tuple(map(StashEntry._make, stored["stash"]))
         return GitState(stored["refs"], stash, index, stored["unfinished"])
-    except (ValueError, KeyError, TypeError):
+    except (ValueError, KeyError, TypeError, AttributeError):
         raise UnreadableRecord("the state that it started from is damaged") from None

@@ -17,7 +17,7 @@ from .. import nofollow
 from ..walk import MAX_ENTRIES, entry_of
 from . import index_file, ref_files
 from .repositories import Repository, read_text
-from .update import HEAD, STASH, SYMBOLIC, GitState, IndexEntry, Staged, Stash
+from .update import HEAD, STASH, SYMBOLIC, GitState, Index, IndexEntry, Staged, Stash
 
 if TYPE_CHECKING:  # It is imported late, because most starts never need git.
     from .launcher import IsolatedGit
@@ -138,28 +138,18 @@ def read_ref_files(repository: Repository, hash_name: str) -> tuple[dict[str, st
     return refs, ref_files.read_stash(repository.common, top, length)
 
 
-def read_index(folder: Path, hash_name: str, open_git: OpenGit) -> dict[str, Staged] | None:
+def read_index(folder: Path, hash_name: str, open_git: OpenGit) -> Index | None:
     """None if the git directory has no index. The folders of a sparse one are expanded."""
     try:
-        rows = index_file.read_rows(folder, hash_name)
+        contents = index_file.read_contents(folder, hash_name)
     except index_file.BadIndex as error:
         raise Unreadable(f"its index is of no use, as {error}") from None
-    if rows is None:
+    if contents is None:
         return None
-    index: dict[str, Staged] = {}
-    trees = {}
-    for path, entry, _ in rows:
-        if entry.mode == index_file.SPARSE_FOLDER:
-            trees[path] = entry.object_id
-        elif path not in index:
-            index[path] = (entry,)
-        elif 0 < index[path][-1].stage < entry.stage:
-            index[path] += (entry,)
-        else:
-            raise Unreadable("its index has a path twice")
-    if trees:
+    index = contents.entries.copy()
+    if contents.sparse_folders:
         with open_git() as git:
-            index |= _files_of(git, trees)
+            index.update(_files_of(git, contents.sparse_folders))
     return index
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from stat import S_ISDIR
 
@@ -46,7 +47,7 @@ def is_shared(ref: str, value: str) -> bool:
     return not (value == BROKEN or _BAD_NAME.search(ref) or ref.startswith(_OWN_PREFIXES))
 
 
-def listing(folder: Path) -> dict[str, Entry]:
+def listing(folder: Path) -> Mapping[str, Entry]:
     """All that is below `folder`. Raises BadRefs if any of it cannot be seen."""
     try:
         entries, opaque = walk(folder)

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self, TypeVar
 
+from ..path_table import PathTable
+
 T = TypeVar("T")
 
 HEAD = "HEAD"
@@ -51,6 +53,23 @@ Stash = tuple[StashEntry, ...]  # newest first
 Staged = tuple[IndexEntry, ...]  # empty if the path is not in the index
 
 
+class Index(PathTable[Staged]):
+    """The entries of an index, by path."""
+
+    @staticmethod
+    def _to_plain(value: Staged) -> object:
+        return tuple(map(tuple, value))
+
+    @staticmethod
+    def _from_plain(plain: Any) -> Staged:
+        return tuple(map(IndexEntry._make, plain))
+
+    @classmethod
+    def of(cls, entries: Mapping[str, Staged]) -> Self:
+        """A copy of `entries`."""
+        return entries.copy() if isinstance(entries, cls) else cls(entries)
+
+
 @dataclass(frozen=True)
 class GitState:
     refs: Mapping[str, str]  # HEAD, and every other ref but the stash, by its full name
@@ -75,10 +94,15 @@ class GitState:
     def after(self, update: "GitUpdate") -> Self:
         """This state with the update's second sides laid over it."""
         refs = {**self.refs, **{name: new for name, (_, new) in update.refs.items()}}
-        index = {**self.index, **{path: new for path, (_, new) in update.index.items()}}
+        index = Index.of(self.index)
+        for path, (_, new) in update.index.items():
+            if new:
+                index[path] = new
+            else:
+                index.pop(path, None)
         stash = update.stash[1] if update.stash[0] != update.stash[1] else self.stash
         unfinished = "" if update.concludes else self.unfinished
-        return type(self)(_present(refs), stash, _present(index), unfinished)
+        return type(self)(_present(refs), stash, index, unfinished)
 
 
 @dataclass(frozen=True)
@@ -98,8 +122,11 @@ class GitUpdate:
     @classmethod
     def between(cls, before: GitState, after: GitState) -> Self:
         stash = (before.stash, after.stash) if before.stash != after.stash else ((), ())
-        refs = _differences(before.refs, after.refs, "")
-        index = _differences(before.index, after.index, ())
+        refs = _differences(before.refs, after.refs)
+        old, new = Index.of(before.index), Index.of(after.index)
+        index = {
+            path: (old.get(path, ()), new.get(path, ())) for path in sorted(new.differing(old))
+        }
         return cls(refs, stash, index, (before.position, after.position))
 
     def reversed(self) -> Self:
@@ -141,11 +168,9 @@ def _present(values: Mapping[str, T]) -> dict[str, T]:
     return {name: value for name, value in values.items() if value}
 
 
-def _differences(
-    before: Mapping[str, T], after: Mapping[str, T], absent: T
-) -> dict[str, tuple[T, T]]:
+def _differences(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, tuple[str, str]]:
     names = {name for name, _ in before.items() ^ after.items()}
-    return {name: (before.get(name, absent), after.get(name, absent)) for name in sorted(names)}
+    return {name: (before.get(name, ""), after.get(name, "")) for name in sorted(names)}
 
 
 def _swapped(pairs: Mapping[str, tuple[T, T]]) -> dict[str, tuple[T, T]]:

@@ -23,22 +23,23 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import BinaryIO
 
 from ...records import Change, Json
 from ...state import folder_key, state_folder, state_home
-from ..walk import CTIME, MODE, SIZE
+from ..walk import CTIME, MODE, SIZE, Entry
 from .tracker import Baseline
 
 FORMAT = 1
 MAX_AGE_SECONDS = 90 * 24 * 3600  # Many a workspace, such as a CI job's, never has another run.
 
 _FOLDER = "checkpoints"
+_PATHS_IN_A_LINE = 5000
 _MAX_MANIFEST_BYTES = 32 << 10  # A larger one is not stored, so any change to it is flagged.
 
 
@@ -61,21 +62,9 @@ class CheckpointWriter:
     ) -> None:
         """Record the present state of `paths`. Rescans stay out of the `closed` folders."""
         tree = baseline.tree
-        if paths is tree.entries:
-            present, entries, gone = list(paths), list(tree.entries.values()), []
-        else:
-            present = [path for path in paths if path in tree.entries]
-            entries = [tree.entries[path] for path in present]
-            gone = [path for path in paths if path not in tree.entries]
-        # Inode and device numbers are left out, because they need not survive a restart. Columns
-        # are several times faster to encode than an object for each path.
-        line: Json = {
-            "paths": present,
-            "modes": [entry[MODE] for entry in entries],
-            "sizes": [entry[SIZE] for entry in entries],
-            "ctimes": [entry[CTIME] for entry in entries],
-            "gone": gone,
-            "manifests": _stored_manifests(baseline, paths),
+        present = {path: tree.entries[path] for path in paths if path in tree.entries}
+        line = _columns(baseline, present) | {
+            "gone": [path for path in paths if path not in present],
             "folders": {
                 "closed": sorted(closed),
                 "opaque": sorted(tree.opaque),
@@ -86,9 +75,13 @@ class CheckpointWriter:
         }
         if changes:
             line |= {"batch": batch, "changes": [vars(change) for change in changes]}
-        if self._descriptor is None and not self.error:
-            self._create()
-        self._append(line)
+        self._append_baseline(line)
+
+    def save_whole(self, baseline: Baseline) -> None:
+        """Record every path, in lines of a bounded size. They count once `save` has followed."""
+        entries = iter(baseline.tree.entries.items())
+        while some := dict(islice(entries, _PATHS_IN_A_LINE)):
+            self._append_baseline(_columns(baseline, some) | {"gone": [], "folders": {}})
 
     def note_turn_began(self) -> None:
         self._append({"in_turn": True})
@@ -113,6 +106,11 @@ class CheckpointWriter:
         descriptor, self._descriptor = self._descriptor, None
         with suppress(OSError):  # NFS reports a failed write as late as this.
             os.close(descriptor)
+
+    def _append_baseline(self, line: Json) -> None:
+        if self._descriptor is None and not self.error:
+            self._create()
+        self._append(line)
 
     def _create(self) -> None:
         try:
@@ -209,9 +207,22 @@ def _replay(line: Json, checkpoint: Checkpoint) -> None:
             del checkpoint.unreported[batch]
 
 
-def _stored_manifests(baseline: Baseline, paths: Collection[str]) -> dict[str, str]:
+def _columns(baseline: Baseline, entries: Mapping[str, Entry]) -> Json:
+    """Columns are several times faster to encode than an object for each path.
+
+    Inode and device numbers are left out, because they need not survive a restart.
+    """
+    return {
+        "paths": list(entries),
+        "modes": [entry[MODE] for entry in entries.values()],
+        "sizes": [entry[SIZE] for entry in entries.values()],
+        "ctimes": [entry[CTIME] for entry in entries.values()],
+        "manifests": _stored_manifests(baseline, entries),
+    }
+
+
+def _stored_manifests(baseline: Baseline, wanted: Collection[str]) -> dict[str, str]:
     """Latin-1 turns any bytes into text that JSON can hold, and back."""
-    wanted = paths if isinstance(paths, dict) else set(paths)
     return {
         path: content.decode("latin-1")
         for path, content in baseline.manifests.items()

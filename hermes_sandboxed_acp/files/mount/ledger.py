@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ...records import Change
 from ..changes.merge import merge_changes
-from ..scan.tree import Tree, differing
+from ..scan.tree import Tree
 from .checkpoint import CheckpointWriter
 from .plan import Plan
 from .tracker import Baseline
@@ -43,9 +43,10 @@ class Ledger:
             return
         tree, saved = baseline.tree, self._checkpointed
         if saved is None:
-            paths = list(tree.entries)
+            self.checkpoint.save_whole(baseline)
+            paths = []
         else:
-            paths = tree.changed if saved is since else differing(saved.entries, tree.entries)
+            paths = tree.changed if saved is since else tree.entries.differing(saved.entries)
         self.checkpoint.save(baseline, plan.closed, paths, self._batches_found, changes)
         self._checkpointed = tree
 

@@ -21,6 +21,7 @@ from ...records import Change
 from ...report.reporter import Reporter
 from ..changes.merge import join_reasons, merge_changes
 from ..listing import listing
+from ..path_table import PathTable
 from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
 from ..walk import CTIME, MODE, SIZE, Entry
@@ -119,7 +120,7 @@ def _new_or_changed(found: Checkpoint, tree: Tree) -> list[str]:
 
 def _baseline(found: Checkpoint, changed: list[str]) -> Baseline:
     """The dead run's baseline, as far as the tracker needs it to judge the `changed` paths."""
-    entries: dict[str, Entry] = {}
+    entries: PathTable[Entry] = PathTable()
     for path in changed:
         if (row := found.rows.get(path)) is not None:
             entries[path] = (found.modes[row], found.sizes[row], 0, found.ctimes[row], 0, 0, 0)

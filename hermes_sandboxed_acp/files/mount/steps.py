@@ -25,7 +25,7 @@ from ..dependencies.copies import DependencyCopies
 from ..dependencies.installs import MountPoints, may_be_taken_over
 from ..git.private import PrivateRepositories
 from ..scan.scanner import WorkspaceScanner
-from ..scan.tree import Tree, differing
+from ..scan.tree import Tree
 from ..settings_check import check_settings
 from ..undo.recorder import UndoRecorder
 from . import notices
@@ -99,12 +99,14 @@ class Steps:
         self.repositories.follow_host()
         if self.undo:
             self.undo.prepare(self._histories())
+        self._scanner.forget_opens()
 
     def begin_turn(self) -> bool:
         """False, and no turn begins, if the container must be replaced first."""
         assert self.current
         plan, tracker = self.current
-        self._catch_up()
+        # What a process is still writing through a mapping is found when the turn ends.
+        self._catch_up(with_mappings=False)
         tree = self._scanner.tree
         if self.repositories.follow_host() or self._host_git_changed:
             self._host_git_changed = False
@@ -144,6 +146,7 @@ class Steps:
 
     def close(self) -> None:
         self._drop_plan()
+        self._scanner.close()
         self._mount_points.close()
         self.repositories.close()
         if self.undo:
@@ -171,21 +174,21 @@ class Steps:
         if unseen := [change for change in brought if change.path not in known]:
             self._record(unseen)
 
-    def _catch_up(self, stop_agent: StopAgent | None = None) -> None:
-        self._rescan(stop_agent)
+    def _catch_up(self, stop_agent: StopAgent | None = None, *, with_mappings: bool = True) -> None:
+        self._rescan(stop_agent, with_mappings)
         if self.undo:
             self.undo.observe()
 
-    def _rescan(self, stop_agent: StopAgent | None) -> None:
+    def _rescan(self, stop_agent: StopAgent | None, with_mappings: bool) -> None:
         assert self.current
         plan, tracker = self.current
         before = self._scanner.tree
-        tree = self._scanner.rescan(plan.closed)
+        tree = self._scanner.rescan(plan.closed, with_mappings=with_mappings)
         if tree is before:
             return
         if stop_agent and self.in_turn and self._take_over_installs(tree, stop_agent):
             tree = self._scanner.rescan(plan.closed)
-            tree.changed = differing(before.entries, tree.entries)
+            tree.changed = tree.entries.differing(before.entries)
         changes = tracker.advance(tree, {""} if plan.read_only else plan.out_of_reach(tree))
         # Under `serve`, one turn can end while another goes on.
         is_any_turn = self.in_turn or bool(self.undo and self.undo.is_in_turn)

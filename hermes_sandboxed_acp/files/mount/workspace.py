@@ -52,7 +52,7 @@ class MountedWorkspace:
     ) -> None:
         self.root = root
         self._reporter, self._users_env = reporter, users_env
-        self._scanner = WorkspaceScanner(settings, root, config_file)
+        self._scanner = WorkspaceScanner(settings, root, config_file, follows=True)
         self._steps = Steps(self._scanner, reporter, read_folder=read_folder)
         self._repositories, self._ledger = self._steps.repositories, self._steps.ledger
         self.undo, self._dependencies = self._steps.undo, self._steps.dependencies

@@ -15,6 +15,7 @@ script that a git hook links to.
 Start with scanner.py, which calls the others:
 
     tree.py             the result of a scan
+    lister.py           the listing, which a later scan repeats only where it may have changed
     secrets.py          which paths are hidden (G1)
     committed_files.py  which of those are shown after all, being committed fixtures
     protection.py       which paths are read-only because the host runs them (G4)

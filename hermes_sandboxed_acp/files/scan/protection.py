@@ -73,7 +73,7 @@ class ProtectionFinder:
                     run_by_host[path] = self.found[link]
         self.run_by_host = run_by_host
         protected = run_by_host | self.found
-        protected |= hard_links_to(protected, tree.entries)
+        protected |= hard_links_to(protected, tree.linked)
         return outermost(
             {path: rule for path, rule in protected.items() if not self._freed(tree, path, rule)}
         )

@@ -2,7 +2,7 @@
 
 A scan has three steps:
 
-1. `walk` lists the folder. It notes git directories and dependency folders without entering them.
+1. `Lister` lists the folder. It notes git directories and dependency folders, and enters neither.
 2. `SecretFinder` and `ProtectionFinder` examine each path that a rule may apply to.
 3. Each extends its findings to the other names of the same files, which gives `Tree.hidden` and
    `Tree.protected`.
@@ -10,8 +10,10 @@ A scan has three steps:
 A rescan repeats step 2 only for the paths that changed.
 """
 
+import contextlib
 import os
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Collection, Container, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from stat import S_ISREG
 
@@ -31,16 +33,20 @@ from ...records import Denial
 from .. import refusals, substitutes
 from ..git import repositories
 from ..nofollow import names_in
-from ..walk import MODE, walk
+from ..path_table import PathTable
+from ..walk import LINKS, MODE, Entry
+from .lister import Lister
 from .protection import ProtectionFinder
 from .secrets import SecretFinder
 from .symlinks import SymlinkResolver
-from .tree import CONFIG_FILE, PathIndex, Tree, differing, outermost
+from .tree import CONFIG_FILE, PathIndex, Tree, outermost
 
 PATTERN_LISTS = (
     *("hide", "reveal", "protect", "unprotect", "private"),
     *("project_reveal", "project_unprotect"),
 )
+
+Entries = Iterable[tuple[str, Entry | None]]  # A path that is gone has None.
 
 _GIT_DIRECTORY = "git directory"
 _OTHER_SPELLING = "another spelling of a dependency folder"
@@ -54,12 +60,23 @@ _REMEDIES = {
 
 
 class WorkspaceScanner:
-    """`scan` and `rescan` block on the disk. The questions are answered from memory."""
+    """The scans block on the disk. The questions are answered from memory.
+
+    One that `follows` the folder makes later scans cheap, and must be closed.
+    """
 
     def __init__(
-        self, settings: WorkspaceSettings, root: Path, config_file: str | None = None
+        self,
+        settings: WorkspaceSettings,
+        root: Path,
+        config_file: str | None = None,
+        *,
+        follows: bool = False,
     ) -> None:
         self.root = root
+        self._lister = Lister(root, follows=follows)
+        self.forget_opens, self.close = self._lister.forget_opens, self._lister.close
+        self._has_scanned = False
         self.rules = _path_rules(settings, root)
         self.settings = settings
         symlinks = SymlinkResolver(root, settings.path)
@@ -78,39 +95,40 @@ class WorkspaceScanner:
     def scan(self) -> Tree:
         """Start afresh, and decide anew which folders are repositories and dependency folders."""
         tree = Tree()
-        tree.entries, tree.opaque = walk(
-            self.root, closes=lambda path, names: self._leaves_closed(tree, path, names)
-        )
-        tree.repositories = [
-            path for path in tree.entries if path == ".git" or path.endswith("/.git")
-        ]
-        self._secrets.reset()
-        self._protection.reset()
-        self._examine(tree, tree.entries)
-        self.read_git_config(tree)
+        with self._starting_afresh_after_a_failure():
+            tree.entries, tree.opaque = self._lister.afresh(partial(self._leaves_closed, tree))
+            self._judge_afresh(tree, tree.entries, tree.entries.items())
         return tree
 
-    def rescan(self, skip: Container[str]) -> Tree:
+    def scan_again(self) -> Tree:
+        """The same result as `scan`, at the cost of what has changed. `rescan` must not be used."""
+        if not self._has_scanned:
+            return self.scan()
+        old, tree = self.tree, Tree()
+        with self._starting_afresh_after_a_failure():
+            closes = partial(self._leaves_closed, tree)
+            tree.entries, tree.opaque = self._lister.again(old, closes=closes)
+            tree.changed, tree.linked = tree.entries.differing(old.entries), dict(old.linked)
+            # A verdict can depend on more than its own file, such as on what git has committed.
+            judged = (*self._secrets.found, *self._secrets.candidate_links, *self._protection.found)
+            paths = dict.fromkeys((*old.repositories, *judged, *tree.changed))
+            self._judge_afresh(tree, paths, _with_entries(tree, paths))
+        return tree
+
+    def rescan(self, skip: Collection[str], *, with_mappings: bool = True) -> Tree:
         """Look again at everything but the folders in `skip`. Unless something changed, the same
         tree comes back.
 
         The dependency folders and repositories stay those of the last `scan`. Otherwise an agent
         could take `src` out of the change report by putting a `pyvenv.cfg` in it.
+        `FolderWatch.suspects` says what `with_mappings` is.
         """
         old = self.tree
-        entries, opaque = walk(self.root, skip)
-        if entries == old.entries and opaque == old.opaque:
-            return old
-        tree = Tree(entries, opaque, dependencies=old.dependencies)
-        tree.changed = differing(old.entries, entries)
-        for path in old.repositories:
-            # A `.git` that is a symlink has no mount on it, so one that changed may be the agent's.
-            if path in entries and (not tree.is_link(path) or entries[path] == old.entries[path]):
-                tree.repositories.append(path)
-        unchanged_links = self._secrets.candidate_links.difference(tree.changed)
-        self._examine(tree, [*tree.changed, *unchanged_links])
-        self._conclude(tree)
-        return tree
+        if set(skip) != {*old.dependencies, *old.repositories}:
+            self._lister.stop_watching()  # The watch covers only what the last scan entered.
+        with self._starting_afresh_after_a_failure():
+            listed = self._lister.again(old, skip, with_mappings=with_mappings)
+            return self._judge_changes(old, *listed)
 
     def read_git_config(self, tree: Tree) -> None:
         """Bring `tree` up to date with the hooks and includes that git's config names now."""
@@ -199,13 +217,50 @@ class WorkspaceScanner:
             or (not names and path in self.mount_points)
         )
 
-    def _examine(self, tree: Tree, paths: Iterable[str]) -> None:
-        entries, may_apply, secrets = tree.entries, self.rules.may_apply, self._secrets
-        for path in paths:
-            entry = entries.get(path)
+    @contextlib.contextmanager
+    def _starting_afresh_after_a_failure(self) -> Iterator[None]:
+        """A scan that fails has spent the watch's events, and has not made them part of a tree."""
+        try:
+            yield
+        except BaseException:
+            self._has_scanned = False
+            self._lister.stop_watching()
+            raise
+        self._has_scanned = True
+
+    def _judge_afresh(self, tree: Tree, paths: Iterable[str], entries: Entries) -> None:
+        named_git = (path for path in paths if path == ".git" or path.endswith("/.git"))
+        tree.repositories = [path for path in named_git if path in tree.entries]
+        self._secrets.reset()
+        self._protection.reset()
+        self._examine(tree, entries)
+        self.read_git_config(tree)
+
+    def _judge_changes(self, old: Tree, entries: PathTable[Entry], opaque: set[str]) -> Tree:
+        if entries == old.entries and opaque == old.opaque:
+            return old
+        tree = Tree(entries, opaque, dependencies=old.dependencies, linked=dict(old.linked))
+        tree.changed = entries.differing(old.entries)
+        for path in old.repositories:
+            # A `.git` that is a symlink has no mount on it, so one that changed may be the agent's.
+            if path in entries and (not tree.is_link(path) or entries[path] == old.entries[path]):
+                tree.repositories.append(path)
+        unchanged_links = self._secrets.candidate_links.difference(tree.changed)
+        self._examine(tree, _with_entries(tree, [*tree.changed, *unchanged_links]))
+        self._conclude(tree)
+        return tree
+
+    def _examine(self, tree: Tree, entries: Entries) -> None:
+        may_apply, secrets, linked = self.rules.may_apply, self._secrets, tree.linked
+        for path, entry in entries:
+            is_file = entry is not None and S_ISREG(entry[MODE])
+            if entry and is_file and entry[LINKS] > 1:
+                linked[path] = entry
+            elif linked:
+                linked.pop(path, None)
             # Nearly every path is a regular file with a name that no rule applies to. It can be
             # passed over, unless it has taken the place of something hidden, such as a socket.
-            if entry and S_ISREG(entry[MODE]) and not may_apply(path) and path not in secrets.found:
+            if is_file and not may_apply(path) and path not in secrets.found:
                 continue
             secrets.examine(tree, path)
             self._protection.examine(tree, path)
@@ -226,6 +281,10 @@ class WorkspaceScanner:
     def _is_in_private_folder(self, path: str) -> bool:
         """The container has its own folder there. Only the exact spelling leads to that one."""
         return within(path, self.tree.dependencies) is not None
+
+
+def _with_entries(tree: Tree, paths: Iterable[str]) -> Entries:
+    return ((path, tree.entries.get(path)) for path in paths)
 
 
 def _git_directories_elsewhere(root: Path, tree: Tree) -> set[str]:

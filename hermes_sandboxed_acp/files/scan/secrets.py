@@ -76,7 +76,7 @@ class SecretFinder:
         }
         unscanned = dict.fromkeys(tree.opaque, UNSCANNED)
         hidden = self._targets(tree, by_own_name) | by_own_name | unscanned
-        for path, rule in hard_links_to(hidden, tree.entries).items():
+        for path, rule in hard_links_to(hidden, tree.linked).items():
             if not self._rules.revealed(path, False):
                 hidden[path] = rule
         tree.committed = {path for path in self._committed if within(path, hidden) is None}

@@ -6,6 +6,7 @@ from stat import S_ISLNK
 
 from ...policy.files.names import fold
 from ...policy.files.paths import within
+from ..path_table import PathTable
 from ..walk import MODE, Entry
 
 # Rules that other modules need to recognise.
@@ -18,7 +19,7 @@ class Tree:
     """Paths are relative to the workspace and use `/`. The empty path is the workspace itself."""
 
     # Everything that was listed, with each folder before its contents.
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: PathTable[Entry] = field(default_factory=PathTable)
     # The folders that could not be listed, because they are unreadable or too deep.
     opaque: set[str] = field(default_factory=set)
     # Each hidden path with its rule. The contents of a hidden folder are not repeated here.
@@ -34,6 +35,8 @@ class Tree:
     repositories: list[str] = field(default_factory=list)
     # After a rescan, the paths that differ from the tree before this one.
     changed: list[str] = field(default_factory=list)
+    # The files among `entries` that have another name, here or elsewhere.
+    linked: dict[str, Entry] = field(default_factory=dict)
 
     def visible(self) -> Iterator[tuple[str, Entry]]:
         """The project's own files and folders: no secret, dependency folder or git directory."""
@@ -72,15 +75,6 @@ class PathIndex:
         as_spelt = "/".join(path.split("/")[: found.count("/") + 1])
         are_two_files = as_spelt in self._entries and found in self._entries
         return None if are_two_files else found
-
-
-def differing(before: Mapping[str, Entry], after: Mapping[str, Entry]) -> list[str]:
-    """The paths that are new or changed, then those that are gone. Folders precede their files."""
-    if before is after:
-        return []
-    known = before.get
-    new_or_changed = [path for path, entry in after.items() if known(path) != entry]
-    return new_or_changed + [path for path in before if path not in after]
 
 
 def outermost(rules: Mapping[str, str]) -> dict[str, str]:

@@ -15,18 +15,22 @@ import fcntl
 import json
 import os
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from itertools import islice
 from pathlib import Path
 from stat import S_ISDIR, S_ISLNK
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..changes.edits import FOLDER, Entry, file_entry
+from ..path_table import PathTable
 from ..walk import MODE, SIZE
 from .store import FORMAT, Store, room_for
 
 # A stamp is the start of the scan's entry. The rest of that need not survive a restart.
 STAMP_LENGTH = 5
 Stamp = tuple[int, ...]
+
+PATHS_IN_A_LINE = 5000  # This bounds the memory that reading takes.
 
 _NOT_KEPT = "!"
 _DIGEST_LENGTH = 64
@@ -81,8 +85,8 @@ class Seen(NamedTuple):
 class Baseline:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.stamps: dict[str, Stamp] = {}
-        self.kept: dict[str, str] = {}
+        self.stamps: PathTable[Stamp] = PathTable()
+        self.kept: PathTable[str] = PathTable()
         # Nothing at or below these paths is listed above. Each has the reason.
         self.left_out: dict[str, str] = {}
         self.packs: list[str] = []  # These hold the blobs.
@@ -95,19 +99,15 @@ class Baseline:
     def read(cls, path: Path) -> Self:
         """Raises ValueError if the file makes no sense."""
         baseline = cls(path)
-        *lines, rest = path.read_bytes().split(b"\n")
-        baseline._is_torn = bool(rest)
         try:
-            if json.loads(lines[0])["format"] != FORMAT:
-                raise ValueError("another version wrote it")
-            for line in map(json.loads, lines[1:]):
-                stamps = zip(*line["stamps"], strict=True)
-                baseline.stamps.update(zip(line["paths"], stamps, strict=True))
-                baseline.kept.update(zip(line["paths"], line["kept"], strict=True))
-                baseline._forget(line["gone"])
-                baseline.left_out, baseline.packs = line["left_out"], line["packs"]
-                baseline._rows += 1 + len(line["paths"]) + len(line["gone"])
-        except (LookupError, TypeError):
+            with path.open("rb") as file:
+                if json.loads(file.readline())["format"] != FORMAT:
+                    raise ValueError("another version wrote it")
+                for line in file:
+                    baseline._is_torn = not line.endswith(b"\n")
+                    if not baseline._is_torn:
+                        baseline._replay(json.loads(line))
+        except (LookupError, TypeError, AttributeError):
             raise ValueError("it is damaged") from None
         return baseline
 
@@ -133,10 +133,11 @@ class Baseline:
     def get(self, path: str) -> Seen | None:
         return Seen(self.stamps[path], self.kept[path]) if path in self.stamps else None
 
-    def room_without(self, paths: Collection[str] = ()) -> int:
+    def room_without(self, paths: Iterable[str] = ()) -> int:
         """The room that the copies of all other paths take."""
         if self._room is None:
-            self._room = self._room_of(self.kept)
+            copied = (path for path, kept in self.kept.items() if len(kept) == _DIGEST_LENGTH)
+            self._room = self._room_of(copied)
         return self._room - self._room_of(paths)
 
     def update(self, seen: Mapping[str, Seen], gone: Collection[str] = ()) -> None:
@@ -156,7 +157,10 @@ class Baseline:
         try:
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             self._append({"format": FORMAT})
-            self._append(self._line(self.stamps, ()))
+            paths = iter(self.stamps)
+            while some := list(islice(paths, PATHS_IN_A_LINE)):
+                self._append(self._line(some, ()))
+            self._append(self._line((), ()))
             draft.replace(self.path)
         except OSError:
             self.close()
@@ -181,8 +185,16 @@ class Baseline:
             self.close()
         return self._descriptor is not None
 
-    def _room_of(self, paths: Collection[str]) -> int:
-        copied = [path for path in paths if len(self.kept.get(path, "")) == _DIGEST_LENGTH]
+    def _replay(self, line: dict[str, Any]) -> None:
+        stamps = zip(*line["stamps"], strict=True)
+        self.stamps.update(zip(line["paths"], stamps, strict=True))
+        self.kept.update(zip(line["paths"], line["kept"], strict=True))
+        self._forget(line["gone"])
+        self.left_out, self.packs = line["left_out"], line["packs"]
+        self._rows += 1 + len(line["paths"]) + len(line["gone"])
+
+    def _room_of(self, paths: Iterable[str]) -> int:
+        copied = (path for path in paths if len(self.kept.get(path, "")) == _DIGEST_LENGTH)
         return sum(room_for(self.stamps[path][SIZE]) for path in copied)
 
     def _forget(self, paths: Collection[str]) -> None:

@@ -6,12 +6,14 @@ and an agent cannot shield a change from `undo` by making the file huge, hidden 
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from stat import S_ISDIR
 
 from ...policy.files.names import folded_name
 from ...policy.files.paths import DEPENDENCY_NAMES, is_environment, within
 from ...policy.secrets.redaction import Redactor
 from ..changes.edits import Edit
+from ..path_table import PathTable
 from ..scan.tree import Tree
 from ..walk import CTIME, MODE, Entry
 from .baseline import STAMP_LENGTH, Baseline, Seen, Stamp
@@ -30,18 +32,18 @@ _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta", "bin", "lib", "Scripts", "Lib"
 class Difference:
     """How a baseline has to change."""
 
-    changed: dict[str, Stamp]
+    changed: PathTable[Stamp]
     gone: list[str]
     left_out: dict[str, str]
 
     def keep(self, baseline: Baseline, keeper: Keeper) -> Iterator[dict[str, Seen]]:
         """Keeps the changed paths. Afterwards `gone` also has those that vanished meanwhile."""
-        vanished = set(self.changed)
-        used = baseline.room_without([*self.changed, *self.gone]) if self.changed else 0
+        vanished = {path for path in self.changed if path in baseline.stamps}
+        used = baseline.room_without([*vanished, *self.gone]) if self.changed else 0
         for batch in keeper.keep(self.changed, used):
-            vanished -= batch.keys()
+            vanished.difference_update(batch)
             yield batch
-        self.gone += vanished.intersection(baseline.stamps)
+        self.gone += vanished
 
 
 def closed_folders(tree: Tree) -> dict[str, str]:
@@ -58,10 +60,12 @@ def still_closed(baseline: Baseline, tree: Tree) -> dict[str, str]:
     }
 
 
-def all_differing(baseline: Baseline, entries: Mapping[str, Entry]) -> list[str]:
-    known = baseline.stamps.get
-    paths = [path for path, entry in entries.items() if known(path) != entry[:STAMP_LENGTH]]
-    return paths + list(baseline.stamps.keys() - entries.keys())
+def all_differing(baseline: Baseline, entries: PathTable[Entry]) -> list[str]:
+    stamps: PathTable[Stamp] = PathTable()
+    for folder in entries.folders():
+        found = entries.in_folder(folder).items()
+        stamps.set_folder(folder, {name: entry[:STAMP_LENGTH] for name, entry in found})
+    return stamps.differing(baseline.stamps)
 
 
 def compare(
@@ -77,9 +81,9 @@ def compare(
     paths = set(paths)
     if moved := {path for path, _ in left_out.items() ^ baseline.left_out.items()}:
         starts = tuple(moved)
-        paths.update(p for p in (*baseline.stamps, *tree.entries) if p.startswith(starts))
+        paths.update(p for p in chain(baseline.stamps, tree.entries) if p.startswith(starts))
     names_hold_keys = redactor.holds_known("\n".join(paths))
-    changed: dict[str, Stamp] = {}
+    changed: PathTable[Stamp] = PathTable()
     gone: list[str] = []
     for path in sorted(paths):  # A folder comes before what is in it.
         entry, outer = tree.entries.get(path), within(path, left_out)

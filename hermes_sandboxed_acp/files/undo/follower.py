@@ -98,8 +98,7 @@ class Follower:
         baseline = self.baseline
         if set(baseline.packs).issubset(packs):
             return []
-        seen = {path: Seen((), kept) for path, kept in baseline.kept.items()}
-        blobs = {path: one.blob for path, one in seen.items() if one.blob}
+        blobs = {p: blob for p, kept in baseline.kept.items() if (blob := Seen((), kept).blob)}
         present = HeldByGit(self._scanner.root, self._store, packs).present(set(blobs.values()))
         return [path for path, blob in blobs.items() if blob not in present]
 
@@ -110,7 +109,7 @@ class Follower:
         if no_room not in kept.values():
             return []
         used = self.baseline.room_without()
-        waiting = [path for path in kept if kept[path] == no_room]
+        waiting = [path for path, how in kept.items() if how == no_room]
         return [path for path in waiting if used + room_for(stamps[path][SIZE]) <= MAX_BYTES]
 
     def _keeper(self, packs: Collection[str]) -> Keeper:

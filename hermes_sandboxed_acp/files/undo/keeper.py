@@ -11,12 +11,13 @@ from collections.abc import Collection, Iterator, Mapping
 from stat import S_ISDIR, S_ISLNK
 
 from ...policy.secrets.redaction import Redactor
+from ...report.waits import waiting
 from ..changes.credentials import holds_credential
 from ..changes.edits import HOLDS_CREDENTIAL, MAX_FILE_BYTES, TOO_LARGE, digest_of, path_fault
-from ..changes.host_files import link_target, open_file
+from ..changes.host_files import link_target, open_file, reusing_folders
 from ..scan.scanner import WorkspaceScanner
 from ..walk import CTIME, MODE, SIZE, entry_of
-from .baseline import STAMP_LENGTH, Seen, Stamp
+from .baseline import PATHS_IN_A_LINE, STAMP_LENGTH, Seen, Stamp
 from .held_by_git import HeldByGit, blob_id
 from .store import Store, room_for
 
@@ -79,14 +80,19 @@ class Keeper:
             self._ignored = ignored_among(self._scanner, sizes)
         batch: dict[str, Stamp] = {}
         total = 0
-        for path in sorted(sizes, key=lambda path: (path in self._ignored, sizes[path])):
-            if batch and total + sizes[path] > _BATCH_BYTES:
-                yield self._keep_batch(batch)
-                batch, total = {}, 0
-            batch[path] = stamps[path]
-            total += sizes[path]
-        yield self._keep_batch(batch)
+        # Both sorts keep the order of equals, so small files are read folder by folder.
+        in_order = sorted(sorted(sizes, key=sizes.__getitem__), key=self._ignored.__contains__)
+        with waiting("Reading the folder for undo", sum(sizes.values())) as wait:
+            for path in in_order:
+                if batch and (total + sizes[path] > _BATCH_BYTES or len(batch) >= PATHS_IN_A_LINE):
+                    yield self._keep_batch(batch)
+                    wait.advance(total)
+                    batch, total = {}, 0
+                batch[path] = stamps[path]
+                total += sizes[path]
+            yield self._keep_batch(batch)
 
+    @reusing_folders()
     def _keep_batch(self, stamps: Mapping[str, Stamp]) -> dict[str, Seen]:
         seen: dict[str, Seen] = {}
         read: dict[str, tuple[Stamp, bytes]] = {}

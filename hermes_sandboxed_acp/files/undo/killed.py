@@ -94,7 +94,7 @@ def _add_last_changes(
     closed = comparison.still_closed(baseline, tree)
     difference = comparison.compare(baseline, tree, paths, closed, redactor)
     later = set(filter(is_later, difference.changed))
-    made_later = later - baseline.stamps.keys()
+    made_later = {path for path in later if path not in baseline.stamps}
     for path in made_later:
         del difference.changed[path]
     keeper = Keeper(scanner, store, redactor, baseline.packs)

@@ -259,7 +259,7 @@ def _secret_kind(path: str, is_dir: bool) -> str | None:
     return "key store" if name.endswith(_KEY_STORES) else None
 
 
-def _matcher(key: str, patterns: Sequence[str]) -> Matcher:
+def matcher(key: str, patterns: Sequence[str]) -> Matcher:
     """Matches the gitignore `patterns` of the config key `workspace.<key>`."""
     if not patterns:
         return lambda path, is_dir: False
@@ -277,17 +277,17 @@ def _matcher(key: str, patterns: Sequence[str]) -> Matcher:
 
 
 def _folding_matcher(key: str, patterns: Sequence[str]) -> Matcher:
-    """Like `_matcher`, but it also matches every other spelling of a path.
+    """Like `matcher`, but it also matches every other spelling of a path.
 
     Only the lists that restrict the agent use it. A pattern that frees a path frees the one
     spelling that the user wrote.
     """
-    exact = _matcher(key, patterns)
+    exact = matcher(key, patterns)
     if not patterns:
         return exact
     folded_patterns = [fold_letters(pattern) for pattern in patterns]
     same_patterns = folded_patterns == list(patterns)
-    folded = exact if same_patterns else _matcher(key, folded_patterns)
+    folded = exact if same_patterns else matcher(key, folded_patterns)
 
     def matches(path: str, is_dir: bool) -> bool:
         folded_path = fold(path)
@@ -318,13 +318,13 @@ class PathRules:
     ) -> None:
         self._hide = _folding_matcher("hide", hide)
         self._protect = _folding_matcher("protect", protect)
-        self.revealed = _matcher("reveal", reveal)
-        self.unprotected = _matcher("unprotect", unprotect)
-        self.private = _matcher("private", private)
+        self.revealed = matcher("reveal", reveal)
+        self.unprotected = matcher("unprotect", unprotect)
+        self.private = matcher("private", private)
         # A project's exceptions are asked only about the default tables, and are private so that
         # they vouch for nothing else, such as a socket or a link to a file that the user hid.
-        self._project_reveals = _matcher("reveal", project_reveal)
-        self._project_unprotects = _matcher("unprotect", project_unprotect)
+        self._project_reveals = matcher("reveal", project_reveal)
+        self._project_unprotects = matcher("unprotect", project_unprotect)
         self._any_name_may_match = bool(hide or protect)
         # Two sets of rules hide the same paths if these are equal.
         self.hiding_patterns = (tuple(hide), tuple(reveal), tuple(project_reveal))
