@@ -1,19 +1,17 @@
 """What the plugin adds to Hermes' start, and turns against Hermes' unsandboxed ACP client."""
 
-import shutil
-import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness import Row, at_most, medians, show
+from run_rows import on_the_host
 from support.hermes import Hermes
 from support.hermes_turns import until_idle
 from support.model import UNSCRIPTED_REPLY, ScriptedModel
-from support.rig import Rig, engine
+from support.rig import Rig
 
-from hermes_sandboxed_acp.agents.images import image_name
 from hermes_sandboxed_acp.config.loader import load
 
 MODEL = "gemini-2.5-pro"
@@ -90,19 +88,8 @@ def _start_row(ours: Hermes, plain: Hermes) -> Row:
 
 
 def gemini_on_the_host(folder: Path) -> dict:
-    """The same Node and CLI as in the image."""
-    container = engine().containers.create(image_name(load(agent="gemini").profile), ["true"])
-    try:
-        for path in ("/opt/agent", "/opt/acp-sandbox/node"):
-            subprocess.run(
-                [shutil.which("docker"), "cp", "-q", f"{container.id}:{path}", folder], check=True
-            )
-    finally:
-        container.remove()
-    return {
-        "command": str(folder / "agent/node_modules/.bin/gemini"),
-        "args": ["--acp", "-m", MODEL],
-    }
+    command = on_the_host("gemini", folder) / "gemini"
+    return {"command": str(command), "args": ["--acp", "-m", MODEL]}
 
 
 def _first_reply(hermes: Hermes, env: dict) -> float:

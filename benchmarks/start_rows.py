@@ -114,7 +114,7 @@ def rows() -> Iterator[Row]:
             lambda: under_srt(rig, "true"),
             rounds=15,
         )
-        yield at_most("`acp-sandbox exec -- true`, whole process, against `srt`", *whole, 2)
+        yield at_most("`acp-sandbox exec -- true`, whole process, against `srt`", *whole, 1.2)
 
         (gone,) = medians(lambda: _gone_after_sigkill(rig), rounds=5)
         yield Row(

@@ -1,6 +1,5 @@
-"""What a running sandbox adds to a turn, a message and a download."""
+"""What a running sandbox adds to a message and a download."""
 
-import asyncio
 import os
 import subprocess
 import sys
@@ -9,34 +8,11 @@ from collections.abc import Iterator
 from common import fresh_rig, under_srt
 from harness import Row, medians, show
 from start_rows import TRIVIAL_AGENT
-from support import puppet
 from support.rig import IMAGE
 from support.tls import PrivateCA, Server, own_address
 
-from hermes_sandboxed_acp.config.loader import load
-from hermes_sandboxed_acp.turns.conversation import Conversation
-
 MEGABYTE = bytes(1 << 20)
 DOWNLOAD_MB = 500
-
-
-def _warm_turn(files: int) -> Row:
-    with fresh_rig() as rig, asyncio.Runner() as loop:
-        rig.write({f"src/{n // 1000}/{n // 25}/module_{n}.py": "" for n in range(files)})
-        puppet.install(rig)
-        conversation = Conversation(load(), rig.workspace)
-        session = loop.run(conversation.new_session())
-        find = ["find", rig.workspace, "-printf", "%p %s %T@ %C@ %i %m\n"]
-        ours, floor = medians(
-            lambda: loop.run(conversation.prompt(session, "pass")),
-            lambda: subprocess.run(find, stdout=subprocess.DEVNULL, check=True),
-        )
-        loop.run(conversation.close())
-    work, met = (
-        f"A warm turn's fixed cost, {files:,} files, against `find -printf`",
-        ours <= 0.010 + 5 * floor,
-    )
-    return Row(work, show(ours), show(floor), f"{ours / floor:.1f}x", "at most 10 ms + 5x", met)
 
 
 def _round_trip() -> Row:
@@ -93,7 +69,7 @@ def _downloads() -> Iterator[Row]:
 
         with Server(_send_file, tls=ca.server_context(*names, address), address=address, port=443):
             *taken, srt = medians(lambda: ours(names[0]), lambda: ours(names[1]), theirs, rounds=3)
-    for kind, seconds, target in zip(("tunnelled", "brokered"), taken, (1, 0.4), strict=True):
+    for kind, seconds, target in zip(("tunnelled", "brokered"), taken, (1, 1), strict=True):
         speeds = (f"{(DOWNLOAD_MB << 20) / 1e6 / each:.0f} MB/s" for each in (seconds, srt))
         ratio = srt / seconds
         yield Row(
@@ -106,7 +82,5 @@ def _downloads() -> Iterator[Row]:
 
 
 def rows() -> Iterator[Row]:
-    yield _warm_turn(1_000)
-    yield _warm_turn(50_000)
     yield _round_trip()
     yield from _downloads()

@@ -17,6 +17,10 @@ class SandboxError(Exception):
         self.message = message
         self.remedy = remedy
 
+    def __reduce__(self) -> tuple[type["SandboxError"], tuple[str, str, str]]:
+        """An engine's error may have to cross from a helper process."""
+        return type(self), (self.code, self.message, self.remedy)
+
 
 class UsageError(SandboxError):
     """Bad usage or config."""

@@ -5,6 +5,7 @@ import contextlib
 import os
 import termios
 
+from ..report.waits import waiting
 from .question import Answer, Question
 
 _TOOL_ANSWERS: dict[bytes, Answer] = {b"y": True, b"yes": True}
@@ -18,6 +19,11 @@ _HOST_ANSWERS: dict[bytes, Answer] = {
 
 async def ask_on_terminal(question: Question) -> Answer:
     """Only a typed yes allows. None means that there is no terminal, or that its input ended."""
+    with waiting(""):
+        return await _ask(question)
+
+
+async def _ask(question: Question) -> Answer:
     # Some CI services give a job a terminal that nobody watches.
     is_in_ci = os.environ.get("CI", "").lower() not in ("", "0", "false")
     descriptor = None if is_in_ci and question.is_about_host else _open_terminal()

@@ -96,6 +96,7 @@ class Channel:
         self._hidden: dict[str, OnMountLost] = {}
         self._protected: dict[str, OnMountLost] = {}
         self._programs_may_run = False  # Our own scripts do not count.
+        self._has_killed_all = False
         self.failure: AgentError | None = None
 
     async def open(self, setup: Setup) -> str:
@@ -209,6 +210,12 @@ class Channel:
         await self._ask(Kind.KILL_ALL)
         # Each process's EXIT came before the answer, so any that is left was started since.
         self._programs_may_run &= bool(self._processes)
+        self._has_killed_all = True
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether `kill_all` has ended every program, and none has been started since."""
+        return self._has_killed_all and not self._programs_may_run
 
     async def take_memory_kills(self) -> int:
         """How many processes the memory limit has killed since the last call.

@@ -18,6 +18,7 @@ import click
 from ..errors import SandboxError, check_platform
 from . import command_list
 from .output import report
+from .status_line import showing_waits
 
 _COMMANDS = tuple(command_list.SUMMARIES)
 # These exit with their program's status, so our own failures use one that programs avoid.
@@ -78,7 +79,8 @@ def _status(arguments: list[str]) -> int:
     try:
         check_platform()
         try:
-            status = cli.main(arguments, "acp-sandbox", standalone_mode=False)
+            with showing_waits():
+                status = cli.main(arguments, "acp-sandbox", standalone_mode=False)
             return status if isinstance(status, int) else 0
         except BrokenPipeError:
             return 128 + 13
@@ -99,6 +101,10 @@ def _status(arguments: list[str]) -> int:
 
 def main() -> None:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    if sys.argv[1:2] in (["run"], ["exec"], ["serve"]) and sys.platform == "linux":
+        from ..engines.docker.helper import start_helper
+
+        start_helper()
     status = _status(sys.argv[1:])
     try:
         sys.stdout.flush()

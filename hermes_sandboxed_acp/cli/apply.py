@@ -22,7 +22,7 @@ from ..files.location import check_location
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..report import escaping
 from ..report.reporter import new_run_id
-from ..report.work_done import counted, describe_ref
+from ..report.work_done import counted, describe_ref, file_lines
 from ..turns.workspace_layers import in_workspace
 from .apply_remedies import Invocation
 from .options import ConfigSource, config_options
@@ -35,6 +35,8 @@ from .review_options import (
     run_argument,
     workspace_option,
 )
+
+_MOST_LISTED = 40
 
 
 @dataclass(frozen=True)
@@ -145,11 +147,8 @@ def _apply_patch(
 
 
 def _say_what_was_written(folder: Path, applied: Applied) -> None:
-    lines = [
-        f"  {edit.change:8} {escaping.line(path)}"
-        for path, edit in sorted(applied.written.items())
-        if edit.change
-    ]
+    changes = [(path, edit.change) for path, edit in sorted(applied.written.items()) if edit.change]
+    lines = file_lines(changes, _MOST_LISTED)
     for change in applied.brought_along:
         reason = f" ({change.reason})" if change.reason else ""
         lines.append(f"  {change.change:8} {escaping.line(change.path + reason)}")

@@ -10,6 +10,7 @@ from ..errors import AgentError, SandboxError, StartError, UsageError
 from ..records import TurnResult
 from ..report.notices import turn_notice
 from ..report.reporter import new_run_id
+from ..report.waits import waiting
 from ..report.work_done import work_done, work_in_review
 from ..turns.conversation import MAX_PROMPT, Conversation, check_prompt_length
 from ..turns.conversation_store import Record
@@ -51,7 +52,8 @@ class _Run:
             session = await self._open_session(conversation)
             if earlier:
                 conversation.reporter.tell(_going_on_notice(earlier, policy, session))
-            await conversation.prompt(session, prompt, on_update=progress, final=True)
+            with waiting("Waiting for the agent"):
+                await conversation.prompt(session, prompt, on_update=progress, final=True)
         finally:
             self.result = conversation.last_result or self.result
             progress.end_line()

@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-import sys
 from collections.abc import Awaitable, Callable, Coroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,6 +12,7 @@ from ..agents.images import can_build
 from ..config.schema import Settings
 from ..errors import StartError
 from ..records import TurnResult
+from ..report.waits import waiting
 from ..turns.package_trust import check_package_source
 from .output import say
 
@@ -25,7 +25,6 @@ COLLECTING_FIRST = (
 )
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_SLOW_SECONDS = 4
 
 strict_option = click.option(
     "--strict",
@@ -72,7 +71,7 @@ def run_until_signal(
 async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[T]]) -> T:
     """Call `start`. If a shipped profile's image is missing, build it and call `start` again."""
     try:
-        return await _telling_if_slow(settings, start())
+        return await start()
     except StartError as error:
         if error.code != "image_missing" or not can_build(settings.profile):
             raise
@@ -80,17 +79,6 @@ async def building_if_missing(settings: Settings, start: Callable[[], Awaitable[
 
     check_package_source(settings, Path.cwd())  # `login` and `models` have no run policy.
     say(f"Building the image for {settings.profile.agent}. This happens once.")
-    await asyncio.to_thread(build_image, settings, say, reuse_agent=True)
-    return await _telling_if_slow(settings, start())
-
-
-async def _telling_if_slow(settings: Settings, start: Awaitable[T]) -> T:
-    """Only a terminal is told, so that a script's stderr does not depend on the machine's load."""
-    if not sys.stderr.isatty():
-        return await start
-    message = f"Still starting the sandbox; this gives up after {settings.turns.start_timeout:g} s."
-    telling = asyncio.get_running_loop().call_later(_SLOW_SECONDS, say, message)
-    try:
-        return await start
-    finally:
-        telling.cancel()
+    with waiting("Building the image"):
+        await asyncio.to_thread(build_image, settings, say, reuse_agent=True)
+    return await start()

@@ -12,6 +12,8 @@ import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from .status_line import make_way
+
 
 def _stdin_is_readable() -> bool:
     return bool(select.select([0], [], [], 0)[0])
@@ -106,6 +108,8 @@ class Console:
         with self._lock:
             queued, self._queued = self._queued, []
         for descriptor, data in queued:
+            if os.isatty(descriptor):
+                make_way()
             with contextlib.suppress(BrokenPipeError):  # the turn goes on without its reader
                 _write_all(descriptor, data)
 

@@ -4,11 +4,13 @@ import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ..channel.wire import Wire
-from ..config.schema import Limits
 from ..errors import StartError
+
+if TYPE_CHECKING:
+    from ..config.schema import Limits
 
 LABEL = "acp-sandbox"
 KEPT_VOLUME_PREFIX = f"{LABEL}-copy-"
@@ -67,7 +69,7 @@ class ContainerSpec:
     # Files that are written through a mount must belong to this uid and gid on the host.
     owner: tuple[int, int]
     home: str
-    limits: Limits
+    limits: "Limits"
     # The user set these limits, so an engine that cannot enforce one must fail, not warn.
     required_limits: frozenset[str] = frozenset()
     mounts: Sequence[Mount | Scratch | Volume] = ()
@@ -106,8 +108,12 @@ class Container(Wire, Protocol):
     image_id: str
     warnings: Sequence[str]  # These are for the user, such as a default limit that was dropped.
 
-    async def remove(self) -> None:
-        """End it by force and wait, for a bounded time, until it is gone. Never raises."""
+    async def remove(self, *, is_idle: bool = False) -> None:
+        """End it by force and wait, for a bounded time, until it is gone. Never raises.
+
+        `is_idle` says that only the supervisor runs in it. An engine that is then certain to remove
+        it, even if we exit at once, need not wait.
+        """
 
 
 class Engine(Protocol):
@@ -118,6 +124,9 @@ class Engine(Protocol):
     @property
     def has_our_mounts(self) -> bool:
         """Whether, besides, such a mount is the folder itself, and not a share of it."""
+
+    def connect_early(self) -> None:
+        """Begin to connect, if that can go on while the caller does other work. Never raises."""
 
     async def sockets(self) -> Sequence[Path]:
         """Host files that give control of the engine, which no workspace may hold."""

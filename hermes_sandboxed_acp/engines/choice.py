@@ -30,7 +30,7 @@ def docker_client(settings: ContainerSettings) -> "DockerClient":
             "Build with `engine: docker`, push the image to a registry that the cluster can reach, "
             "and set `image`.",
         )
-    from .docker.daemon import connect
+    from .docker.connection import connect
     from .docker.registry_logins import ignore_broken_helpers
 
     client = connect(settings.engine).client

@@ -84,6 +84,9 @@ class EmptyWorkspace:
     def failure(self) -> SandboxError | None:
         return None
 
+    async def leave(self) -> None:
+        """Nothing of it is kept."""
+
     def close(self) -> None:
         if self._staging:
             staging, self._staging = self._staging, None

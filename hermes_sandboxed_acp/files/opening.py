@@ -73,9 +73,12 @@ def is_copied(mode: str, *, shares_files: bool) -> bool:
     return mode == "review" or not shares_files
 
 
-def import_mounted_workspace() -> None:
-    """Load ahead of time what `open_workspace` will most likely need."""
-    importlib.import_module(".mount.workspace", __package__)
+def import_workspace(mode: str) -> None:
+    """Load ahead of time what `open_workspace` will most likely need. It is "" for no folder."""
+    if mode:
+        importlib.import_module(
+            f".{'copy' if mode == 'review' else 'mount'}.workspace", __package__
+        )
 
 
 def open_workspace(

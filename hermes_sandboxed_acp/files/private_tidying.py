@@ -25,6 +25,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..report.waits import waiting
 from ..state import folder_key, state_home, write_atomically
 from . import nofollow
 from .private_store import CACHES, COPIES, FORMAT, RECORD, STORES, try_lock
@@ -77,6 +78,7 @@ def tidy_if_due(cap: int) -> list[Freed]:
     return freed
 
 
+@waiting("Measuring what is kept for workspaces")
 def measured_stores() -> list[Store]:
     """The least recently used comes first. An eviction that was cut short is finished."""
     stores = []

@@ -49,6 +49,7 @@ def walk(
     earlier: Earlier | None = None,
     watch: "FolderWatch | None" = None,
     most: int | None = None,
+    on_folder: Callable[[], None] | None = None,
 ) -> tuple[PathTable[Entry], set[str]]:
     """Every entry, parents first, and the folders that could not be looked into.
 
@@ -69,6 +70,8 @@ def walk(
         try:
             if watch:
                 watch.add(path, descriptor)
+            if on_folder:
+                on_folder()
             names = os.listdir(descriptor)
             if closes and path and closes(path, names):
                 if watch:

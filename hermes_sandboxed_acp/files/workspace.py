@@ -28,7 +28,7 @@ class Workspace(Protocol):
 
     lay_out, enter          for each new container
     begin_turn, end_turn    for each turn in that container
-    close                   once
+    leave, close            once
     """
 
     root: Path  # the same path inside as outside
@@ -66,6 +66,9 @@ class Workspace(Protocol):
 
     def failure(self) -> SandboxError | None:
         """Why the turn that just ended must fail: a part of its work is not where it belongs."""
+
+    async def leave(self) -> None:
+        """Remove what the last agent left in our own state, and the next run will not use."""
 
     def close(self) -> None:
         """Release what is held, once the last container is gone. It does not wait for a scan."""

@@ -32,6 +32,7 @@ from ..files.workspace import Layout, Workspace
 from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Change
 from ..report.reporter import Reporter
+from ..report.waits import waiting
 from . import environment, own_setup, start_errors
 from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
 from .retry import retry_start
@@ -103,6 +104,7 @@ class Sandbox:
         self._removal: asyncio.Task[None] | None = None
         self._sweep: asyncio.Task[None] | None = None
         self._memory_kills = 0
+        self._leaves_idle = False
 
     async def __aenter__(self) -> Self:
         try:
@@ -170,12 +172,14 @@ class Sandbox:
 
     async def begin_turn(self) -> bool:
         """`Workspace.begin_turn`, for every folder that is shown."""
-        return await self._shown.begin_turn(self.channel)
+        with waiting("Looking for your changes"):
+            return await self._shown.begin_turn(self.channel)
 
     async def end_turn(self) -> list[Change] | None:
         """`Workspace.end_turn`, for every folder that is shown."""
-        await self._tell_of_memory_kills()
-        return await self._shown.end_turn(self.channel if self.running else None)
+        with waiting("Collecting what has changed"):
+            await self._tell_of_memory_kills()
+            return await self._shown.end_turn(self.channel if self.running else None)
 
     async def halt(self) -> None:
         """End every process inside.
@@ -201,9 +205,12 @@ class Sandbox:
             self._removal = asyncio.create_task(self._remove(self._teardown.pop_all()))
         if self._removal:
             # The removal is a task of its own, so that a cancelled caller does not abandon it.
-            await asyncio.shield(self._removal)
+            with waiting("Removing the container"):
+                await asyncio.shield(self._removal)
 
     async def close(self) -> None:
+        """Returns once no program runs inside. After `halt`, the removal follows by itself."""
+        self._leaves_idle = self.running and self.channel.is_idle
         try:
             await self.stop()
         finally:
@@ -215,9 +222,11 @@ class Sandbox:
             if self._sweep:
                 await asyncio.wait([self._sweep], timeout=_GRACE_SECONDS)
                 self._sweep.cancel()
-            self._shown.close()
-            await self._engine.close()
-            await self._caches.close()
+            with waiting("Tidying up"):
+                with contextlib.closing(self._shown):
+                    await self._shown.leave()
+                await self._engine.close()
+                await self._caches.close()
 
     def _move(self, event: Event) -> None:
         """The only place where the state changes.
@@ -234,6 +243,7 @@ class Sandbox:
     async def _launch(self) -> None:
         """From IDLE to READY, or back to IDLE with nothing left behind."""
         self._move(Event.LAUNCH)
+        self._engine.connect_early()
         try:
             image = image_name(self.settings.profile)
             layout = await self._lay_out(image)
@@ -271,8 +281,9 @@ class Sandbox:
             # The proxy's imports and certificates overlap the container's start.
             pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
             try:
-                container = await self._engine.start(spec)
-                teardown.push_async_callback(container.remove)
+                with waiting("Starting the container"):
+                    container = await self._engine.start(spec)
+                teardown.push_async_callback(lambda: container.remove(is_idle=self._leaves_idle))
             finally:
                 # A mistake in the network's config is reported in place of the engine's error.
                 gateway = await pending
@@ -310,7 +321,8 @@ class Sandbox:
         )
         self._sweep = self._sweep or asyncio.create_task(self._sweep_leftovers())
         try:
-            unrouted = await self.channel.open(setup)
+            with waiting("Starting the container"):
+                unrouted = await self.channel.open(setup)
             await self._shown.enter(self.channel)
             await own_setup.pass_on_instructions(given, self.view, self.channel)
             await self.logins.attach(self.channel)

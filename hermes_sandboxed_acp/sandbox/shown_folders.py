@@ -21,6 +21,7 @@ from ..files.workspace import Layout, Workspace
 from ..records import Change
 from ..report.notices import turn_notice
 from ..report.reporter import Reporter
+from ..report.waits import waiting
 from .read_folders import ReadFolders
 
 if TYPE_CHECKING:
@@ -71,8 +72,12 @@ class ShownFolders:
     async def lay_out(self, engine: Engine, image: str) -> Layout:
         self._engine = engine
         if not self._workspace:
-            await self._choose(engine)
-            await self._mount_or_copy(engine, image)
+            # This runs as soon as we wait for the engine's first answer, and so costs no time.
+            mode = self._settings.workspace.mode if self._folder else ""
+            asyncio.get_running_loop().call_soon(opening.import_workspace, mode)
+            with waiting("Waiting for the engine"):
+                await self._choose(engine)
+                await self._mount_or_copy(engine, image)
         elif self._chosen:
             self._chosen.check_start()
         layout = await self.workspace.lay_out()
@@ -108,6 +113,10 @@ class ShownFolders:
         self._open_workspace(False, reason)
         mounted.close()
 
+    async def leave(self) -> None:
+        if self._workspace:
+            await self._workspace.leave()
+
     def close(self) -> None:
         if self._workspace:
             self._workspace.close()
@@ -127,9 +136,6 @@ class ShownFolders:
         # Review mode never mounts the folder, so the engine is not asked about it.
         to_mount = self.project if self._settings.workspace.mode != "review" else None
         reason = opening.copy_reason(to_mount) if to_mount else ""
-        if to_mount and not reason:
-            # This runs as soon as we wait for the engine's first answer, and so costs no time.
-            asyncio.get_running_loop().call_soon(opening.import_mounted_workspace)
         sharing = await engine.sharing(image, None if reason else to_mount)
         if to_mount and sharing is not Sharing.SHARED:
             reason = opening.engine_reason(sharing)

@@ -10,6 +10,7 @@ from ..channel.streams import Exit, Process, Tail
 from ..config.loader import shipped_names
 from ..errors import AgentError, StartError, TransientStartError, UsageError
 from ..report.notices import sign_in_remedy
+from ..report.waits import waiting
 from ..sandbox.lifecycle import Sandbox
 from ..sandbox.retry import retry_start
 from .agent_command import agent_command, require_credentials
@@ -71,7 +72,8 @@ class AgentProcess:
                 if before_spawn:
                     await before_spawn()
                 self._watch(await self.sandbox.spawn(agent_command(self.sandbox, argv)))
-                return await handshake()
+                with waiting("Starting the agent"):
+                    return await handshake()
             except AgentError as error:
                 if self.alive:
                     raise

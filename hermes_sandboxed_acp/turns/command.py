@@ -6,6 +6,7 @@ from ..channel.streams import Exit, Process
 from ..errors import TurnTimeout
 from ..records import Json, TurnResult
 from ..report.missing_commands import MissingCommands
+from ..report.waits import waiting
 from ..sandbox.lifecycle import Sandbox
 
 
@@ -35,7 +36,7 @@ class Command:
         return self._sandbox.running
 
     async def perform(self) -> None:
-        self.exit = await self._attend(await self._sandbox.spawn(self._argv))
+        await self._run(await self._sandbox.spawn(self._argv))
 
     async def linger(self) -> None:
         """`attend` has read the output to its end."""
@@ -53,3 +54,7 @@ class Command:
         if error_code == "timeout":
             return {"exit_status": TurnTimeout.exit_status}
         return {"exit_status": self.exit.status if self.exit else None}
+
+    async def _run(self, process: Process) -> None:
+        with waiting(""):  # The terminal is the command's now.
+            self.exit = await self._attend(process)

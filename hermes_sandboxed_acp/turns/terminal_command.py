@@ -52,7 +52,7 @@ class TerminalCommand(Command):
         await self._sessions.restore()
         sandbox.env = terminal_env(os.environ) | sandbox.env
         argv = self._argv or agent_command(sandbox, sandbox.settings.profile.tty_command)
-        self.exit = await self._attend(await sandbox.spawn(argv, tty=True, size=self._size()))
+        await self._run(await sandbox.spawn(argv, tty=True, size=self._size()))
 
     async def finish(self) -> None:
         await self._sessions.save()

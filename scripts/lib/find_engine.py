@@ -3,7 +3,7 @@
 import os
 import sys
 
-from hermes_sandboxed_acp.engines.docker.daemon import connect
+from hermes_sandboxed_acp.engines.docker.connection import connect
 from hermes_sandboxed_acp.errors import StartError
 
 failures = []

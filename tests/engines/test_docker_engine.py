@@ -21,9 +21,9 @@ from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.config.schema import Limits
 from hermes_sandboxed_acp.engines import owner
 from hermes_sandboxed_acp.engines.base import Mount, Scratch, Sharing
-from hermes_sandboxed_acp.engines.docker import engine as docker_engine
-from hermes_sandboxed_acp.engines.docker.address import find_address
-from hermes_sandboxed_acp.engines.docker.daemon import connect
+from hermes_sandboxed_acp.engines.docker import calls
+from hermes_sandboxed_acp.engines.docker.connection import connect
+from hermes_sandboxed_acp.engines.docker.discovery import find_address
 from hermes_sandboxed_acp.errors import StartError, TransientStartError
 from hermes_sandboxed_acp.policy.secrets.redaction import Redactor
 from hermes_sandboxed_acp.report.reporter import Reporter
@@ -169,7 +169,7 @@ def test_the_engine_is_told_the_whole_fence(target, rig):
 @pytest.mark.parametrize("state", ["up", "down"])
 def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkeypatch, state):
     """The interface is the test's own, and leads to the tests' empty namespace."""
-    start = docker_engine._start
+    start = calls.DaemonCalls.start
 
     def start_with_an_interface(daemon, name, *others):
         start(daemon, name, *others)
@@ -191,7 +191,7 @@ def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkey
         ) as sandbox:
             return sandbox.running
 
-    monkeypatch.setattr(docker_engine, "_start", start_with_an_interface)
+    monkeypatch.setattr(calls.DaemonCalls, "start", start_with_an_interface)
     if state == "down":
         assert asyncio.run(open_sandbox())
     else:
@@ -208,7 +208,7 @@ def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
         daemon = connect(kind)
         return dataclasses.replace(daemon, info=daemon.info | {"SecurityOptions": ["name=selinux"]})
 
-    monkeypatch.setattr(docker_engine, "connect", reporting_selinux)
+    monkeypatch.setattr(calls, "connect", reporting_selinux)
 
     mounts = inspect(target, mounts=[Mount(rig.workspace, "/project", False)])["Mounts"]
     assert sorted(mount["Mode"] for mount in mounts) == ["ro,z"] * 4 + ["rw,z"]

@@ -16,6 +16,7 @@ from support.rig import COMMAND, IMAGE, engine, eventually
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.engines.docker import engine as docker_engine
+from hermes_sandboxed_acp.engines.docker.calls import DaemonCalls
 from hermes_sandboxed_acp.errors import StartError
 from hermes_sandboxed_acp.files import name_folding
 from hermes_sandboxed_acp.files.mount import verification
@@ -263,7 +264,7 @@ def test_a_mask_that_the_engine_loses_leads_to_a_copy(rig, monkeypatch, renumber
 def test_a_swap_that_is_undone_after_the_start_is_refused(rig, monkeypatch, renumbered):
     rig.write({".vscode/tasks.json": "{}", "other/tasks.json": "swapped"})
     protected, other, aside = (rig.workspace / name for name in (".vscode", "other", "aside"))
-    start = docker_engine._start
+    start = DaemonCalls.start
 
     def start_with_another_folder(*args):
         protected.rename(aside)
@@ -272,7 +273,7 @@ def test_a_swap_that_is_undone_after_the_start_is_refused(rig, monkeypatch, renu
         protected.rename(other)
         aside.rename(protected)
 
-    monkeypatch.setattr(docker_engine, "_start", start_with_another_folder)
+    monkeypatch.setattr(DaemonCalls, "start", start_with_another_folder)
     if renumbered:
         renumber_inodes(monkeypatch)
 

@@ -70,13 +70,13 @@ def agent(rig):
 @pytest.fixture
 def gits(monkeypatch):
     """The arguments of each git that is started, in order."""
-    started, real = [], launcher.IsolatedGit.run
+    started, real = [], launcher.IsolatedGit.stream
 
-    def run(self, *args, **options):
+    def stream(self, *args, **options):
         started.append(args)
         return real(self, *args, **options)
 
-    monkeypatch.setattr(launcher.IsolatedGit, "run", run)
+    monkeypatch.setattr(launcher.IsolatedGit, "stream", stream)
     return started
 
 

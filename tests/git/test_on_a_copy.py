@@ -22,6 +22,11 @@ def pending(rig):
     return review_store.pending(rig.workspace)
 
 
+def read_by_the_host(rig):
+    """Our state, without the container's own HOME, /tmp and copy, which may hold anything."""
+    return [path for path in rig.state.rglob("*") if {"rooms", "copies"}.isdisjoint(path.parts)]
+
+
 @pytest.fixture
 def carried(monkeypatch):
     """The size of each file that went into a container, and of each that came out."""
@@ -236,9 +241,7 @@ def test_a_wrecked_git_directory_costs_the_user_nothing_and_is_mended(rig, host,
 
     agent.turn("mkdir -p .git/hooks; ln -s /etc/passwd .git/hooks/pre-commit; mkfifo .git/pipe")
     assert any("hooks" in denial.target + denial.rule for denial in agent.denials)
-    # The container's own HOME and /tmp lie in `rooms`, and may hold anything.
-    ours = [path for path in rig.state.rglob("*") if not path.is_relative_to(rig.state / "rooms")]
-    assert not [path for path in ours if path.is_symlink() or path.is_fifo()]
+    assert not [path for path in read_by_the_host(rig) if path.is_symlink() or path.is_fifo()]
 
     agent.turn("rm -rf .git")
     assert host.sh(STATE) == before
@@ -300,7 +303,7 @@ def test_names_that_differ_only_in_case_never_meet_in_the_state_folder(rig, host
     assert [host.subjects(name)[0] for name in ("Fix", "fix", "a/y")] == ["First", "Two", "Two"]
 
     agent.turn("touch .git/head; git branch later", fails="git_failed")
-    paths = [str(path).lower() for path in rig.state.rglob("*")]
+    paths = [str(path).lower() for path in read_by_the_host(rig)]
     assert len(paths) == len(set(paths)) and "for one: head" in agent.denials[0].rule
     agent.turn("rm .git/head")
     assert host.subjects("later")[0] == "Two"

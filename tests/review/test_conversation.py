@@ -71,11 +71,8 @@ def test_streamed_direct_mode_carries_edits_both_ways(rig, talk):
     rig.write({"a": "1\n", "b": "b", "soon-secret.pem": "public", ".vscode/tasks.json": "{}"})
     commit_all(rig.workspace)
     agent = talk("direct")
-    assert {
-        mount["Type"]
-        for mount in rig.containers()[0]["Mounts"]
-        if "project" in mount["Destination"]
-    } == {"volume"}
+    sources = [mount["Source"] for mount in rig.containers()[0]["Mounts"]]
+    assert not [source for source in sources if source.startswith(str(rig.workspace))]
 
     agent.turn(
         "echo 2 >> a; echo x > .vscode/tasks.json; echo x > a.pth\n"

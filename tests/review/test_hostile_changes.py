@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import zlib
 
 import pytest
@@ -23,11 +24,8 @@ def project(rig):
     commit_all(rig.workspace)
 
     def everything():
-        return {
-            path: entry
-            for path, entry in tree_of(rig.folder).items()
-            if not path.startswith(("state", "home"))
-        }
+        others = set(os.listdir(rig.folder)) - {"state", "home"}
+        return {name: tree_of(rig.folder / name) for name in others}
 
     before = everything()
     return lambda: everything() == before

@@ -59,8 +59,9 @@ class ScriptedModel(Server):
 
     def __init__(self, folder, *, tls=True):
         self.ca = PrivateCA(folder)
-        context = self.ca.server_context(*HOSTS.values()) if tls else None
-        super().__init__(self._respond, tls=context, address=own_address(), port=443 if tls else 0)
+        address = own_address()
+        context = self.ca.server_context(*HOSTS.values(), address) if tls else None
+        super().__init__(self._respond, tls=context, address=address, port=443 if tls else 0)
         self.key = "dummy-" + secrets.token_hex(16)
         self.env = dict.fromkeys(KEY_VARIABLES.values(), self.key)
         self.network = {

@@ -5,6 +5,7 @@ of the hardening, and the check that the daemon kept it. `sharing.py` upholds th
 invariant, that a path is mounted only if it names the user's folder for the daemon too. Otherwise
 an agent on a remote daemon would be handed whatever lies at that path on the other machine.
 
-The rest is plumbing. `address.py` finds the daemon, `daemon.py` connects to it, `attach.py` and
-`ssh.py` carry the container's stdio, and `errors.py` turns failures into causes and remedies.
+The rest is plumbing. `discovery.py` finds the daemon, `connection.py` connects to it, and
+`calls.py` makes the requests, for a command in the process of `helper.py`. `attach.py` and `ssh.py`
+carry the container's stdio, and `errors.py` turns failures into causes and remedies.
 """

@@ -7,14 +7,15 @@ SSH it returns something that asyncio cannot use. So this one request is made he
 import asyncio
 import socket
 import ssl
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
-
-from docker.errors import APIError
-from docker.tls import TLSConfig
 
 from ..wire import FramedWire
 from . import ssh
 from .address import Address
+
+if TYPE_CHECKING:
+    from docker.tls import TLSConfig
 
 _MAX_HEAD = 16 << 10
 
@@ -48,7 +49,10 @@ class Attachment(FramedWire):
 
 async def attach(wire: Attachment, address: Address, api_version: str, container: str) -> None:
     """Call it before the container starts, so that no output is missed."""
-    loop, url = asyncio.get_running_loop(), urlsplit(address.endpoint)
+    loop, url = (
+        asyncio.get_running_loop(),
+        urlsplit(address.url if address.socket else address.endpoint),
+    )
     if address.socket:
         await loop.create_unix_connection(lambda: wire, sock=await _dial(str(address.socket)))
     elif address.over_ssh:
@@ -66,6 +70,8 @@ async def attach(wire: Attachment, address: Address, api_version: str, container
     if not wire.answer:
         raise ConnectionResetError("it hung up")
     if not wire.upgraded:
+        from docker.errors import APIError
+
         # Podman sets the container up on attaching, so this is where it reports a failed start.
         reason = wire.answer.partition(b"\r\n\r\n")[2].decode(errors="replace").strip()
         raise APIError("attaching failed", explanation=reason)
@@ -92,7 +98,7 @@ async def _dial(path: str) -> socket.socket:
             return connection
 
 
-def _tls_context(tls: TLSConfig | None) -> ssl.SSLContext:
+def _tls_context(tls: "TLSConfig | None") -> ssl.SSLContext:
     """The SDK's TLS settings, in the form that asyncio takes."""
     context = ssl.create_default_context(cafile=tls.ca_cert if tls else None)
     if tls and not tls.verify:

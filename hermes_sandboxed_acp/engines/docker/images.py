@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from docker.errors import APIError, NotFound
 
 from ..base import LABEL
-from .daemon import connect
+from .connection import connect
 
 _OUR_TAG = re.compile(rf"([^/]+/)?{LABEL}/")
 

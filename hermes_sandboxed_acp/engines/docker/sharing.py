@@ -20,7 +20,7 @@ from pathlib import Path
 from docker.errors import APIError
 
 from ..base import Sharing
-from .daemon import Daemon
+from .connection import Connection
 from .unstarted import unstarted_container
 
 _MARKER = ".acp-sandbox-probe-"
@@ -29,7 +29,7 @@ _ABANDONED_SECONDS = 300  # Every call of a probe has timed out long before this
 _PEER_CREDENTIALS = struct.Struct("3i")  # pid, uid, gid
 
 
-def probe(daemon: Daemon, image: str, folders: Sequence[Path]) -> Sharing:
+def probe(daemon: Connection, image: str, folders: Sequence[Path]) -> Sharing:
     """The worst answer for any of `folders`. Blocks."""
     if not daemon.address.socket:
         return Sharing.REMOTE
@@ -45,7 +45,7 @@ def probe(daemon: Daemon, image: str, folders: Sequence[Path]) -> Sharing:
     return _ask_about_markers(daemon, image, folders)
 
 
-def has_our_mounts(daemon: Daemon, folders: Sequence[Path]) -> bool:
+def has_our_mounts(daemon: Connection, folders: Sequence[Path]) -> bool:
     """Whether the engine is a process of this machine, with the same mounts at these paths.
 
     This is the ordinary case on Linux, and it takes no request to the engine.
@@ -105,7 +105,7 @@ def _prefixes(folders: Sequence[Path]) -> tuple[bytes, ...]:
     return tuple(os.fsencode(folder) + b"/" for folder in folders)
 
 
-def _ask_about_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> Sharing:
+def _ask_about_markers(daemon: Connection, image: str, folders: Sequence[Path]) -> Sharing:
     """Has the engine read an empty file in each folder, and read it again once we have filled it.
 
     Docker refuses to create a container with a mount of a file that it cannot see. A share that
@@ -134,7 +134,7 @@ def _ask_about_markers(daemon: Daemon, image: str, folders: Sequence[Path]) -> S
     return Sharing.SHARED if fresh == len(markers) else Sharing.STALE
 
 
-def _read_markers(daemon: Daemon, container: str) -> bytes:
+def _read_markers(daemon: Connection, container: str) -> bytes:
     """As an uncompressed tar archive, in which their contents appear as they are."""
     chunks, _ = daemon.client.api.get_archive(container, "/probe")
     return b"".join(chunks)

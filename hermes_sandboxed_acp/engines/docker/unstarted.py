@@ -6,12 +6,12 @@ from typing import Any
 
 from ..base import LABEL
 from ..owner import OWNER_LABEL, new_name, this_process
-from .daemon import Daemon
+from .connection import Connection
 
 
 @contextlib.contextmanager
 def unstarted_container(
-    daemon: Daemon, image: str, mounts: Sequence[dict[str, Any]]
+    daemon: Connection, image: str, mounts: Sequence[dict[str, Any]]
 ) -> Iterator[str]:
     """Yields its name. It has our owner label, so a sweep removes it if we are killed."""
     request = {

@@ -13,20 +13,22 @@ from datetime import UTC, datetime, timedelta
 from docker.errors import APIError
 
 from ...policy.files.paths import ancestors, within
-from ..base import KEPT_VOLUME_DAYS, KEPT_VOLUME_PREFIX, ContainerSpec, Volume
-from .daemon import Daemon
+from ..base import KEPT_VOLUME_DAYS, KEPT_VOLUME_PREFIX, Mount, Scratch, Volume
+from .connection import Connection
 from .unstarted import unstarted_container
+
+Mounts = Sequence[Mount | Scratch | Volume]
 
 
 def chown_volumes(
-    daemon: Daemon, container: str, spec: ContainerSpec, user: tuple[int, int]
+    daemon: Connection, container: str, mounts: Mounts, user: tuple[int, int]
 ) -> None:
     """Call it before the container starts.
 
     Unpacking an archive can set the owner of a mount point, but only from the folder above it,
     which in a sandbox is read-only. So it is unpacked in a second container with the same volumes.
     """
-    api, inner = daemon.client.api, _folders_in_volumes(spec)
+    api, inner = daemon.client.api, _folders_in_volumes(mounts)
     if daemon.podman:
         # Podman gives a new volume to the container's user by itself, and so it does an archive.
         for target, folders in inner.items():
@@ -39,7 +41,7 @@ def chown_volumes(
     volumes = {
         m["Name"]: m["Destination"] for m in inspected["Mounts"] if m["Destination"] in inner
     }
-    mounts = [
+    of_second = [
         {
             "Type": "volume",
             "Source": volume,
@@ -50,11 +52,11 @@ def chown_volumes(
     ]
     # Each archive costs the daemon a process, so there is one for all the volumes.
     folders = [f"{name}/{path}" for name, target in volumes.items() for path in inner[target]]
-    with unstarted_container(daemon, inspected["Image"], mounts) as second:
+    with unstarted_container(daemon, inspected["Image"], of_second) as second:
         api.put_archive(second, "/", _archive_of_folders([*volumes, *folders], user))
 
 
-def remove_kept_volumes(daemon: Daemon, *, everything: bool) -> list[str]:
+def remove_kept_volumes(daemon: Connection, *, everything: bool) -> list[str]:
     """A volume's last use is not recorded, so its age counts. The engine spares one in use."""
     oldest, removed = datetime.now(UTC) - timedelta(days=KEPT_VOLUME_DAYS), []
     for volume in daemon.client.api.volumes({"name": KEPT_VOLUME_PREFIX})["Volumes"] or ():
@@ -66,16 +68,16 @@ def remove_kept_volumes(daemon: Daemon, *, everything: bool) -> list[str]:
     return removed
 
 
-def _folders_in_volumes(spec: ContainerSpec) -> dict[str, list[str]]:
+def _folders_in_volumes(mounts: Mounts) -> dict[str, list[str]]:
     """For each volume, the folders in it that lead to other mounts, outermost first.
 
     The engine would make them as root, and the container's user could not write there. In a kept
     volume it would follow an earlier agent's symlink, at the mount point too. Unpacking a folder
     replaces such a link.
     """
-    kept = {mount.target for mount in spec.mounts if isinstance(mount, Volume) and mount.name}
-    targets = {mount.target for mount in spec.mounts}
-    inner: dict[str, set[str]] = {m.target: set() for m in spec.mounts if isinstance(m, Volume)}
+    kept = {mount.target for mount in mounts if isinstance(mount, Volume) and mount.name}
+    targets = {mount.target for mount in mounts}
+    inner: dict[str, set[str]] = {m.target: set() for m in mounts if isinstance(m, Volume)}
     for target in targets:
         parent = posixpath.dirname(target)
         above = within(parent, targets)

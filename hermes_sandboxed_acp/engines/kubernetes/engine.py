@@ -93,7 +93,7 @@ class Pod(FramedWire):
             self._stdout.insert(0, memoryview(rest))
         return ways_out.decode(errors="replace")
 
-    async def remove(self) -> None:
+    async def remove(self, *, is_idle: bool = False) -> None:
         self.hang_up()
         self._removal = self._removal or in_background(self._delete_once_created)
         with contextlib.suppress(TimeoutError, StartError):
@@ -116,6 +116,9 @@ class KubernetesEngine:
             settings, runtime_class=settings.runtime_class or runtime
         )
         self._connection: concurrent.futures.Future[Cluster] | None = None
+
+    def connect_early(self) -> None:
+        """The client library is imported here, so there would be nothing to gain."""
 
     async def sockets(self) -> Sequence[Path]:
         """A kubeconfig gives control of the cluster, as a socket does of a daemon."""

@@ -16,6 +16,7 @@ from typing import NamedTuple, Protocol
 from ...errors import SandboxError
 from ...policy.secrets.redaction import Redactor
 from ...records import Change, RefChange
+from ...report.waits import waiting
 from ..git.update import GitUpdate
 from .atomic_write import write_edits
 from .credentials import adds_credential
@@ -45,6 +46,7 @@ class Recorder(Protocol):
     def after_ref_update(self, dotgit: str, made: GitUpdate) -> None: ...
 
 
+@waiting("Checking the review")
 def apply_review(
     rules: ChangeRules,
     review: Review,

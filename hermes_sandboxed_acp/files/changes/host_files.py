@@ -17,6 +17,7 @@ from pathlib import Path
 from ..nofollow import hold_folder
 from .edits import FOLDER, Entry, file_entry, link_entry
 
+_MISSING = -1
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 # This equals nothing that a review holds, so a socket or a device is always a conflict.
@@ -39,18 +40,26 @@ def reusing_folders() -> Iterator[None]:
         yield
     finally:
         _latest.reset(token)
-        for descriptor in latest.values():
-            os.close(descriptor)
+        _let_go(latest)
 
 
 def _hold(root: Path, folder: str) -> int:
     if (latest := _latest.get()) is None:
         return hold_folder(root / folder)
     if (root, folder) not in latest:
-        while latest:
-            os.close(latest.popitem()[1])
-        latest[root, folder] = hold_folder(root / folder)
-    return os.dup(latest[root, folder])
+        _let_go(latest)
+        try:
+            latest[root, folder] = hold_folder(root / folder)
+        except FileNotFoundError:
+            latest[root, folder] = _MISSING
+    if (descriptor := latest[root, folder]) == _MISSING:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), folder)
+    return os.dup(descriptor)
+
+
+def _let_go(latest: dict[tuple[Path, str], int]) -> None:
+    if latest and (descriptor := latest.popitem()[1]) != _MISSING:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -76,9 +85,13 @@ def located(root: Path, path: str) -> Iterator[tuple[int, str]]:
 
 
 def status_of(root: Path, path: str) -> os.stat_result | None:
+    folder, _, name = path.rpartition("/")
     try:
-        with located(root, path) as (parent, name):
+        parent = _hold(root, folder)
+        try:
             return os.lstat(name, dir_fd=parent)
+        finally:
+            os.close(parent)
     except OSError as error:
         if error.errno in _NOT_THERE:
             return None

@@ -15,7 +15,7 @@ from ..nofollow import open_folder
 from ..walk import entry_of
 from .atomic_write import are_one_name, nearest_folder, remove_drafts
 from .edits import FOLDER, Edit, has_content, parents
-from .host_files import entry_at, names_in, status_of
+from .host_files import entry_at, names_in, reusing_folders, status_of
 from .refusal import CHANGED_SINCE, Refusal
 
 _NAME_TAKEN = "this file system takes its name for that of another file"
@@ -28,12 +28,14 @@ class Plan:
         self._root, self._wanted = root, wanted
         self._names_in = functools.cache(lambda folder: frozenset(names_in(root, folder)))
         self._is_alias = functools.cache(self._opens_another_name)
+        self._is_writable = functools.cache(self._may_write_to)
         self.edits: dict[str, Edit] = {}
 
         remove_drafts(root, wanted)
         self._signatures = self._read_signatures(wanted)
-        conflicts = {path: self._add(path, edit) for path, edit in wanted.items()}
-        Refusal.check({path: conflicts[path] or self._obstacle(path) for path in wanted})
+        with reusing_folders():
+            conflicts = {path: self._add(path, edit) for path, edit in wanted.items()}
+            Refusal.check({path: conflicts[path] or self._obstacle(path) for path in wanted})
         Refusal.check(dict.fromkeys(self._colliding_new_names(), _NAME_TAKEN))
 
     def confirm(self) -> None:
@@ -75,9 +77,11 @@ class Plan:
                 return f"it lies behind {parent}, which is a symlink or a file"
         # A removal is made in the path's own folder. Anything new starts as a draft further up.
         folder = nearest_folder(self._root, path, self.edits if edit.after else ())
+        return "" if self._is_writable(folder) else "you may not write to its folder"
+
+    def _may_write_to(self, folder: str) -> bool:
         with open_folder(self._root / folder) as descriptor:
-            writable = os.access(".", os.W_OK, dir_fd=descriptor)
-        return "" if writable else "you may not write to its folder"
+            return os.access(".", os.W_OK, dir_fd=descriptor)
 
     def _opens_another_name(self, path: str) -> bool:
         """Whether `path` exists only because the file system ignores case or normalisation."""
@@ -119,7 +123,8 @@ class Plan:
 
     def _read_signatures(self, paths: Iterable[str]) -> dict[str, tuple[int, ...] | None]:
         """Folders are left out, because our own drafts change their times."""
-        statuses = {path: status_of(self._root, path) for path in paths}
+        with reusing_folders():
+            statuses = {path: status_of(self._root, path) for path in paths}
         return {
             path: entry_of(status) if status and not stat.S_ISDIR(status.st_mode) else None
             for path, status in statuses.items()

@@ -2,7 +2,7 @@
 
     mount, reset, record    for each container, before its agent starts
     tidy                    before each turn
-    close
+    scrub, close            once
 
 Keeping is only ever a saving. Where it fails, the next container gets a whole new copy.
 """
@@ -87,7 +87,10 @@ class Keeping:
 
     def record(self, held: Held) -> None:
         """Call this once the copy is whole, and before an agent starts. It blocks."""
-        recorded, self._recorded = self._recorded, None
+        recorded, self._recorded = (
+            self._recorded,
+            Held(held.tree.copy(), held.stamps.copy(), held.histories),
+        )
         if self._kept and self.contents.is_keeping:
             with self._giving_up_on_failure():
                 if self._kept.is_used and held != recorded:
@@ -97,14 +100,19 @@ class Keeping:
     def tidy(self, in_use: Iterable[str]) -> None:
         """Frees every content but the snapshot's and the digests `in_use`. It blocks."""
         added = self.contents.unkept_bytes - self._unkept_in_use
-        if self.snapshot.replaced_bytes + added < _WORTH_FREEING:
+        if self.snapshot.replaced_bytes + added < _WORTH_FREEING and not self.snapshot.holds_hidden:
             return
         with self._giving_up_on_failure():
             users = (entry.digest for entry in self.snapshot.entries.values())
             self.contents.keep_only(chain(users, in_use))
-            self.snapshot.replaced_bytes, self.snapshot.is_saved = 0, False
+            self.snapshot.note_freed()
             self._unkept_in_use = self.contents.unkept_bytes
             self._save_snapshot()  # The one that was saved may name what has just been freed.
+
+    def scrub(self, folders: Iterable[str]) -> None:
+        """Call this once no agent runs, with the folders in which one has worked. It blocks."""
+        if self.folder and self._recorded:
+            resetting.scrub(self.folder, self._recorded, folders)
 
     def close(self) -> None:
         """What changed after the start is read again by the next run, and so need not be saved."""

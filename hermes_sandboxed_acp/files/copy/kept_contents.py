@@ -77,6 +77,7 @@ class KeptContents:
     def keep_only(self, digests: Container[int]) -> None:
         """`digests` are in the form that `short` gives."""
         with self._using():
+            self._database.execute("PRAGMA secure_delete = ON")  # A file may have become hidden.
             rows = self._database.execute("SELECT * FROM contents")
             for digest, first, last in [row for row in rows if short(row[0].hex()) not in digests]:
                 self._run("DELETE FROM contents WHERE digest = ?", digest)

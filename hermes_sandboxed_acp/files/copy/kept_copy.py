@@ -21,8 +21,9 @@ from pathlib import Path
 
 from ...engines.base import KEPT_VOLUME_PREFIX, LABEL, Engine, Mount, Volume
 from ...policy.files.paths import ancestors
+from ...report.waits import waiting
 from ...state import write_atomically
-from .. import nofollow
+from .. import nofollow, start_clock
 from ..dependencies.store import give_to
 from ..local_disks import can_mount_our_disk
 from ..private_store import COPIES, FORMAT, HeldStore, try_lock
@@ -73,7 +74,8 @@ class KeptCopy:
         self._place = {"format": FORMAT, "name": name, "owner": list(owner), "run": run_id}
         try:
             write_atomically(self._slot / "place.json", json.dumps(self._place).encode())
-            await asyncio.to_thread(self._prepare, name if is_ours else "", owner, inner)
+            with waiting("Checking the kept copy"), start_clock.stopped():
+                await asyncio.to_thread(self._prepare, name if is_ours else "", owner, inner)
         except OSError:
             self.discard()
             return Volume(str(self._root))

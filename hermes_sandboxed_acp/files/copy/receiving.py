@@ -55,6 +55,7 @@ class Receiver:
         self._seen_refused_files: dict[str, transfer.Status] = {}
         self._ignored: IgnoredOutput | None = None
         self._watch: CopyWatch | None = None
+        self.touched_folders: set[str] = set()  # Those that a look has found to differ.
         self._is_level = False  # whether the last look came to its end
 
     def start_afresh(self) -> None:
@@ -131,6 +132,8 @@ class Receiver:
         )
         review = await asyncio.to_thread(self._review.load)
         await collector.collect(channel, review.edits)
+        known = self._copy.state.tree
+        self.touched_folders.update(f for f in collector.differing_folders if f in known)
         if self._watch:
             self._watch.keep_suspecting(collector.differing_folders)
         self._excuse_gits_deletions(collector, review)

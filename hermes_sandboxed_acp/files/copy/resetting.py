@@ -6,16 +6,20 @@ file whose stamp is as recorded is as we wrote it. Everything else is removed, o
 """
 
 import asyncio
+import contextlib
 import marshal
-from collections.abc import Collection, Mapping
+import os
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from ...channel.host import Channel
 from ...errors import AgentError
-from ...guest.stamps import FOLDER_STAMP
+from ...guest.stamps import FOLDER_STAMP, stamp
 from ...policy.files.paths import ancestors
+from .. import nofollow
 from ..changes.edits import FOLDER, Entry
+from ..changes.host_files import opened_folder
 from ..path_table import PathTable
 from . import transfer
 from .container_copy import Entries, remove_with_contents
@@ -67,10 +71,10 @@ async def survey(
     histories = {dotgit: record.histories.get(dotgit, {}) for dotgit in dotgits}
     for dotgit, files in histories.items():
         if all(tree.get(parent) == FOLDER for parent in ancestors(dotgit)):
-            for name, stamp in files.items():
+            for name, recorded in files.items():
                 path = f"{dotgit}/{HISTORY}/{name}"
                 tree.update(dict.fromkeys(ancestors(path), FOLDER))
-                tree[path], stamps[path] = Entry("file"), stamp
+                tree[path], stamps[path] = Entry("file"), recorded
 
     listing = await transfer.listing(channel, root, tree, stamps, reset=True)
     if listing.left_out:
@@ -85,15 +89,33 @@ async def survey(
     return Survey(Held(intact, stamps, kept_histories), [p for p in strays if p not in mounts])
 
 
+def scrub(copy: Path, record: Held, folders: Iterable[str]) -> None:
+    """Removes what an agent wrote in these folders, which may be bulky or hold its key.
+
+    This is only tidiness, for a copy that the host can see. `survey` relies on none of it.
+    """
+    for dotgit in record.histories:
+        for name in set(nofollow.names_in(copy / dotgit)) - {HISTORY}:
+            with contextlib.suppress(OSError):
+                nofollow.remove_tree(copy / dotgit / name)
+    for folder in {"", *folders}:
+        with contextlib.suppress(OSError), opened_folder(copy, folder) as descriptor:
+            known = record.stamps.in_folder(folder)
+            for name in os.listdir(descriptor):
+                is_as_put = stamp(os.lstat(name, dir_fd=descriptor)) == known.get(name)
+                if not (is_as_put or f"{folder}/{name}".lstrip("/") in record.histories):
+                    nofollow.remove_tree(copy / folder / name)
+
+
 def _compare(
     tree: Entries, stamps: PathTable[str], listing: transfer.Listing
 ) -> tuple[Entries, list[str]]:
     intact, strays = tree.copy(), []
     for path in transfer.missing(tree, listing):
         intact.pop(path, None)
-    for path, stamp in listing.stamps.items():
+    for path, found in listing.stamps.items():
         expected = FOLDER_STAMP if tree.get(path) == FOLDER else stamps.get(path)
-        if path not in tree or stamp != expected:
+        if path not in tree or found != expected:
             remove_with_contents(intact, path)
             strays.append(path)
     return intact, strays

@@ -85,7 +85,8 @@ class Sender:
             self._rules.scanner.forget_opens()
             if folders := self._rules.build_folders:
                 self._reporter.tell_once(self._rules.root, left_out_notice(folders))
-        self._git.follow(review, snapshot.unreadable, discarded=discarded)
+        with waiting("Preparing git"):
+            self._git.follow(review, snapshot.unreadable, discarded=discarded)
         if snapshot.unreadable:
             names = listing(snapshot.unreadable, _MOST_NAMED)
             said = f"You may not read these, so the copy lacks them: {names}."

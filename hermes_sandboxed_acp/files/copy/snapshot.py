@@ -56,9 +56,8 @@ class Snapshot:
         self._rules, self._root, self._contents = rules, rules.root, contents
         self.entries = Entries()
         self.size = 0
-        self.replaced_bytes = (
-            0  # Old versions take at most this much. Whoever frees them resets it.
-        )
+        self.replaced_bytes = 0  # Old versions take at most this much.
+        self.holds_hidden = False  # whether one of those is of a file that is hidden now
         # `entries` stand for this scan, but for what was left out and what is to be read again.
         self._scanned: PathTable[Status] = PathTable()
         self._left_out: set[str] = set()
@@ -85,6 +84,9 @@ class Snapshot:
         kept.set_note("snapshot", [marshal.dumps(rest)])
         self.is_saved = True
 
+    def note_freed(self) -> None:
+        self.replaced_bytes, self.holds_hidden, self.is_saved = 0, False, False
+
     def refresh(self, attempts: int, *, for_new_container: bool = False) -> None:
         """Scans and reads the folder, and again while that has missed something."""
         scanner = self._rules.scanner
@@ -95,6 +97,7 @@ class Snapshot:
                 self._rules.build_folders = large_build_folders(scanner)
             left_out = {*tree.hidden, *tree.dependencies, *tree.repositories}
             left_out.update(self._rules.build_folders)
+            self.holds_hidden |= any(path in self.entries for path in tree.hidden)
             due = self._due(left_out)
             try:
                 missed = self._read(due, left_out, recently)

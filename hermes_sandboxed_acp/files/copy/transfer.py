@@ -27,6 +27,7 @@ from ...errors import AgentError
 from ...guest.stamps import FOLDER_STAMP, digest_of_folder
 from ...policy.bounded_json import parse_json
 from ...policy.files.paths import ancestors
+from ...report.waits import waiting
 from ..changes.edits import CHUNK, FOLDER, MAX_PATHS, batched
 from ..path_table import PathTable
 from ..walk import MAX_DEPTH, MAX_FOLDER_PATH
@@ -223,9 +224,11 @@ async def get(
 
     `take` must read them to the end. They raise Vanished if the file has gone.
     """
-    async with _asking(channel, "get", root, sizes) as answers:
-        for path, size in sizes.items():
-            await take(path, answers.chunks(size))
+    with waiting("Fetching the changed files", len(sizes)) as wait:
+        async with _asking(channel, "get", root, sizes) as answers:
+            for path, size in sizes.items():
+                await take(path, answers.chunks(size))
+                wait.advance()
 
 
 class _Answers:

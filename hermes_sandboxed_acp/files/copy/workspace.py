@@ -198,6 +198,9 @@ class CopiedWorkspace:
                 lines.append(f"{label}: {listing(paths, _NAMED_TO_AGENT)}.")
         return "\n".join(filter(None, [*lines, self._private.briefing()]))
 
+    async def leave(self) -> None:
+        await asyncio.to_thread(self._keeping.scrub, self._receiver.touched_folders)
+
     def close(self) -> None:
         self._private.stop()
         self._private.close()

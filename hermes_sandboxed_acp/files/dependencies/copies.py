@@ -13,6 +13,7 @@ from ...errors import UsageError
 from ...policy.files.paths import DEPENDENCY_NAMES, within
 from ...report import escaping
 from ...report.reporter import Reporter
+from ...report.waits import waiting
 from ...state import state_home
 from .. import nofollow, start_clock
 from ..listing import listing
@@ -127,7 +128,8 @@ class DependencyCopies:
         for copy in copies:
             try:
                 # Two sandboxes of one workspace share its copies, and refresh them in turn.
-                with open(make_home(self._root) / "refresh", "ab") as lock:
+                looking = waiting("Looking at the dependencies")
+                with looking, open(make_home(self._root) / "refresh", "ab") as lock:
                     fcntl.flock(lock, fcntl.LOCK_EX)
                     copy.forget_installed_inside()  # The host now has a folder of its own.
                     done = refresh(copy, secrets, self._owner, self._stop)

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from ...guest.environments import INSTALL_MARKS, python_version
 from ...policy.files.paths import within
+from ...report.waits import waiting
 from .. import nofollow
 from ..walk import SIZE, Entry
 from .host_listing import list_folder
@@ -71,13 +72,15 @@ def refresh(
     _check_room(copy.folder, sum(entries[path][SIZE] for path in to_put))
 
     nofollow.open_up(copy.folder)
-    with closing(CopyWriter(source, copy.folder, owner)) as writer:
+    copying = waiting("Copying the dependencies", len(to_put))
+    with copying as wait, closing(CopyWriter(source, copy.folder, owner)) as writer:
         for path in to_remove:
             if within(path.rpartition("/")[0], to_remove) is None:
                 writer.remove(path)
         for path in to_put:
             if stop.is_set():
                 return Refreshed()
+            wait.advance()
             try:
                 writer.put(path, entries[path])
             except PermissionError:

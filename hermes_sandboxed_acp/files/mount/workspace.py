@@ -17,6 +17,7 @@ from ...config.workspace import WorkspaceSettings
 from ...errors import AgentError, SandboxError, UsageError
 from ...records import Change, Denial, RefChange
 from ...report.reporter import Reporter
+from ...report.waits import waiting
 from .. import start_clock
 from ..git.environment import git_environment
 from ..location import owner_of
@@ -82,7 +83,8 @@ class MountedWorkspace:
         with start_clock.stopped():
             await self._preparing
         await self._dependencies.until_filled()
-        await verify(plan, channel)
+        with waiting("Checking the mounts"):
+            await verify(plan, channel)
         await watch_mounts(
             channel,
             self.root,
@@ -141,6 +143,9 @@ class MountedWorkspace:
         """Only git work can fail to come back. The files are in the user's folder already."""
         return self._repositories.failure()
 
+    async def leave(self) -> None:
+        """What the agent wrote is in the user's folder, or is kept on purpose."""
+
     def close(self) -> None:
         self._closed = True
         self._repositories.stop()
@@ -167,7 +172,7 @@ class MountedWorkspace:
             return self._steps.make_plan(owner)
 
     def _while_starting(self, plan: Plan) -> None:
-        with self._busy:
+        with self._busy, waiting("Preparing git and undo"):
             self._steps.while_starting(plan)
 
     def _begin(self) -> bool:

@@ -3,8 +3,10 @@
 import contextlib
 from collections.abc import Callable, Collection, Container
 from pathlib import Path
+from typing import Any
 
 from ...errors import UsageError
+from ...report.waits import waiting
 from .. import folder_watch
 from ..folder_watch import FolderWatch
 from ..path_table import PathTable
@@ -26,9 +28,9 @@ class Lister:
         self.stop_watching()
         if self._follows:
             with contextlib.suppress(UsageError):
-                return walk(self._root, closes=closes, most=folder_watch.WORTH_WATCHING)
+                return self._walk(closes=closes, most=folder_watch.WORTH_WATCHING)
             self._watch = FolderWatch(self._root)
-        return walk(self._root, closes=closes, watch=self._watch)
+        return self._walk(closes=closes, watch=self._watch)
 
     def again(
         self,
@@ -40,13 +42,13 @@ class Lister:
     ) -> Listed:
         """`old` is the last listing, and the same folders must be left closed as in that one."""
         if not (watch := self._watch):
-            return walk(self._root, skip, closes)
+            return self._walk(skip, closes)
         watch.keep_suspecting(path.rpartition("/")[0] for path in (*old.changed, *old.linked))
         if (suspects := watch.suspects(with_mappings=with_mappings)) is not None:
             # No event comes from inside these, and their own status is part of the listing.
             suspects.update(old.opaque, old.dependencies, old.repositories)
         earlier = None if suspects is None else Earlier(old.entries, suspects)
-        entries, opaque = walk(self._root, skip, closes, earlier=earlier, watch=watch)
+        entries, opaque = self._walk(skip, closes, earlier=earlier, watch=watch)
         if opaque - old.opaque:
             self.stop_watching()  # A hard link could come and go in such a folder, unseen.
         return entries, opaque
@@ -64,3 +66,7 @@ class Lister:
         watch, self._watch = self._watch, None
         if watch:
             watch.close()
+
+    def _walk(self, *arguments: Any, **options: Any) -> Listed:
+        with waiting("Scanning the project") as wait:
+            return walk(self._root, *arguments, **options, on_folder=wait.advance)

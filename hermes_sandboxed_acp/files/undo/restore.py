@@ -15,6 +15,7 @@ from pathlib import Path
 from ...errors import SandboxError
 from ...policy.files.paths import within
 from ...policy.secrets.redaction import Redactor
+from ...report.waits import waiting
 from ..changes.atomic_write import write_edits
 from ..changes.edits import MAX_FILE_BYTES, TOO_LARGE, Edit, path_fault
 from ..changes.host_files import status_of
@@ -64,6 +65,7 @@ class Restoration:
         self._contents = ContentStore()
         self._refused: dict[str, str] = {}
 
+    @waiting("Checking the turn")
     def carry_out(self) -> Restored:
         record = self._record
         last = record.turn if record.last_step is None else record.last_step
