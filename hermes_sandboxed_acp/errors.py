@@ -1,15 +1,17 @@
 """Our errors, by who is at fault. Each has a stable code, a cause and a remedy."""
 
 import sys
+from typing import TYPE_CHECKING
 
-from .records import TurnResult
+if TYPE_CHECKING:
+    from .records import TurnResult
 
 
 class SandboxError(Exception):
     """A failure that the user is shown as one message, never as a traceback."""
 
     exit_status = 1
-    result: TurnResult | None = None  # the part of the turn that took place
+    result: "TurnResult | None" = None  # the part of the turn that took place
 
     def __init__(self, code: str, message: str, remedy: str = "") -> None:
         super().__init__(f"{message}\n{remedy}" if remedy else message)

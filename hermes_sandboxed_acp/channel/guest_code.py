@@ -1,7 +1,9 @@
 """The text of the programs in `guest/`, which are sent into the container to be run there."""
 
 import functools
+import marshal
 import re
+import sys
 from pathlib import Path
 
 _GUEST = Path(__file__).parent.parent / "guest"
@@ -44,3 +46,17 @@ def joined_source(*filenames: str) -> str:
 def supervisor_source() -> bytes:
     modules = (f"supervisor/{name}.py" for name in SUPERVISOR_MODULES)
     return joined_source("interfaces.py", *modules).encode()
+
+
+@functools.cache
+def supervisor_message() -> bytes:
+    """What `bootstrap_command` reads: a length, and the supervisor both as text and compiled.
+
+    The compiled form saves a third of its start, where the image has the same Python as we do.
+    """
+    source = supervisor_source()
+    is_released = sys.version_info.releaselevel == "final"
+    python = sys.implementation.cache_tag if is_released else ""
+    code = marshal.dumps(compile(source, "<supervisor>", "exec", dont_inherit=True, optimize=0))
+    message = marshal.dumps((python, code, source), 2)  # Every Python 3 reads this version.
+    return len(message).to_bytes(4, "big") + message

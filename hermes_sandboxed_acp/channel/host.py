@@ -17,7 +17,7 @@ from ..errors import AgentError
 from ..guest.supervisor.protocol import MAX_CONNECTIONS, NUMBER, PAIR, Kind
 from ..policy.bounded_json import parse_json
 from .frames import Decoder, Frame, FrameError, encode, unpack
-from .guest_code import supervisor_source
+from .guest_code import supervisor_message
 from .streams import Exit, Process, Stream, Tail, feed
 from .wire import Duplex, Wire
 
@@ -25,6 +25,7 @@ HOME = "/home/sandbox"
 CACHES_MOUNT = "/.acp-sandbox/caches"
 PROXY_PORT = 13128
 MCP_PORT = 13129
+SERVICES_ADDRESS = "127.0.0.1"  # Inside, what we ourselves serve has a port on it.
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300
@@ -36,18 +37,27 @@ _DAY = 86_400  # `select` refuses a wait of centuries, which `limits.lease` may 
 OnMountLost = Callable[[Sequence[str], bool], AgentError]
 
 
+def expand_home(value: str) -> str:
+    """`~/agent.py` means the file in the container's HOME, and no shell is there to expand it."""
+    return HOME + value[1:] if value.startswith("~/") else value
+
+
 def bootstrap_command(lease: float = 600) -> list[str]:
     """The container's command, which reads the supervisor from stdin and runs it.
 
     It reads not a byte more, because frames follow. If the owner dies or freezes before it has sent
     everything, the command exits, at the latest when the lease runs out.
     """
-    size = len(supervisor_source())
     readable = f"select.select([0],[],[],{min(lease, _DAY)})[0]"
-    piece = f"{readable} and os.read(0,{size}-len(s)) or os._exit(0)"
+    piece = f"{readable} and os.read(0,n-len(s)) or os._exit(0)"
     # The supervisor's slower imports come first, since they can overlap the host's own start.
-    imports = "import os,select,ctypes,json,signal,socket"
-    program = f"{imports}\ns=b''\nwhile len(s)<{size}:s+={piece}\nexec(s)"
+    program = (
+        "import os,sys,marshal,select,ctypes,json,signal,socket\n"
+        f"def take(n,s=b''):\n while len(s)<n:s+={piece}\n return s\n"
+        "python,code,text=marshal.loads(take(int.from_bytes(take(4),'big')))\n"
+        "same=python==sys.implementation.cache_tag and sys.version_info[3]=='final'\n"
+        "exec(marshal.loads(code) if same else text)"
+    )
     # With -I and -S, no variable and no file of the workspace can add code to the supervisor.
     return ["python3", "-I", "-S", "-X", "utf8", "-c", program]
 
@@ -101,7 +111,7 @@ class Channel:
 
     async def open(self, setup: Setup) -> str:
         """Start the supervisor. Returns the routes that it could not offer, as text."""
-        self._wire.write(supervisor_source())
+        self._wire.write(supervisor_message())
         self._background = [
             asyncio.create_task(self._listen()),
             asyncio.create_task(self._send_heartbeats(setup.lease)),

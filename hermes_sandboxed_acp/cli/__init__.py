@@ -101,6 +101,7 @@ def _status(arguments: list[str]) -> int:
 
 def main() -> None:
     gc.set_threshold(200_000)  # imports make many objects and no garbage
+    sys.setswitchinterval(0.0005)  # a thread that imports must not hold up the event loop
     if sys.argv[1:2] in (["run"], ["exec"], ["serve"]) and sys.platform == "linux":
         from ..engines.docker.helper import start_helper
 

@@ -5,9 +5,8 @@ import codecs
 import contextlib
 import os
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
-from ..approvals.question import Answer, Question
-from ..approvals.terminal import ask_on_terminal
 from ..channel.streams import Exit, Process
 from ..channel.wire import Duplex
 from ..policy.secrets.redaction import Redactor
@@ -17,6 +16,9 @@ from ..report.missing_commands import MissingCommands
 from ..sandbox.lifecycle import Sandbox
 from .output import say
 from .stdio import Output, SharedStdin
+
+if TYPE_CHECKING:
+    from ..approvals.question import Answer, Question
 
 _LAST_TEXT_SECONDS = 1
 # The command's escape codes are spelled out, so it cannot write in reverse video as this does.
@@ -35,8 +37,10 @@ class PlainSession:
     def tell(self, message: str) -> None:
         say(message)
 
-    async def ask(self, question: Question) -> Answer:
+    async def ask(self, question: "Question") -> "Answer":
         """The command is held back, or it could read the answer or scroll the question away."""
+        from ..approvals.terminal import ask_on_terminal
+
         self._no_question.clear()
         try:
             async with self._stdin.borrowed():

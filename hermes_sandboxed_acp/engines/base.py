@@ -1,7 +1,7 @@
 """The interface of a container engine, and the description of a container that it takes."""
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -140,8 +140,11 @@ class Engine(Protocol):
     async def keeps_volumes(self, *, with_mounts: bool) -> bool:
         """Whether `start` takes a named `Volume`. `with_mounts` says that others lie inside it."""
 
-    async def start(self, spec: ContainerSpec) -> Container:
-        """Raises StartError and leaves nothing behind, also when cancelled."""
+    async def start(self, spec: ContainerSpec, on_waiting: Callable[[], None] = ...) -> Container:
+        """Raises StartError and leaves nothing behind, also when cancelled.
+
+        `on_waiting` is called as the longest wait begins, when other work would delay nothing.
+        """
 
     async def containers(self) -> list[Listing]:
         """All of ours on this engine, running or not."""

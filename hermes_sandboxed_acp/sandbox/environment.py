@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..channel.guest_code import guest_source
-from ..channel.host import HOME, PROXY_PORT
+from ..channel.host import PROXY_PORT, expand_home
 from ..config.schema import EnvironmentSettings
 from ..engines.base import HOSTNAME
 from ..errors import UsageError
@@ -30,11 +30,6 @@ BASE_ENV = {
     **dict.fromkeys(("NO_PROXY", "no_proxy"), _OWN_ADDRESSES),
     **TOOL_ENV,
 }
-
-
-def expand_home(value: str) -> str:
-    """`~/agent.py` means the file in the container's HOME, and no shell is there to expand it."""
-    return HOME + value[1:] if value.startswith("~/") else value
 
 
 def agent_env(

@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
+import importlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -13,7 +13,8 @@ from ..agents.images import image_name
 from ..agents.logins import Logins
 from ..approvals.hosts import HostApprover
 from ..approvals.person import Person
-from ..channel.host import Channel, Setup
+from ..channel.guest_code import supervisor_message
+from ..channel.host import SERVICES_ADDRESS, Channel, expand_home
 from ..channel.streams import Process
 from ..channel.wire import Duplex
 from ..config.schema import Settings
@@ -24,7 +25,6 @@ from ..errors import AgentError, SandboxError, StartError
 from ..files import staging
 from ..files.folders import Folders
 from ..files.local_disks import can_mount_our_disk
-from ..files.location import host_umask
 from ..files.opening import MountsCannotHold
 from ..files.private_store import no_eviction
 from ..files.view import View
@@ -33,11 +33,10 @@ from ..policy.secrets.redaction import Redactor, host_secrets
 from ..records import Change
 from ..report.reporter import Reporter
 from ..report.waits import waiting
-from . import environment, own_setup, start_errors
-from .caches import CACHE_ENV, CACHE_SETTINGS, Caches
+from . import start_errors
+from .caches import Caches
 from .retry import retry_start
 from .room import Room
-from .routes import send_new_routes
 from .shown_folders import ShownFolders
 from .spec import container_spec, start_record
 from .states import TRANSITIONS, WITH_A_CONTAINER, Event, State
@@ -49,7 +48,6 @@ if TYPE_CHECKING:
 
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
-_LOOPBACK = "127.0.0.1"
 
 Service = Callable[[Duplex], Awaitable[None]]
 
@@ -89,6 +87,8 @@ class Sandbox:
         self.person = Person(settings.permissions.approvals.timeout)
         self.hosts = HostApprover(settings.network, self.person, reporter)
         self.state = State.IDLE
+        # It is set once a launch has little left to do but wait for the engine.
+        self.has_spare_time = asyncio.Event()
         # The agent's variables. Our own scripts inside run without them.
         self.env: dict[str, str] = {}
         # What we ourselves serve inside, by its port on 127.0.0.1. Fill it before the first launch.
@@ -166,7 +166,7 @@ class Sandbox:
         """Start a program in the workspace, with the agent's environment."""
         if self.state is not State.READY:
             raise self.channel.failure or self._wrong_state()
-        argv = [environment.expand_home(word) for word in argv]
+        argv = [expand_home(word) for word in argv]
         start = str(self.view.start)
         return await self.channel.spawn(argv, env=self.env, cwd=start, tty=tty, size=size)
 
@@ -278,14 +278,16 @@ class Sandbox:
             teardown.push_async_callback(asyncio.to_thread, room.close)
             layout = replace(layout, mounts=[*room.mounts, *layout.mounts])
             spec = container_spec(self.settings, self.reporter.run_id, image, project, layout)
-            # The proxy's imports and certificates overlap the container's start.
-            pending = asyncio.create_task(asyncio.to_thread(self._new_gateway))
+            # The proxy's imports and certificates overlap the longest step of the engine's.
+            waits_for_engine = asyncio.Event()
+            pending = asyncio.create_task(self._gateway_once(waits_for_engine))
             try:
                 with waiting("Starting the container"):
-                    container = await self._engine.start(spec)
+                    container = await self._engine.start(spec, waits_for_engine.set)
                 teardown.push_async_callback(lambda: container.remove(is_idle=self._leaves_idle))
             finally:
                 # A mistake in the network's config is reported in place of the engine's error.
+                waits_for_engine.set()
                 gateway = await pending
             teardown.push_async_callback(gateway.close)
             channel = Channel(
@@ -301,30 +303,23 @@ class Sandbox:
 
     async def _prepare(self, container: Container, gateway: "Gateway", layout: Layout) -> None:
         """Start the supervisor, verify or fill the workspace, and put the stored login in."""
-        settings = self.settings
-        self.env = environment.agent_env(settings.environment, self.environ, gateway.env)
-        self.env.update(layout.env)
-        git_files = environment.git_files(self._shown.project) if self._shown.project else {}
-        tell_once = partial(self.reporter.tell_once, self.workspace.root)
-        given = own_setup.merged_environment(settings, tell_once)
-        files = CACHE_SETTINGS | git_files | environment.home_files(given, self.environ)
-        files |= gateway.home_files
-        setup = Setup(
-            env=environment.BASE_ENV | CACHE_ENV,
-            home_files=await own_setup.with_shared_files(settings, files, self.view, self.reporter),
+        from .own_setup import pass_on_instructions
+        from .routes import send_new_routes
+        from .set_up import contents_of
+
+        agent_env, given, setup = await contents_of(
+            *(self.settings, self.environ, self.reporter, gateway, self.view),
+            project=self._shown.project,
             caches=self._caches.folders,
-            umask=host_umask(),
-            routes=[*gateway.direct_routes, *((_LOOPBACK, port) for port in self.services)],
-            lease=settings.container.limits.lease,
-            # A pod under a NetworkPolicy keeps its interface, and has a check of its own.
-            loopback_only=settings.container.engine != "kubernetes",
+            service_ports=self.services,
         )
+        self.env = agent_env | dict(layout.env)
         self._sweep = self._sweep or asyncio.create_task(self._sweep_leftovers())
         try:
             with waiting("Starting the container"):
                 unrouted = await self.channel.open(setup)
             await self._shown.enter(self.channel)
-            await own_setup.pass_on_instructions(given, self.view, self.channel)
+            await pass_on_instructions(given, self.view, self.channel)
             await self.logins.attach(self.channel)
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
@@ -357,9 +352,19 @@ class Sandbox:
             if self.state is State.REMOVING:  # It may have been closed meanwhile.
                 self._move(Event.REMOVED)
 
+    async def _gateway_once(self, due: asyncio.Event) -> "Gateway":
+        await due.wait()
+        try:
+            return await asyncio.to_thread(self._new_gateway)
+        finally:
+            self.has_spare_time.set()
+
     def _new_gateway(self) -> "Gateway":
         from ..network.gateway import Gateway
 
+        # These too are wanted as soon as the container runs.
+        importlib.import_module(".set_up", __package__)
+        supervisor_message()
         return Gateway(
             self.settings.network,
             self.settings.environment.credentials,
@@ -400,7 +405,7 @@ async def _serve(
     host, _, port = target.rpartition(":")
     if not target:
         await gateway.serve_proxy(stream)
-    elif host == _LOOPBACK and port.isdecimal() and int(port) in services:
+    elif host == SERVICES_ADDRESS and port.isdecimal() and int(port) in services:
         await services[int(port)](stream)
     elif port.isdecimal():
         await gateway.serve_direct(stream, host, int(port))

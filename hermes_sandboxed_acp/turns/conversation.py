@@ -7,6 +7,7 @@ import importlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from ..acp.framing import MAX_LINE
@@ -219,11 +220,7 @@ class Conversation:
         return self._turn if self._agent.alive else None
 
     async def _start(self, model: str | None, earlier: Continuation | None = None) -> Session:
-        # The SDK takes as long to import as the container takes to start, so the two overlap.
-        importing = asyncio.create_task(
-            asyncio.to_thread(importlib.import_module, f"{__package__}.sdk_client")
-        )
-
+        importing = asyncio.create_task(self._import_client())
         has_files = False
 
         async def restore() -> None:
@@ -243,7 +240,18 @@ class Conversation:
             )
 
         self._turn = None
-        return await self._agent.start(handshake, restore)
+        try:
+            return await self._agent.start(handshake, restore)
+        finally:
+            importing.cancel()
+
+    async def _import_client(self) -> ModuleType:
+        """The SDK's import overlaps the starts of the container and the agent.
+
+        Any earlier, it would hold up our own steps, since only one thread runs Python at a time.
+        """
+        await self.sandbox.has_spare_time.wait()
+        return await asyncio.to_thread(importlib.import_module, f"{__package__}.sdk_client")
 
     async def _deliver(self, message: Json) -> None:
         if self._client:

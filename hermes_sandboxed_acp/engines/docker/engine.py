@@ -10,7 +10,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -92,7 +92,9 @@ class DockerEngine:
         """On Podman we have no way to clear a mount point before the engine follows it."""
         return not (with_mounts and (await self._daemon()).podman)
 
-    async def start(self, spec: ContainerSpec) -> Container:
+    async def start(
+        self, spec: ContainerSpec, on_waiting: Callable[[], None] = lambda: None
+    ) -> Container:
         daemon, calls = await self._daemon(), self._calls
         if not self._sharing:
             await self.sharing(spec.image)
@@ -116,7 +118,9 @@ class DockerEngine:
                 inspected = await outcome(inspection)
                 container.image_id = inspected["Image"]
                 container.warnings = check_created(inspected, spec, daemon, self._runtime)
-                await bounded(lambda: calls.start(name, spec.image, resolver))
+                starting = in_background(lambda: calls.start(name, spec.image, resolver))
+                on_waiting()
+                await outcome(starting)
         except BaseException:
             await container.remove()
             raise

@@ -137,7 +137,10 @@ class KubernetesEngine:
     async def sweep_volumes(self, *, everything: bool = False) -> list[str]:
         return []
 
-    async def start(self, spec: ContainerSpec) -> Container:
+    async def start(
+        self, spec: ContainerSpec, on_waiting: Callable[[], None] = lambda: None
+    ) -> Container:
+        on_waiting()
         refuse_mounts(spec)
         # We stop before the caller's own deadline, which could not say what the pod waited for.
         deadline = time.monotonic() + 0.8 * spec.start_timeout

@@ -21,9 +21,7 @@ from ..scan.scanner import WorkspaceScanner
 from ..scan.tree import Tree
 from .advice import install_inside
 from .installs import take_over
-from .refresh import refresh
 from .store import StoredCopy, make_home
-from .withheld import Secrets
 
 _MOST_NAMED = 5
 
@@ -117,6 +115,10 @@ class DependencyCopies:
 
     def refresh(self) -> bool:
         """Bring each copy up to date, and say whether any changed. It blocks."""
+        # Many a project has no dependency folder, and its start does without these.
+        from .refresh import refresh
+        from .withheld import Secrets
+
         copies = [copy for copy in self.copies.values() if self._follows_the_host(copy.path)]
         if sys.platform != "linux":
             unfilled = [copy.path for copy in copies if not nofollow.names_in(copy.folder)]
