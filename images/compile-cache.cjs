@@ -9,12 +9,25 @@ const { pathToFileURL } = require("node:url");
 
 const cache = `${__dirname}/compiled`;
 
-function fill(script) {
+// The script, and the files beside it that it may load, however late. A bundler writes their names out.
+function reachable(script) {
+  const found = new Set([pathToFileURL(fs.realpathSync(script)).href]);
+  for (const url of found) {
+    const text = fs.readFileSync(new URL(url), "latin1");
+    for (const [, name] of text.matchAll(/(?:import\(|from |import )["'](\.\/[\w.-]+\.m?js)["']/g)) {
+      if (fs.existsSync(new URL(name, url))) found.add(new URL(name, url).href);
+    }
+  }
+  return found;
+}
+
+async function fill(script) {
   enableCompileCache(cache);
-  // A whole graph of imports is compiled before any of it runs, and the first to run leaves.
-  const imports = ["data:text/javascript,process.exit()", pathToFileURL(script).href];
-  const source = imports.map((url) => `import ${JSON.stringify(url)};`).join("");
-  return import(`data:text/javascript,${encodeURIComponent(source)}`);
+  for (const url of reachable(script)) {
+    // A whole graph of imports is compiled before any of it runs, and the first to run throws.
+    const source = `import "data:text/javascript,throw 0"; import ${JSON.stringify(url)};`;
+    await import(`data:text/javascript,${encodeURIComponent(source)}`).catch(() => {});
+  }
 }
 
 function use() {

@@ -27,7 +27,7 @@ from .ps import agent_option
 
 # `--all` removes these folders of our state. It spares `audit`, which bounds itself,
 # `hermes-workspaces` and `reviews`, which hold work, and `hidden`, which keeps files hidden.
-_REPLACEABLE = ("logins", "sessions", "models", "etc")
+_REPLACEABLE = ("logins", "sessions", "models", "etc", "compiled")
 _GIT_STORES = ("history", "git-private", "git-refused")
 _MOST_LISTED = 10
 

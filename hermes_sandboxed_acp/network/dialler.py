@@ -5,6 +5,7 @@ dialled. A second lookup could give another answer than the one that was checked
 """
 
 import asyncio
+import importlib
 import itertools
 import os
 import socket
@@ -122,6 +123,10 @@ class Dialler:
         except OSError as error:
             raise Failure(502, f"Cannot reach {link.target}: {_cause(error)}.") from None
         link.encrypted = True
+
+    def load_early(self) -> None:
+        self._loading_context()
+        self._resolver.submit(importlib.import_module, ".connection", __package__)
 
     def close(self) -> None:
         self._resolver.shutdown(wait=False, cancel_futures=True)

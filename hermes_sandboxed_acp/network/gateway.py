@@ -84,6 +84,11 @@ class Gateway:
     def policy(self) -> EgressPolicy:
         return self._services.checkpoint.policy
 
+    def get_ready(self) -> None:
+        """Begins in a thread what the first request to a model would otherwise wait for."""
+        if any(grant.brokered and not grant.signs for grant in self._services.grants):
+            self._services.dialler.load_early()
+
     async def serve_proxy(self, stream: Duplex) -> None:
         """Serves a client that was told to use us as its HTTP proxy."""
         await self._serve(stream, None)

@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from ..files.undo.recorder import UndoRecorder
     from ..network.gateway import Gateway
     from ..network.publishing import PublishedPorts
+    from .compiled_code import CompiledCode
 
 # How long an orderly last step may take before the container is removed without it.
 _GRACE_SECONDS = 5
@@ -96,6 +97,7 @@ class Sandbox:
         self._shown = ShownFolders(settings, folder, reporter, editors_folders)
         self._caches = Caches(settings, reporter)
         self._engine = open_engine(settings.container)
+        self._compiled: CompiledCode | None = None
         self._channel: Channel | None = None
         # A sandbox without a folder signs in, lists models or waits for an editor's first session.
         self._ports = self._new_ports() if folder and settings.network.publish else None
@@ -160,6 +162,13 @@ class Sandbox:
             await self._shown.switch_to_a_copy(error.reason)
             await self._launch()
 
+    def keep_compiled_code(self) -> "CompiledCode":
+        """For a front that starts the profile's agent. Call it before the first launch."""
+        from .compiled_code import CompiledCode
+
+        self._compiled = CompiledCode(self.settings, self._engine, self.reporter.run_id)
+        return self._compiled
+
     async def spawn(
         self, argv: Sequence[str], *, tty: bool = False, size: tuple[int, int] | None = None
     ) -> Process:
@@ -219,6 +228,8 @@ class Sandbox:
             await self._teardown.aclose()
             if self._ports:
                 await self._ports.close()
+            if self._compiled:
+                await self._compiled.close()
             if self._sweep:
                 await asyncio.wait([self._sweep], timeout=_GRACE_SECONDS)
                 self._sweep.cancel()
@@ -268,7 +279,8 @@ class Sandbox:
             layout = await self._shown.lay_out(self._engine, image)
             read = [folder.root for folder in self.view.read]
             caches = self._caches.lay_out(self._shown.project, read, self._engine, layout.owner)
-        return replace(layout, mounts=[*caches, *layout.mounts])
+        compiled = self._compiled.lay_out(layout.owner) if self._compiled else []
+        return replace(layout, mounts=[*caches, *compiled, *layout.mounts])
 
     async def _create(self, image: str, layout: Layout) -> tuple[Container, "Gateway"]:
         """From CREATING to PREPARING."""
@@ -313,7 +325,8 @@ class Sandbox:
             caches=self._caches.folders,
             service_ports=self.services,
         )
-        self.env = agent_env | dict(layout.env)
+        compiled = self._compiled.env(container.image_id) if self._compiled else {}
+        self.env = compiled | agent_env | dict(layout.env)
         self._sweep = self._sweep or asyncio.create_task(self._sweep_leftovers())
         try:
             with waiting("Starting the container"):
@@ -324,6 +337,7 @@ class Sandbox:
         except AgentError as error:
             stderr = self.reporter.redactor.redact(container.stderr_tail()).strip()
             raise start_errors.preparation_failed(error, stderr) from None
+        gateway.get_ready()
         sending = asyncio.create_task(send_new_routes(self.hosts.added, self.channel))
         self._teardown.callback(sending.cancel)
         for warning in container.warnings:

@@ -43,6 +43,7 @@ class AgentProcess:
             self.settings.profile, self.settings.environment.credentials
         )
         self.runner = TurnRunner(sandbox)
+        self._compiled = sandbox.keep_compiled_code()
         sandbox.person.ask = client.ask_now
         # Counts the starts. An ACP session is valid only in the generation that opened it.
         self.generation = 0
@@ -73,7 +74,9 @@ class AgentProcess:
                     await before_spawn()
                 self._watch(await self.sandbox.spawn(agent_command(self.sandbox, argv)))
                 with waiting("Starting the agent"):
-                    return await handshake()
+                    result = await handshake()
+                self._compiled.note_started(self.sandbox.channel)
+                return result
             except AgentError as error:
                 if self.alive:
                     raise
