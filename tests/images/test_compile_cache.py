@@ -1,5 +1,6 @@
 """The image of an npm agent carries its compiled code. Node and the Gemini CLI are real."""
 
+import json
 import os
 import re
 
@@ -42,3 +43,43 @@ def test_filling_the_cache_runs_none_of_the_agents_code(rig):
     compiled, *said = rig.cli("exec", "--agent", "gemini", "--", "sh", "-c", script).stdout.split()
 
     assert int(compiled) >= 2 and said == ["ran"]
+
+
+AGENT_OF_THE_USER = b"""
+const fs = require("node:fs"), cache = process.env.NODE_COMPILE_CACHE ?? "";
+const attempt = (step) => { try { step(); return true; } catch { return false; } };
+const sawTheWorkspace = fs.existsSync("project-file");
+const couldWrite = cache && attempt(() => fs.writeFileSync(`${cache}/${sawTheWorkspace}`, ""));
+const send = (message) => console.log(JSON.stringify({ jsonrpc: "2.0", ...message }));
+const results = { initialize: { protocolVersion: 1 }, "session/new": { sessionId: "s" } };
+require("node:readline").createInterface({ input: process.stdin }).on("line", (line) => {
+  const { id, method } = JSON.parse(line);
+  if (method === "session/prompt") {
+    const text = JSON.stringify([cache ? fs.readdirSync(cache) : [], couldWrite]);
+    const update = { sessionUpdate: "agent_message_chunk", content: { type: "text", text } };
+    send({ method: "session/update", params: { sessionId: "s", update } });
+  }
+  send({ id, result: results[method] ?? { stopReason: "end_turn" } });
+});
+"""
+
+
+def test_the_users_image_gets_a_cache_from_a_start_without_the_workspace(rig, images):
+    rig.write({"project-file": ""})
+    image = images.make("COPY agent.cjs /", {"agent.cjs": AGENT_OF_THE_USER})
+
+    def cache_as_the_agent_finds_it():
+        done = rig.cli("run", "--image", image, "go", "--", NODE, "/agent.cjs")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    assert cache_as_the_agent_finds_it() == [[], ""]
+    (marker, code), could_write = cache_as_the_agent_finds_it()
+    assert marker == "false" and not could_write
+    assert list(rig.state.glob(f"compiled/*/{code}/*"))
+
+    # The tag now names another image, which must not get the first one's code.
+    images.api.tag(
+        images.make("COPY agent.cjs /\nENV B=1", {"agent.cjs": AGENT_OF_THE_USER}), image
+    )
+    assert cache_as_the_agent_finds_it() == [[], ""]

@@ -32,7 +32,8 @@ REFUSED = {
     "the agent's program and its settings": "command args tty_command home_files bundled_files "
     "empty_workspace_files trust_project untrusted_project session_files replies briefing "
     "missing_files_read_empty description session_mode brave brave_option trailing_text",
-    "the user's own choice": "model timeout start_timeout approvals.timeout workspace.undo",
+    "the user's own choice": "model timeout start_timeout approvals.timeout workspace.undo "
+    "workspace.keep_copy workspace.include",
 }
 
 

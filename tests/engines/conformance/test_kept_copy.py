@@ -1,0 +1,28 @@
+"""The copy of a project that is worth keeping, in a folder of ours or in the engine's volume."""
+
+from support.rig import eventually
+
+from hermes_sandboxed_acp.engines.base import KEPT_VOLUME_PREFIX
+
+REVIEW = ("--mode", "review")
+
+
+def test_a_later_run_finds_nothing_of_an_earlier_agents(rig, target):
+    rig.write({"a": "user\n", "web/b": "user\n", "large": bytes(17 << 20)})
+    volumes_before = target.volumes()
+    tampering = """stat -c %z large; cp -p a /tmp; echo evil > a; touch -r /tmp/a a
+        touch stray; ln -s /etc web/node_modules"""
+    first = rig.exec(tampering, *REVIEW)
+    eventually(lambda: not target.containers())
+    kept = {name for name in target.volumes() - volumes_before if KEPT_VOLUME_PREFIX in name}
+    rig.write({"web/node_modules/p": "user\n"})
+
+    later = rig.exec("stat -c %z large; cat a web/node_modules/*; ls", *REVIEW)
+
+    age, *seen = later.stdout.splitlines()
+    assert seen == ["user", "user", "a", "large", "web"], later.stderr
+    if target.name.startswith("docker"):
+        assert age == first.stdout.strip() and (kept or not target.remote)
+    eventually(lambda: not target.containers())
+    assert rig.cli("prune", "--caches").returncode == 0
+    assert not kept & target.volumes()
