@@ -6,5 +6,6 @@ That stops an agent from leaving settings or hooks behind for a later run, or fr
 agent's login (G3).
 
 Start with `gemini.yaml`. `images.py` names a profile's image, `building.py` builds it, and
-`logins.py` keeps a login in step with `login_store.py`.
+`logins.py` keeps a login that is not brokered in step with `login_store.py`. `brokered/` has what
+`broker: true` adds to a profile.
 """

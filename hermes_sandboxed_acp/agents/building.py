@@ -153,11 +153,10 @@ def _failure(recipe: Recipe, step: str, output: str, error: str) -> StartError:
     if step.startswith("FROM"):
         cause = f"an image that it starts from is not on this engine and cannot be pulled: {error}"
         remedy = "Check the name, or name one that you have: --base IMAGE"
-        remedy += (
-            ", and for Node --build-arg NODE_IMAGE=IMAGE."
-            if "NODE_IMAGE" in declared_args(recipe.dockerfile)
-            else "."
-        )
+        for runtime in ("Node", "Python"):
+            if (argument := f"{runtime.upper()}_IMAGE") in declared_args(recipe.dockerfile):
+                remedy += f", and for {runtime} --build-arg {argument}=IMAGE"
+        remedy += "."
     else:
         cause = f"a step failed.\n{output}" if output else error
         is_packages = recipe.dockerfile == PACKAGES_DOCKERFILE

@@ -1,4 +1,5 @@
 description: Claude
+tested: the real CLI with a scripted model
 build:
   dockerfile: images/Dockerfile.npm
   version: 0.101.0

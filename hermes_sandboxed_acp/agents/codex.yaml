@@ -1,4 +1,5 @@
 description: Codex
+tested: the real CLI with a scripted model and sign-in, in CI
 build:
   dockerfile: images/Dockerfile.npm
   version: 2.13.0
@@ -70,6 +71,22 @@ credentials:
       - {methods: [GET], paths: ["**/models", "**/models/*"]}
       # This is Codex's web search, which `vendor_api` refuses unless hosted tools are allowed.
       - {methods: [POST], paths: ["**/alpha/search"]}
+login:
+  command: [~/.acp-sandbox/codex, login]
+  device_command: [~/.acp-sandbox/codex, login, --device-auth]
+  files: [.codex/auth.json]
+  mode: broker
+  tokens:
+    others: [id_token]
+    refresh_url: https://auth.openai.com/oauth/token  # A sign-in gets its tokens there too.
+    refresh_fields: {client_id: app_EMoamEEZ73f0CkXaXp7hrann, grant_type: refresh_token}
+    refreshed_at: last_refresh
+    hosts: [chatgpt.com]
+    # The token would also open the account's chats and settings. It reaches only these, and the
+    # paths that `vendor_api` lists.
+    rules:
+      - {methods: [GET], paths: [/backend-api/codex/models, /backend-api/wham/usage]}
+      - {methods: [POST], paths: [/backend-api/codex/alpha/search]}
 
 env:
   NO_BROWSER: "1"
@@ -82,12 +99,22 @@ home_files:
     analytics.enabled = false
     feedback.enabled = false
     features.plugins = false
+    features.apps = false
+    features.enable_request_compression = false
+    cli_auth_credentials_store = "file"
 
     # Unlike the built-in provider, it takes the key from the environment without a sign-in.
     [model_providers.openai-api]
     name = "OpenAI"
     base_url = "https://api.openai.com/v1"
     env_key = "OPENAI_API_KEY"
+    wire_api = "responses"
+
+    # This one is for a login. Unlike the built-in provider, it opens no WebSocket.
+    [model_providers.chatgpt]
+    name = "OpenAI"
+    base_url = "https://chatgpt.com/backend-api/codex"
+    requires_openai_auth = true
     wire_api = "responses"
 session_files: [.codex/sessions]
 bundled_files: {.acp-sandbox/codex: codex.py}

@@ -1,20 +1,28 @@
 description: Cursor
+tested: a scripted stand-in only, never the real CLI
 build: {dockerfile: Dockerfile.cursor}
 command: [cursor-agent]
 args: [acp]
 tty_command: [cursor-agent]
 
 network:
-  allow: [api2.cursor.sh, api.cursor.com, api5.cursor.sh, "*.api5.cursor.sh"]
+  allow: &api [api2.cursor.sh, api.cursor.com, api5.cursor.sh, "*.api5.cursor.sh"]
 env: {NODE_USE_ENV_PROXY: "1"}
 credentials:
-  # Cursor trades its key for tokens, so a broker would keep nothing from the container.
   - {env: CURSOR_API_KEY, hosts: [api2.cursor.sh], mode: direct, required: true}
   - {env: CURSOR_AUTH_TOKEN, hosts: [api2.cursor.sh], mode: direct, required: true}
 login:
   command: [cursor-agent, login]
   hosts: [cursor.com]
   files: [.config/cursor/auth.json]
+  # These count with `broker: true`. Cursor also trades a key for tokens, at the URL for a refresh.
+  tokens:
+    urls: [https://api2.cursor.sh/auth/poll]
+    access: accessToken
+    refresh: refreshToken
+    refresh_url: https://api2.cursor.sh/auth/exchange_user_api_key
+    refresh_as: bearer
+    hosts: *api
 
 home_files:
   # Its default, a two-way HTTP/2 stream, hangs behind proxies.

@@ -1,4 +1,5 @@
 description: Gemini CLI
+tested: the real CLI with a scripted model, in CI
 build:
   dockerfile: images/Dockerfile.npm
   version: 0.72.0

@@ -16,6 +16,7 @@ from ..state import shipped
 
 _COPIED_FILE = re.compile(rb"^COPY (images/\S+)", re.MULTILINE)
 _ARGUMENT = re.compile(rb"^ARG (\w+)", re.MULTILINE)
+_DEFAULT_VERSION = re.compile(r"^ARG VERSION=(\S+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,15 @@ def _agent_recipes(profile: ProfileSettings) -> list[Recipe]:
 
 def image_name(profile: ProfileSettings) -> str:
     return profile.image or recipes(profile)[-1].tag
+
+
+def version_of(profile: ProfileSettings) -> str | None:
+    """The version of the CLI that the recipe installs. None if the image is not ours."""
+    if not can_build(profile):
+        return None
+    recipe = _agent_recipes(profile)[-1]
+    default = _DEFAULT_VERSION.search(shipped(recipe.dockerfile).read_text())
+    return recipe.args.get("VERSION") or (default[1] if default else None)
 
 
 def can_build(profile: ProfileSettings) -> bool:

@@ -1,4 +1,5 @@
 description: JetBrains Junie
+tested: a scripted stand-in only, never the real CLI
 build: {dockerfile: Dockerfile.junie}
 command: [junie]
 args: [--acp=true, --skip-update-check]
@@ -12,11 +13,10 @@ network:
     - api.jetbrains.ai
     - resources.jetbrains.com
 credentials:
-  # `mode: broker` should work, since the key travels unchanged as a bearer token. It is untried.
+  # `broker: true` should work, since the key travels unchanged as a bearer token. It is untried.
   - env: JUNIE_API_KEY
     hosts: [ingrazzio-cloud-prod.labs.jb.gg, junie.jetbrains.com, api.jetbrains.ai]
     mode: direct
-    flag: --auth
     required: true
 login:
   command: [junie, --skip-update-check]

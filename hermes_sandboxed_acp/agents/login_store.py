@@ -1,21 +1,25 @@
 """An agent's login files on the host: one private JSON file for each agent, changed under a lock.
 
 The file holds {"format": 1, "files": {PATH_IN_HOME: BASE64}}. The paths are only keys in it, so no
-name that comes from a container ever becomes a path on the host.
+name that comes from a container ever becomes a path on the host. The files have the real tokens in
+either mode. `"unseen": true` says that no container has ever been given those.
 """
 
+import asyncio
 import base64
 import contextlib
 import fcntl
 import json
-from collections.abc import Iterator, Mapping
-from urllib.parse import quote
+from collections.abc import AsyncIterator, Iterator, Mapping
 
+from ..config.login import login_path
 from ..errors import UsageError
-from ..state import state_folder, state_home, write_atomically
+from ..state import state_folder, write_atomically
 
 FORMAT = 1
 MAX_LOGIN_BYTES = 1 << 20
+
+_LOCK_RETRY_SECONDS = 0.05
 
 
 class LoginStore:
@@ -23,7 +27,7 @@ class LoginStore:
 
     def __init__(self, agent: str) -> None:
         self._agent = agent
-        self.path = state_home() / "logins" / f"{quote(agent, safe='')}.json"
+        self.path = login_path(agent)
 
     def read(self) -> dict[str, bytes]:
         """The files by their paths in HOME, or none if the user has not signed in."""
@@ -44,10 +48,23 @@ class LoginStore:
             cause = "it is damaged"
         raise UsageError("bad_login", f"Cannot read the login in {self.path}: {cause}.", remedy)
 
-    def save(self, files: Mapping[str, bytes]) -> None:
+    def is_unseen(self) -> bool:
+        """Whether the tokens have been kept from every container since the sign-in."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            return json.loads(self.path.read_bytes()).get("unseen") is True
+        return False
+
+    def note_seen(self) -> None:
+        """Call it before a container is given the files as they are."""
+        if self.is_unseen():
+            with self._locked():
+                if files := self.read():
+                    self._write(files, unseen=False)
+
+    def save(self, files: Mapping[str, bytes], *, unseen: bool = False) -> None:
         """Store a new sign-in in place of any earlier one."""
         with self._locked():
-            self._write(files)
+            self._write(files, unseen=unseen)
 
     def replace_file(self, name: str, old: bytes, new: bytes) -> bool:
         """Replace one file, and return whether that was done.
@@ -60,7 +77,7 @@ class LoginStore:
             new_size = sum(map(len, files.values())) - len(old) + len(new)
             if files.get(name) != old or new_size > MAX_LOGIN_BYTES:
                 return False
-            self._write(files | {name: new})
+            self._write(files | {name: new}, unseen=self.is_unseen())
             return True
 
     def forget(self) -> bool:
@@ -70,9 +87,21 @@ class LoginStore:
             self.path.unlink(missing_ok=True)
             return existed
 
-    def _write(self, files: Mapping[str, bytes]) -> None:
+    @contextlib.asynccontextmanager
+    async def refreshing(self) -> AsyncIterator[None]:
+        """Hold it from the reading of a refresh token until the storing of the next one."""
+        with open(state_folder("logins") / f".{self.path.stem}.refresh", "wb") as lock:
+            while True:  # A thread that waited for the lock could not be cancelled.
+                with contextlib.suppress(BlockingIOError):
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await asyncio.sleep(_LOCK_RETRY_SECONDS)
+            yield
+
+    def _write(self, files: Mapping[str, bytes], *, unseen: bool) -> None:
         encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
-        write_atomically(self.path, json.dumps({"format": FORMAT, "files": encoded}).encode())
+        document = {"format": FORMAT, "files": encoded, **({"unseen": True} if unseen else {})}
+        write_atomically(self.path, json.dumps(document).encode())
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -1,8 +1,9 @@
-"""Keeps a sandbox's login files and the host's store in step.
+"""Keeps a sandbox's login files and the host's store in step, for a login that is not brokered.
 
 A refresh token often works only once, so a refresh in one sandbox must reach the others while they
-run. Five times a second we exchange one line with a helper inside (`guest/logins.py`): we send the
-files that are newer in the store, and it sends those that changed in the container.
+run. Whenever a turn begins, a connection opens or the agent writes, we exchange one line with a
+helper inside (`guest/logins.py`): we send the files that are newer in the store, and it sends those
+that changed in the container.
 
 The agent can kill or replace that helper, so its answer is untrusted. It can change only the files
 that the store has already, within a size limit, and only into something that looks like a refresh.
@@ -24,7 +25,6 @@ from ..policy.secrets.login_files import is_refresh, secrets_in
 from ..report.reporter import Reporter
 from .login_store import MAX_LOGIN_BYTES, LoginStore
 
-_PAUSE_SECONDS = 0.2
 _ANSWER_SECONDS = 30
 _LAST_ANSWER_SECONDS = 5
 _MAX_REDACTED_TOKENS = 500
@@ -48,7 +48,7 @@ class Logins:
 
     def __init__(self, profile: ProfileSettings, reporter: Reporter) -> None:
         self._login_paths = profile.login.files if profile.agent else ()
-        self._agent = profile.agent
+        self._agent, self._is_brokered = profile.agent, profile.login.is_brokered
         self._reporter = reporter
         self._store = LoginStore(profile.agent or "")
         # For each file, what the container last held, and the stored version that it came from.
@@ -58,7 +58,7 @@ class Logins:
         self._tokens: set[str] = set()
         self._channel: Channel | None = None
         self._helper: Process | None = None
-        self._polling: asyncio.Task[None] | None = None
+        self._is_following = False
         self._exchanging = asyncio.Lock()
 
     def present(self) -> bool:
@@ -69,7 +69,8 @@ class Logins:
         """Put the login files into a new container, and start to follow their changes."""
         self._inside, self._origin, self._helper = {}, {}, None
         self._channel = channel
-        if self.present():
+        if not self._is_brokered and self.present():
+            self._store.note_seen()
             # The second round replaces a file that the profile had already put there.
             if not (await self._exchange(channel) and await self._exchange(channel)):
                 raise channel.failure or StartError(
@@ -78,24 +79,23 @@ class Logins:
                     "Check that `login.files` names files, "
                     "and that `home_files` puts nothing in their way.",
                 )
-            self._polling = asyncio.create_task(self._poll(channel))
+            self._is_following = True
 
     async def sync(self) -> None:
-        """Return once the redactor knows every token that is in the login files now.
+        """Return once both sides are up to date, and the redactor knows every token in the files.
 
-        The caller is about to show the agent's output, which may hold a token that was refreshed a
+        Call it before showing the agent's output, which may hold a token that was refreshed a
         moment ago. Without a login this returns at once.
         """
-        if self._polling and self._channel and not self._channel.failure:
+        if self._is_following and self._channel and not self._channel.failure:
             # Cancelled halfway, an exchange would leave its answer for the next one to read.
             await asyncio.shield(self._exchange(self._channel))
 
     async def detach(self, channel: Channel | None) -> None:
         """Stop following. Given a live channel, first save any last refresh."""
-        polling = self._polling
-        if not polling:
+        if not self._is_following:
             return
-        self._polling = None
+        self._is_following = False
         try:
             async with asyncio.timeout(_LAST_ANSWER_SECONDS):
                 # The first attempt may only find that the helper was killed with the agent.
@@ -104,20 +104,13 @@ class Logins:
         except TimeoutError:
             pass
         finally:
-            polling.cancel()
             self._drop_helper()
-            await asyncio.gather(polling, return_exceptions=True)
 
     def _stored(self) -> dict[str, bytes]:
         """The stored files that the profile still names."""
         paths = self._login_paths
         files = self._store.read() if paths else {}
         return {name: content for name, content in files.items() if is_below(name, paths)}
-
-    async def _poll(self, channel: Channel) -> None:
-        while not channel.failure:
-            await asyncio.sleep(_PAUSE_SECONDS)
-            await self._exchange(channel)
 
     async def _exchange(self, channel: Channel) -> bool:
         """Bring both sides up to date once. Return False if that failed."""

@@ -26,6 +26,7 @@ GROUPS = {
         "trust": "Accept the project's policy as it now stands.",
     },
     "Set up": {
+        "agents": "List the agents, with their images, keys and logins.",
         "doctor": "Check the set-up, and test the fence from inside.",
         "login": "Sign in to an agent with a subscription.",
         "models": "List the models that an agent offers.",

@@ -17,7 +17,9 @@ from pathlib import Path
 import click
 
 from ..agents.images import image_name
+from ..agents.login_store import LoginStore
 from ..channel.streams import Tail
+from ..config.loader import has_broker_switch
 from ..config.remembered import allowed_now
 from ..config.schema import Settings
 from ..engines.choice import open_engine
@@ -34,6 +36,7 @@ from ..sandbox.lifecycle import Sandbox, new_reporter
 from ..turns.conversation import Conversation
 from ..turns.run_policy import RunPolicy
 from .canary import CANARY_VARIABLE, Canary
+from .login_list import protection_of
 from .options import Choices, shared_options
 from .remedies import for_caller
 from .running import building_if_missing, run_until_signal
@@ -46,13 +49,23 @@ _LATE_CALLS_SECONDS = 1
 
 @click.command("doctor")
 @shared_options
-def command(choices: Choices) -> int:
+@click.option(
+    "--live", is_flag=True, help="Instead, give the agent one small job at its real service."
+)
+def command(choices: Choices, live: bool) -> int:
     """Check the set-up, and test the fence from inside.
 
     It works in a throw-away project inside the workspace, names the project's toolchains that the
     image lacks, opens a session with the agent and lists the hosts that were refused. No prompt is
     sent. Without --agent or --image it examines the shell agent.
+
+    --live uses your account. It tests an edit, a command, a refusal and a cancel, and prints a
+    report that is fit for a public bug tracker.
     """
+    if live:
+        from .live_check import check_live
+
+        return 0 if run_until_signal(check_live(choices.settings())) else 1
     policy = choices.or_shell_agent().policy(choices.described_front)
     click.echo("Set-up")
     for fact in filter(None, (*_describe(policy), choices.config.hermes_note())):
@@ -78,6 +91,7 @@ def _describe(policy: RunPolicy) -> Iterator[str]:
         held = "stays on the host" if credential.mode == "broker" else "is given to the agent"
         state = "set" if os.environ.get(credential.env, "").strip() else "not set"
         yield f"{credential.env} ({state}): {credential.mode}, so the key {held}"
+    yield from _describe_login(settings)
     if settings.hermes.role == "model":
         yield f"role: model. {policy.advice}"
     else:
@@ -85,6 +99,17 @@ def _describe(policy: RunPolicy) -> Iterator[str]:
         yield policy.advice
         if tools := settings.hermes.forwarded_tools:
             yield f"Hermes runs these forwarded tools on the host: {', '.join(tools)}"
+
+
+def _describe_login(settings: Settings) -> Iterator[str]:
+    profile = settings.profile
+    if profile.agent and (store := LoginStore(profile.agent)).path.exists():
+        yield f"the stored login is {protection_of(profile.login, store)}"
+    if has_broker_switch(profile.agent) and not profile.broker:
+        yield (
+            f"To keep the key on the host, set `agents: {{{profile.agent}: {{broker: true}}}}`. "
+            "That has not met the real service yet; `doctor --live` tests it."
+        )
 
 
 class _Examination:

@@ -11,7 +11,7 @@ import os
 import shutil
 import signal
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -27,6 +27,7 @@ from ..network.login_callback import CallbackRelay
 from ..network.sign_in_parsing import CallbackFinder, PlainScreen
 from ..network.streams import stop
 from ..sandbox.lifecycle import Sandbox, new_reporter
+from .login_list import list_logins
 from .options import ConfigSource, config_options
 from .output import say
 from .running import building_if_missing, run_until_signal
@@ -36,7 +37,7 @@ _INTERRUPTED = 128 + signal.SIGINT
 
 
 @click.command()
-@click.argument("agent")
+@click.argument("agent", required=False)
 @config_options
 @click.option("--image", help="Use this image in place of the profile's.")
 @click.option(
@@ -48,16 +49,24 @@ _INTERRUPTED = 128 + signal.SIGINT
 @click.option(
     "--timeout", type=click.FloatRange(0, min_open=True), default=900, help="Seconds to wait (900)."
 )
+@click.option("--device", is_flag=True, help="Sign in with a code, in a browser anywhere.")
+@click.option("--list", "listing", is_flag=True, help="Show the stored logins instead.")
 @click.option("--forget", is_flag=True, help="Delete the stored login.")
 def command(
-    agent: str,
+    agent: str | None,
     config: ConfigSource,
     image: str | None,
     allow: tuple[str, ...],
     timeout: float,
+    device: bool,
+    listing: bool,
     forget: bool,
 ) -> None:
     """Sign in to AGENT with a subscription, inside a container."""
+    if listing:
+        return list_logins(config, agent)
+    if agent is None:
+        raise click.UsageError("Name an agent, or give --list.")
     settings = config.load(agent=agent, flags={"image": image, "network.allow": list(allow)})
     store = LoginStore(agent)
     if forget:
@@ -74,8 +83,12 @@ def command(
             else "Give it `login.command` and `login.files`: docs/credentials.md."
         )
         raise UsageError("no_login", f"The profile {agent} has no way to sign in.", remedy)
-    files = run_until_signal(_sign_in(settings, timeout))
-    store.save(files)
+    login = settings.profile.login
+    if device and not login.device_command:
+        message = f"The profile {agent} has no way to sign in with a code."
+        raise UsageError("no_login", message, "Leave --device out.")
+    argv = login.device_command if device else login.command
+    store.save(run_until_signal(_sign_in(settings, argv, timeout)), unseen=login.is_brokered)
     say(f"\nSigned in. The login is kept in {store.path}.")
 
 
@@ -85,32 +98,32 @@ def _for_signing_in(settings: Settings) -> Settings:
     It may also reach the login hosts. It gets no key and no earlier login, because either would
     make the CLI skip its sign-in.
     """
+    login = dataclasses.replace(settings.profile.login, files=(), is_signing_in=True)
+    hosts = (*login.hosts, *(login.tokens.all_hosts if login.is_brokered else ()))
     return dataclasses.replace(
         settings,
-        network=dataclasses.replace(
-            settings.network, allow=(*settings.network.allow, *settings.profile.login.hosts)
-        ),
+        network=dataclasses.replace(settings.network, allow=(*settings.network.allow, *hosts)),
         environment=dataclasses.replace(
             settings.environment,
             env={
                 **settings.environment.env,
                 "TERM": "dumb",
                 "NO_COLOR": "1",
-                **settings.profile.login.env,
+                **login.env,
             },
             credentials=(),
         ),
-        profile=dataclasses.replace(settings.profile, login=Login()),
+        profile=dataclasses.replace(settings.profile, login=login),
     )
 
 
-async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
+async def _sign_in(settings: Settings, argv: Sequence[str], timeout: float) -> dict[str, bytes]:
     """Run the sign-in, and return the login files that it wrote."""
     reporter = new_reporter(settings, os.environ, say)
     sandbox = Sandbox(_for_signing_in(settings), None, reporter)
     try:
         await building_if_missing(settings, sandbox.start)
-        status = await asyncio.wait_for(_run(sandbox, settings.profile.login), timeout)
+        status = await asyncio.wait_for(_run(sandbox, settings.profile.login, argv), timeout)
         # Nothing is left running that could change the files while they are read.
         await sandbox.channel.kill_all()
         found = await collect_files(
@@ -142,10 +155,10 @@ async def _sign_in(settings: Settings, timeout: float) -> dict[str, bytes]:
             f"The sign-in wrote none of {', '.join(settings.profile.login.files)}.",
             remedy,
         )
-    return files
+    return sandbox.tokens.with_real_tokens(files) if sandbox.tokens else files
 
 
-async def _run(sandbox: Sandbox, login: Login) -> int:
+async def _run(sandbox: Sandbox, login: Login, argv: Sequence[str]) -> int:
     """Run the profile's sign-in command on a terminal, and return its exit status.
 
     Ctrl-C is not a failure, because some CLIs stay open once they are signed in.
@@ -155,9 +168,7 @@ async def _run(sandbox: Sandbox, login: Login) -> int:
     try:
         for port in login.callback_ports:
             await relay.open(port)
-        process = await sandbox.spawn(
-            ["python3", "-I", "-S", "-c", launcher, *login.command], tty=True
-        )
+        process = await sandbox.spawn(["python3", "-I", "-S", "-c", launcher, *argv], tty=True)
         process.resize(*reversed(shutil.get_terminal_size()))
         showing = asyncio.create_task(_show(process, relay))
         typing = asyncio.create_task(_type(process.stdio))

@@ -18,12 +18,14 @@ from ..network.gateway import Gateway
 from ..policy.network.credentials import Grant
 from ..policy.network.decision import Allow, Attempt, Decision, EgressPolicy
 from ..policy.network.hosts import split_url
+from ..policy.network.request_rules import LOGIN, key_named
 from ..policy.network.unlisted import Ask
 from ..policy.network.url_attempt import URL_SCHEMES, attempt_for
 from ..policy.secrets.redaction import Redactor
 from ..records import Denial, Json
 from ..report import escaping
 from ..report.reporter import Reporter
+from ..sandbox.brokered_login import token_broker
 
 FORMAT = 1
 
@@ -61,14 +63,17 @@ def _egress_policy(settings: Settings) -> EgressPolicy:
     credentials = settings.environment.credentials
     # No turn starts without such a key, so the answer is for a run that has it.
     environ = {entry.env: "stand-in" for entry in credentials if entry.required} | dict(os.environ)
-    return Gateway(settings.network, credentials, environ, Reporter(Redactor())).policy
+    reporter = Reporter(Redactor())
+    tokens = token_broker(settings, environ, reporter)
+    return Gateway(settings.network, credentials, environ, reporter, tokens=tokens).policy
 
 
 def _answer(policy: EgressPolicy, method: str, url: str) -> Json:
     decision, notes = _decide(policy, attempt_for(method, url)), []
     if isinstance(decision, Allow) and (grant := _key_for(policy, decision)):
-        decision = _decide(policy, attempt_for(method, url, [(grant.headers[0], grant.inside)]))
-        notes.append(f"This is for a request with the key in ${grant.variable}.")
+        value = b"Bearer " + grant.inside if grant.variable == LOGIN else grant.inside
+        decision = _decide(policy, attempt_for(method, url, [(grant.headers[0], value)]))
+        notes.append(f"This is for a request with {key_named(grant.variable)}.")
         if isinstance(decision, Denial):
             notes.append("Without the key, it is allowed.")
     outcome = "allow" if isinstance(decision, Allow) else "deny"
@@ -76,6 +81,8 @@ def _answer(policy: EgressPolicy, method: str, url: str) -> Json:
         outcome, decision = "ask", decision.denial
     if isinstance(decision, Allow) and decision.needs_body:
         notes.append("Its body will be checked for hosted tools.")
+    if isinstance(decision, Allow) and decision.token_step == "refresh":
+        notes.append("It is not passed on: the host refreshes the login, and answers it.")
     return {
         "format": FORMAT,
         "decision": outcome,

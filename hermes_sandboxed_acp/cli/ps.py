@@ -8,8 +8,8 @@ import click
 from ..config.schema import ContainerSettings
 from ..engines.base import LABEL, Listing
 from ..engines.choice import open_engine
-from ..report import escaping
 from .options import ConfigSource, config_options
+from .table import print_table
 
 _COLUMNS = ("run_id", "state", "agent", "name", "workspace")
 
@@ -31,12 +31,7 @@ def command(config: ConfigSource, agent: str | None, as_json: bool) -> None:
         # A CI runner would take `##[...]` in a label for a command, so it is escaped.
         click.echo(json.dumps(listed).replace("##", "#\\u0023"))
         return
-    table = [[name.removesuffix("_id").upper() for name in _COLUMNS]]
-    # Labels hold folder names, which may hold terminal escape codes.
-    table += [[escaping.line(cell) or "-" for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
-        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+    print_table([name.removesuffix("_id") for name in _COLUMNS], rows)
 
 
 async def _listings(settings: ContainerSettings) -> list[Listing]:

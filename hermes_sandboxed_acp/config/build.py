@@ -10,7 +10,10 @@ BASE_DOCKERFILE = "images/Dockerfile.base"
 PACKAGES_DOCKERFILE = "images/Dockerfile.packages"
 # Only our own Dockerfiles are accepted. A build has the network, so one that an agent could edit
 # would be a way out.
-DOCKERFILES = (BASE_DOCKERFILE, "images/Dockerfile.npm", "Dockerfile.junie", "Dockerfile.cursor")
+DOCKERFILES = (
+    *(BASE_DOCKERFILE, "images/Dockerfile.npm", "images/Dockerfile.pypi"),
+    *("Dockerfile.junie", "Dockerfile.cursor"),
+)
 
 
 def _dockerfile(value: Any) -> str:

@@ -7,7 +7,7 @@ top level, by which a whole block of policy would be ignored.
 import dataclasses
 import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,9 @@ from ..errors import UsageError
 from ..state import hermes_home
 from .hermes_skills import with_skill_folders
 from .layers import Layer, full_key_for, merge, near_miss, nested
-from .schema import COMMAND_LINE, ENGINES, Settings
+from .login import login_path
+from .network import VendorApiSettings
+from .schema import COMMAND_LINE, ENGINES, ProfileSettings, Settings
 
 BLOCK = "acp_sandbox"
 VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
@@ -52,6 +54,26 @@ def shipped_names() -> list[str]:
 @functools.cache
 def _shipped_profile(name: str) -> Layer:
     return Layer(f"profile {name}", "", _read(_PROFILES / f"{name}.yaml"))
+
+
+@functools.cache
+def shipped_vendor_api(name: str) -> VendorApiSettings:
+    return merge([_shipped_profile(name)]).network.vendor_api
+
+
+def has_broker_switch(agent: str | None) -> bool:
+    return agent in shipped_names() and (_PROFILES / f"brokered/{agent}.yaml").exists()
+
+
+def _with_brokering(layers: list[Layer], agent: str, profile: ProfileSettings) -> list[Layer]:
+    """Adds what `broker: true` and a stored login bring, below all that the user has set."""
+    if profile.broker and has_broker_switch(agent):
+        layers = [layers[0], _shipped_profile(f"brokered/{agent}"), *layers[1:]]
+        profile = merge(layers).profile
+    if profile.login.is_brokered and login_path(agent).exists():
+        hosts = {"network": {"allow": profile.login.tokens.all_hosts}}
+        layers = [Layer(f"profile {agent}, signed in", "", hosts), *layers]
+    return layers
 
 
 def _lost_its_indent(key: object, value: object) -> bool:
@@ -201,14 +223,26 @@ def load(
     for variable, key in reversed(so_far.profile.overrides.items()):
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))
+    if agent is not None:
+        layers = _with_brokering(layers, agent, merge(layers).profile)
     settings = merge([*layers, command_line], str(config.path) if config.exists else None)
     if hermes:
         settings = with_skill_folders(settings, config.document, hermes_home())
     profile, sources = dataclasses.replace(settings.profile, agent=agent), settings.sources
+    sources = dataclasses.replace(sources, warnings=(*sources.warnings, *_warnings(settings)))
+    return dataclasses.replace(settings, profile=profile, sources=sources)
+
+
+def _warnings(settings: Settings) -> Iterator[str]:
+    profile = settings.profile
     if profile.image and profile.build.packages:
-        warning = (
+        yield (
             f"The image {profile.image} is used as it is, without `build.packages`. "
             "To add them to it, name it under `build.base` instead."
         )
-        sources = dataclasses.replace(sources, warnings=(*sources.warnings, warning))
-    return dataclasses.replace(settings, profile=profile, sources=sources)
+    for credential in settings.environment.credentials:
+        if credential.flag and credential.mode == "direct":
+            yield (
+                f"{credential.env} goes on a command line, where any user of this machine can read "
+                "it. Take its `flag` out, or give it `mode: broker`."
+            )

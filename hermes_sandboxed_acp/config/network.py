@@ -64,6 +64,12 @@ def _header_name(value: Any) -> str:
     return name
 
 
+def _prefix(value: Any) -> str:
+    if not re.fullmatch(r"[\w.-]{1,40}", prefix := text(value), re.ASCII):
+        raise ValueError("expected the first few letters of a key, such as sk-")
+    return prefix
+
+
 def _path_glob(value: Any) -> str:
     if not (glob := text(value)).startswith(("/", "**/")) or "?" in glob:
         raise ValueError(f"expected a path without a query, such as /v1/files, not {value!r}")
@@ -104,6 +110,8 @@ class VendorApiSettings:
 
     # The variables of the credentials whose hosts serve this API.
     credentials: tuple[str, ...] = additive(variable)
+    # The shipped profiles whose vendors' APIs it serves too. Their paths and rules are added.
+    like: tuple[str, ...] = additive(choice("claude", "codex", "gemini"))
     # The paths whose JSON is filtered, and the query parameters that they may have.
     model_requests: tuple[str, ...] = additive(_path_glob)
     parameters: tuple[str, ...] = additive(text)
@@ -154,8 +162,12 @@ class Credential:
     hosts: tuple[str, ...] = additive(_host_on_any_port)
     mode: str = scalar(choice("broker", "direct"), "broker")
     header: str | None = scalar(_header_name)
+    # What the placeholder starts with, for a CLI that checks the shape of its key.
+    prefix: str = scalar(_prefix, "")
     # The agent also gets the value on its command line, after this argument.
     flag: str | None = scalar(text)
+    # Variables that the agent gets only along with this credential.
+    with_env: dict[str, str] = mapping(variable, text)
     # A turn needs one of the required credentials, or a login.
     required: bool = scalar(boolean, False)
     # The requests that may carry the key, if it is brokered. With none, any request may.

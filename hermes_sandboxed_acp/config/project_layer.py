@@ -112,7 +112,7 @@ def _variables_in_use(settings: Settings) -> set[str]:
         *given.env,
         *given.pass_env,
         *given.untrusted_project.env,
-        *(credential.env for credential in given.credentials),
+        *(name for key in given.credentials for name in (key.env, *key.with_env)),
         *settings.network.vendor_api.env,
     }
 

@@ -133,6 +133,10 @@ class ProfileSettings:
     image: str | None = scalar(text)
     build: Build = section(Build)
     login: Login = section(Login)
+    # Whether to broker the key and the login of a shipped agent that by default holds them itself.
+    broker: bool = scalar(boolean, False)
+    # How far the profile has been tested, for `acp-sandbox agents`.
+    tested: str = scalar(text, "")
     command: tuple[str, ...] = scalar(words, ())
     args: tuple[str, ...] = scalar(words, ())
     # The agent's own interface, which `exec --tty --agent NAME` runs.

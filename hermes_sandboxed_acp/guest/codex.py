@@ -5,6 +5,7 @@
 - The adapter declares every project trusted. We take that back, unless `trust_project` is set.
 - Codex may declare the vendor's web search in every request. We turn it off while the proxy would
   take it out, so that an ordinary turn has no denial.
+- With a ChatGPT login, it needs another provider than the one for a key.
 - Codex asks before each MCP call. For Hermes' tools, `forwarded_tools` has decided already.
 
 None of this is part of the fence: it runs with the agent's rights, and the agent could undo it.
@@ -24,6 +25,7 @@ ASK_FIRST = (b'"approvalPolicy":"never"', b'"approvalPolicy":"untrusted"')
 DISTRUST = (b'"trust_level":"trusted"', b'"trust_level":"untrusted"')
 
 NO_WEB_SEARCH = ["-c", 'web_search="disabled"']
+SIGNED_IN = ["-c", 'model_provider="chatgpt"']
 
 
 def interface_options() -> list[str]:
@@ -36,6 +38,10 @@ def interface_options() -> list[str]:
 
 def main() -> None:
     options = NO_WEB_SEARCH if "ACP_SANDBOX_NO_HOSTED_TOOLS" in os.environ else []
+    if os.path.exists(os.path.expanduser("~/.codex/auth.json")):
+        options = [*options, *SIGNED_IN]
+    if sys.argv[1:2] == ["login"]:
+        os.execv(NODE, [NODE, CODEX, *sys.argv[1:]])
     if os.isatty(0):
         # Under `exec --tty` there is no adapter, and Codex shows its own interface.
         os.execv(NODE, [NODE, CODEX, *options, *interface_options(), *sys.argv[1:]])

@@ -14,5 +14,6 @@ the container (G3). That stops a hijacked agent from sending the workspace, or t
 an attacker: directly, through a server that it shares with an allowed host, or through the vendor.
 
 This package has no rule of its own. Start with `connection.py`; `gateway.py` only assembles the
-parts. `inbound.py` is the one way in, for `publishing.py` and `login_callback.py`.
+parts. `token_broker.py` does for a login what `broker.py` does for a key.
+`inbound.py` is the one way in, for `publishing.py` and `login_callback.py`.
 """

@@ -5,12 +5,13 @@ import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..config.network import Credential, Network
+from ..config.loader import shipped_vendor_api
+from ..config.network import Credential, Network, VendorApiSettings
 from ..errors import UsageError
-from ..policy.network.credentials import USUAL_HEADERS, Grant
+from ..policy.network.credentials import PLACEHOLDER, USUAL_HEADERS, Grant
 from ..policy.network.hosts import Endpoint, allow_remedy, parse_rule
 from ..policy.network.json_filter import JsonFilter
-from ..policy.network.request_rules import RequestRule
+from ..policy.network.request_rules import LOGIN, RequestRule
 from ..policy.network.vendor_api import VendorApi
 
 
@@ -26,12 +27,18 @@ def read_grants(
         hosts = _hosts_of(credential)
         if credential.mode == "broker":
             key = key.strip()  # A key that was read from a file often ends in a line break.
-            inside = f"acp-sandbox-placeholder-{secrets.token_hex(12)}"
+            inside = f"{credential.prefix}{PLACEHOLDER}{secrets.token_hex(12)}"
             _check_brokerable(credential.env, key, hosts, allowed)
         headers = (credential.header.lower().encode(),) if credential.header else USUAL_HEADERS
         values = os.fsencode(inside), os.fsencode(key)
         grants.append(Grant(credential.env, hosts, headers, *values, rules=credential.rules))
     return grants
+
+
+def model_posts(network: Network) -> RequestRule | None:
+    """The rule for the paths that `vendor_api` lists, if it lists any."""
+    paths = [path for api in _apis(network) for path in (*api.model_requests, *api.uploads)]
+    return RequestRule(methods=("POST",), paths=tuple(paths)) if paths else None
 
 
 def with_model_paths(network: Network, credentials: Iterable[Credential]) -> list[Credential]:
@@ -40,14 +47,12 @@ def with_model_paths(network: Network, credentials: Iterable[Credential]) -> lis
     So the inference paths are listed once, and one line of config adds a gateway's own. Raises
     UsageError for rules that could not be enforced.
     """
-    settings = network.vendor_api
-    paths = (*settings.model_requests, *settings.uploads)
-    posts = RequestRule(methods=("POST",), paths=paths)
+    settings, posts = network.vendor_api, model_posts(network)
     limited = []
     for credential in credentials:
         if credential.env in settings.credentials:
             # Its rules come from the profile, so `mode: direct` is a choice to do without them.
-            if paths and credential.rules:
+            if posts and credential.rules:
                 credential = replace(credential, rules=(posts, *credential.rules))
         elif credential.rules and credential.mode == "direct":
             raise UsageError(
@@ -60,24 +65,32 @@ def with_model_paths(network: Network, credentials: Iterable[Credential]) -> lis
 
 
 def vendor_api_for(
-    network: Network, credentials: Iterable[Credential], grants: Iterable[Grant]
+    network: Network, credentials: Iterable[Credential], grants: Sequence[Grant]
 ) -> VendorApi | None:
     """The rules against hosted tools, or None if they are off or their hosts are not brokered.
 
     They follow the credential's hosts, so they also cover a company's gateway that is added there.
     """
     settings = network.vendor_api
-    hosts: list[Endpoint] = []
+    logins = [grant for grant in grants if grant.variable == LOGIN and model_posts(network)]
+    hosts = [host for grant in logins for host in grant.hosts]
     for credential in credentials:
         if credential.env in settings.credentials:
             hosts += _hosts_of(credential)
     brokered = [host for grant in grants if grant.brokered for host in grant.hosts]
     if network.hosted_tools == "allow" or not any(_overlaps(host, brokered) for host in hosts):
         return None
-    json_filter = JsonFilter(settings.remove, settings.url_sources, settings.refuse, settings.skip)
-    return VendorApi(
-        hosts, settings.model_requests, settings.uploads, settings.parameters, json_filter
-    )
+    apis = _apis(network)
+    filters = [
+        (api.model_requests, JsonFilter(api.remove, api.url_sources, api.refuse, api.skip))
+        for api in apis
+    ]
+    uploads = [path for api in apis for path in api.uploads]
+    return VendorApi(hosts, filters, uploads, [name for api in apis for name in api.parameters])
+
+
+def _apis(network: Network) -> list[VendorApiSettings]:
+    return [network.vendor_api, *map(shipped_vendor_api, network.vendor_api.like)]
 
 
 def _hosts_of(credential: Credential) -> tuple[Endpoint, ...]:

@@ -236,11 +236,8 @@ class Connection:
         return decrypted
 
     async def _relay_http(self, target: Endpoint | None = None, link: Link | None = None) -> None:
-        services = self._services
         self._speaks_http = True
-        self._http_relay = HttpRelay(
-            self._client, services.checkpoint, services.dialler, services.grants, target, link
-        )
+        self._http_relay = HttpRelay(self._client, self._services, target, link)
         await self._http_relay.run()
 
     async def _answer(self, status: HTTPStatus, text: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..channel.wire import Duplex
 from ..config.network import Credential, Network
@@ -12,13 +12,16 @@ from ..guest.supervisor.protocol import MAX_CONNECTIONS
 from ..policy.network.decision import EgressPolicy, allowed_endpoints
 from ..policy.network.request_rules import hosts_opened_by
 from ..report.reporter import Reporter
-from .broker import read_grants, vendor_api_for, with_model_paths
+from .broker import model_posts, read_grants, vendor_api_for, with_model_paths
 from .checkpoint import AddedHosts, Checkpoint
 from .dialler import Dialler
 from .open_files import room_for_sockets
 from .services import Services
 from .streams import stop
 from .trust_store import TRUST_ENV, HostTrust, certificates_in, read_ca_bundle, trust_files
+
+if TYPE_CHECKING:
+    from .token_broker import TokenBroker
 
 
 class Gateway:
@@ -36,7 +39,9 @@ class Gateway:
         reporter: Reporter,
         hosts: AddedHosts | None = None,
         published: Collection[int] = (),
+        tokens: "TokenBroker | None" = None,
     ) -> None:
+        self.tokens = tokens
         self._serving: set[asyncio.Task[Any]] = set()
         self._admitted = 0  # The others in `_serving` are being turned away.
 
@@ -44,8 +49,10 @@ class Gateway:
         grants = read_grants(with_model_paths(network, credentials), environ, allowed)
         for grant in grants:
             reporter.redactor.add(os.fsdecode(grant.key))
-        vendor_api = vendor_api_for(network, credentials, grants)
         placeholders = {grant.variable: os.fsdecode(grant.inside) for grant in grants}
+        if tokens:
+            grants.append(tokens.grant(model_posts(network)))
+        vendor_api = vendor_api_for(network, credentials, grants)
         if network.index_tokens:
             from .index_grants import index_grants  # It loads the parsers of the tools' settings.
 
@@ -59,6 +66,7 @@ class Gateway:
             network.rules,
             network.unlisted,
             published,
+            tokens.urls() if tokens else None,
         )
         checkpoint = Checkpoint(policy, reporter, hosts)
 
@@ -71,10 +79,13 @@ class Gateway:
 
             authority = CertificateAuthority()
             roots = [*roots, *certificates_in(authority.certificate.encode())]
-        self._services = Services(checkpoint, dialler, grants, authority, reporter)
+        self._services = Services(checkpoint, dialler, grants, authority, reporter, tokens)
 
         self.home_files = trust_files(roots) if roots else {}
+        self.home_files |= tokens.home_files() if tokens else {}
         self.env = dict(TRUST_ENV) if roots else {}
+        for credential in credentials:
+            self.env |= credential.with_env if credential.env in placeholders else {}
         if vendor_api:
             self.env |= network.vendor_api.env
         self.env |= placeholders
@@ -104,6 +115,8 @@ class Gateway:
 
     async def close(self) -> None:
         await stop(*self._serving)
+        if self.tokens:
+            await self.tokens.close()
         self._services.dialler.close()
 
     async def _serve(self, stream: Duplex, authority: str | None) -> None:

@@ -35,6 +35,24 @@ class HttpPeer:
             self.http.receive_data(await self.stream.read())
         return event
 
+    async def receive_response(self, limit: int) -> tuple[h11.Response, bytes]:
+        """The final head and the whole body. Raises h11.RemoteProtocolError or Failure."""
+        while not isinstance(head := await self.receive(), h11.Response):
+            if not isinstance(head, h11.InformationalResponse):
+                raise h11.RemoteProtocolError("there is no response")
+        body = bytearray()
+        while isinstance(event := await self.receive(), h11.Data):
+            body += event.data
+            if len(body) > limit:
+                raise Failure(502, f"The server's answer is longer than {limit} bytes.")
+        return head, bytes(body)
+
+    async def respond(self, status: int, content_type: bytes, body: bytes) -> None:
+        headers = [(b"Content-Type", content_type), (b"Content-Length", b"%d" % len(body))]
+        self.queue(h11.Response(status_code=status, headers=headers))
+        self.queue(h11.Data(body))
+        await self.send(h11.EndOfMessage())
+
     def queue(self, event: h11.Event) -> None:
         if data := self.http.send(event):
             self._queued.append(data)

@@ -8,23 +8,24 @@ only one. Bodies are streamed, except a model request, which is read whole to be
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import replace
 
 import h11
 
 from ..channel.wire import Duplex
-from ..policy.network.credentials import Grant, add_signature, grants_for, insert_keys
+from ..policy.network.credentials import add_signature, grants_for, insert_keys
 from ..policy.network.decision import Allow, Attempt
 from ..policy.network.hosts import SCHEME_PORTS, Endpoint, split_url
 from ..policy.network.request import Headers, Request
 from ..policy.network.request_body import MAX_BODY
 from ..policy.secrets.response_masking import ResponseMask, WebSocketMask
-from .checkpoint import Checkpoint
-from .dialler import Dialler, Link
+from .dialler import Link
 from .http1 import MAX_HEAD, HttpPeer, head_too_long, invalid_request
+from .services import Services
 from .streams import Failure, both_ways, pump, stop
 from .tls import TlsStream
+from .token_exchange import TokenExchange
 
 IDLE_SECONDS = 300.0
 NOT_A_PROXY_REQUEST = "This is a proxy: send CONNECT, or a request with a whole http:// URL."
@@ -47,15 +48,14 @@ class HttpRelay:
     def __init__(
         self,
         client: Duplex,
-        checkpoint: Checkpoint,
-        dialler: Dialler,
-        grants: Sequence[Grant],
+        services: Services,
         target: Endpoint | None,
         unused_link: Link | None,
     ) -> None:
         self._client = HttpPeer(h11.SERVER, client)
         self._client_uses_tls = isinstance(client, TlsStream)
-        self._checkpoint, self._dialler, self._grants = checkpoint, dialler, grants
+        self._checkpoint, self._dialler = services.checkpoint, services.dialler
+        self._grants, self._tokens = services.grants, services.tokens
         self._target, self._link = target, unused_link
         # The link on which the last exchange ended, until the server answers on it again.
         self._kept_link: Link | None = None
@@ -101,7 +101,13 @@ class HttpRelay:
             self._held_body = None
             if allowed.needs_body:
                 request = await self._read_model_request(attempt, request)
-            await self._forward(allowed, request)
+            login = TokenExchange.of(self._tokens, self._grants, allowed)
+            if login and allowed.token_step == "refresh":
+                await self._body_slot.enter_async_context(self._checkpoint.body_slots)
+                await self._read_body()
+                await login.answer_refresh(self._client, self._dialler)
+            else:
+                await self._forward(allowed, request, login)
         self._kept_link = self._link
         return _both_done(self._client)
 
@@ -162,13 +168,13 @@ class HttpRelay:
                 body += event.data
         return bytes(body)
 
-    async def _forward(self, allowed: Allow, request: Request) -> None:
+    async def _forward(self, allowed: Allow, request: Request, login: TokenExchange | None) -> None:
         """Sends an allowed request with the real key in it, and relays the response without it."""
         target, path, headers = allowed.target, request.path, list(request.headers)
         if not request.header_values("host"):  # HTTP/1.0 does not demand one.
             headers.insert(0, (b"Host", str(target).encode()))
         secrets: set[bytes] = set()
-        if grants := grants_for(self._grants, target):
+        if grants := login.grants if login else grants_for(self._grants, target):
             headers = [*_without(headers, _COMPRESSION), (b"Accept-Encoding", b"identity")]
             headers, secrets = add_signature(grants, target, replace(request, headers=headers))
             if request.encrypted:
@@ -184,9 +190,13 @@ class HttpRelay:
                 # A proxy's error page may quote the request, with the user's password in it.
                 secrets.add(proxy.authorization.rpartition(b" ")[2])
 
-        server, mask = HttpPeer(h11.CLIENT, link.stream), ResponseMask(secrets)
+        server = HttpPeer(h11.CLIENT, link.stream)
+        mask = login.mask(secrets) if login else ResponseMask(secrets)
         await server.send(h11.Request(method=request.method, target=path, headers=headers))
-        await self._carry_bodies(server, mask)
+        if login and allowed.token_step == "issue":
+            await self._carry_bodies(server, login.relay_tokens(server, self._client, mask))
+        else:
+            await self._carry_bodies(server, self._download(server, mask, login))
         if server.http.their_state is h11.SWITCHED_PROTOCOL:
             mask_frames = WebSocketMask(mask).feed if grants else None
             await both_ways(
@@ -215,10 +225,10 @@ class HttpRelay:
             self._link.close()
         self._link = None
 
-    async def _carry_bodies(self, server: HttpPeer, mask: ResponseMask) -> None:
+    async def _carry_bodies(self, server: HttpPeer, response: Coroutine[None, None, None]) -> None:
         """Both directions run at once, since a server may answer before it has the whole body."""
         upload = asyncio.create_task(self._upload(server))
-        download = asyncio.create_task(self._download(server, mask))
+        download = asyncio.create_task(response)
         try:
             await asyncio.wait((upload, download), return_when=asyncio.FIRST_COMPLETED)
             if upload.done():
@@ -247,9 +257,11 @@ class HttpRelay:
                 raise ConnectionResetError("the client has gone")
             self._client.http.receive_data(data)
 
-    async def _download(self, server: HttpPeer, mask: ResponseMask) -> None:
+    async def _download(
+        self, server: HttpPeer, mask: ResponseMask, login: TokenExchange | None
+    ) -> None:
         def masked(headers: Headers) -> Headers:
-            return [(mask.whole(name), mask.whole(value)) for name, value in headers]
+            return [(mask.whole(name), mask.header(value)) for name, value in headers]
 
         async def relay(event: h11.Event) -> None:
             client.queue(event)
@@ -263,8 +275,10 @@ class HttpRelay:
         while server.http.their_state is h11.SEND_RESPONSE:
             head = await server.receive(client)
             self._kept_link = None
+            if login and isinstance(head, h11.Response):
+                login.note_head(head, mask)
             if isinstance(head, h11.Response) or not old_client:
-                headers, reason = masked(head.headers.raw_items()), mask.whole(head.reason)
+                headers, reason = masked(head.headers.raw_items()), mask.header(head.reason)
                 await relay(
                     type(head)(status_code=head.status_code, headers=headers, reason=reason)
                 )

@@ -11,6 +11,7 @@ from .dialler import Dialler
 
 if TYPE_CHECKING:
     from .certificate_authority import CertificateAuthority
+    from .token_broker import TokenBroker
 
 
 @dataclass(frozen=True)
@@ -22,3 +23,4 @@ class Services:
     grants: Sequence[Grant]
     authority: "CertificateAuthority | None"  # None without rules and brokered credentials
     reporter: Reporter
+    tokens: "TokenBroker | None" = None

@@ -6,6 +6,7 @@ import importlib
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from ..files.undo.recorder import UndoRecorder
     from ..network.gateway import Gateway
     from ..network.publishing import PublishedPorts
+    from ..network.token_broker import TokenBroker
     from .compiled_code import CompiledCode
 
 # How long an orderly last step may take before the container is removed without it.
@@ -94,6 +96,8 @@ class Sandbox:
         self.env: dict[str, str] = {}
         # What we ourselves serve inside, by its port on 127.0.0.1. Fill it before the first launch.
         self.services: dict[int, Service] = {}
+        # The latest container's broker of a login's tokens, if it has one.
+        self.tokens: TokenBroker | None = None
         self._shown = ShownFolders(settings, folder, reporter, editors_folders)
         self._caches = Caches(settings, reporter)
         self._engine = open_engine(settings.container)
@@ -182,6 +186,7 @@ class Sandbox:
     async def begin_turn(self) -> bool:
         """`Workspace.begin_turn`, for every folder that is shown."""
         with waiting("Looking for your changes"):
+            await self.logins.sync()
             return await self._shown.begin_turn(self.channel)
 
     async def end_turn(self) -> list[Change] | None:
@@ -302,11 +307,7 @@ class Sandbox:
                 waits_for_engine.set()
                 gateway = await pending
             teardown.push_async_callback(gateway.close)
-            channel = Channel(
-                container,
-                lambda stream, target: _serve(gateway, self.services, stream, target),
-                gateway.note_lookup,
-            )
+            channel = Channel(container, partial(self._serve, gateway), gateway.note_lookup)
             teardown.push_async_callback(channel.close)
             teardown.push_async_callback(self.logins.detach, None)
             self._move(Event.CREATED)
@@ -375,10 +376,12 @@ class Sandbox:
 
     def _new_gateway(self) -> "Gateway":
         from ..network.gateway import Gateway
+        from .brokered_login import token_broker
 
         # These too are wanted as soon as the container runs.
         importlib.import_module(".set_up", __package__)
         supervisor_message()
+        self.tokens = token_broker(self.settings, self.environ, self.reporter)
         return Gateway(
             self.settings.network,
             self.settings.environment.credentials,
@@ -386,6 +389,7 @@ class Sandbox:
             self.reporter,
             self.hosts,
             self._ports.on_the_host if self._ports else (),
+            self.tokens,
         )
 
     def _new_ports(self) -> "PublishedPorts":
@@ -407,19 +411,17 @@ class Sandbox:
                 await self._engine.sweep_volumes()
         await asyncio.wrap_future(rooms)
 
+    async def _serve(self, gateway: "Gateway", stream: Duplex, target: str) -> None:
+        """Hand one TCP connection from inside to the proxy, or to one of our own services.
 
-async def _serve(
-    gateway: "Gateway", services: Mapping[int, Service], stream: Duplex, target: str
-) -> None:
-    """Hand one TCP connection from inside to the proxy, or to one of our own services.
-
-    `target` is empty for a connection to the proxy's port. It is HOST:PORT for a program that
-    ignored HTTPS_PROXY and dialled the loopback address that the supervisor gave to that host.
-    """
-    host, _, port = target.rpartition(":")
-    if not target:
-        await gateway.serve_proxy(stream)
-    elif host == SERVICES_ADDRESS and port.isdecimal() and int(port) in services:
-        await services[int(port)](stream)
-    elif port.isdecimal():
-        await gateway.serve_direct(stream, host, int(port))
+        `target` is empty for a connection to the proxy's port. It is HOST:PORT for a program that
+        ignored HTTPS_PROXY and dialled the loopback address that the supervisor gave to that host.
+        """
+        await self.logins.sync()
+        host, _, port = target.rpartition(":")
+        if not target:
+            await gateway.serve_proxy(stream)
+        elif host == SERVICES_ADDRESS and port.isdecimal() and int(port) in self.services:
+            await self.services[int(port)](stream)
+        elif port.isdecimal():
+            await gateway.serve_direct(stream, host, int(port))

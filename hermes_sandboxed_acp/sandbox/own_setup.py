@@ -35,9 +35,13 @@ def merged_environment(settings: Settings, tell: Callable[[str], None]) -> Envir
         return replace(given, home_files=files)
     distrust = given.untrusted_project
     fixed = _layered(settings, "untrusted_project.home_files", distrust.home_files, tell)
+    layers = settings.sources.origins.get("home_files", ())
+    shipped = [
+        text for source, one in layers if source.startswith("profile ") for text in one.values()
+    ]
     for path in filter(can_merge, fixed.keys() & files.keys()):
         fixed[path], changed = merge_settings(path, files[path], fixed[path])
-        if changed:
+        if changed and files[path] not in shipped:
             tell(
                 f"Unless `trust_project` is set, the profile decides these keys of ~/{path}: "
                 f"{listing(changed, _MOST_NAMED)}."

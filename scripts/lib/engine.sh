@@ -109,7 +109,8 @@ ensure_images() (
     flock 5
     missing=$(prepare_images missing "$@")
     if [[ $missing == *debian* ]]; then make_debian_archive; fi
-    if [[ $missing == *node* ]]; then make_node_archive; fi
+    if [[ $missing == *node* ]]; then make_runtime_archive node nodejs=24; fi
+    if [[ $missing == *python* ]]; then make_runtime_archive python python=3.12 pip; fi
     prepare_images build "$@"
 )
 
@@ -138,12 +139,13 @@ make_debian_archive() {
     rm -rf --one-file-system "$rootfs"
 }
 
-make_node_archive() {
-    [[ ! -e $CACHE/node.tar ]] || return 0
-    say "Fetching Node from conda-forge"
-    conda_forge "$CACHE/node" nodejs=24 --relocate-prefix /usr/local
-    tar -C "$CACHE/node" --exclude ./include --exclude ./share --exclude ./conda-meta -cf "$CACHE/node.tar.part" .
-    mv "$CACHE/node.tar.part" "$CACHE/node.tar"
+# make_runtime_archive NAME PACKAGE...
+make_runtime_archive() {
+    [[ ! -e $CACHE/$1.tar ]] || return 0
+    say "Fetching $2 from conda-forge"
+    conda_forge "$CACHE/$1" "${@:2}" --relocate-prefix /usr/local
+    tar -C "$CACHE/$1" --exclude ./include --exclude ./share --exclude ./conda-meta -cf "$CACHE/$1.tar.part" .
+    mv "$CACHE/$1.tar.part" "$CACHE/$1.tar"
     rm -rf "$CACHE/node"
 }
 

@@ -1,7 +1,7 @@
 """Builds the shipped agents' images, on stand-in base images where no registry can be reached.
 
 prepare_images.py CACHE missing AGENT...   pulls the base images, and prints what needs a stand-in
-prepare_images.py CACHE build AGENT...     loads CACHE/debian.tar and CACHE/node.tar, and builds
+prepare_images.py CACHE build AGENT...     loads CACHE/{debian,node,python}.tar, and builds
 """
 
 import os
@@ -20,14 +20,15 @@ from hermes_sandboxed_acp.errors import SandboxError
 from hermes_sandboxed_acp.state import shipped
 
 LABEL = "LABEL acp-sandbox=stand-in"
+PYPI = "images/Dockerfile.pypi"
 
 
 def say(text):
     print(f"==> {text}", file=sys.stderr, flush=True)
 
 
-def default_of(argument):
-    source = shipped("images/Dockerfile.base").read_text()
+def default_of(argument, dockerfile="images/Dockerfile.base"):
+    source = shipped(dockerfile).read_text()
     return re.search(f"^ARG {argument}=(.*)", source, re.MULTILINE)[1]
 
 
@@ -77,6 +78,8 @@ api = docker_client(shell.container).api
 api.timeout = 600
 
 official = {"debian": default_of("BASE_IMAGE"), "node": default_of("NODE_IMAGE")}
+if any(settings.profile.build.dockerfile == PYPI for settings in others):
+    official["python"] = default_of("PYTHON_IMAGE", PYPI)
 absent = {kind: image for kind, image in official.items() if not has(image)}
 
 try:

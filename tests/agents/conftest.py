@@ -18,10 +18,16 @@ def model(rig):
 
 @pytest.fixture
 def last_request(model):
-    """Gives the body of the conversation's latest request. Codex's for a title has a format."""
+    """Gives the latest request of the conversation. One for a title has a format, or no tools."""
 
     def latest():
         bodies = [request.body for request in model.requests if b"SCRIPT:" in request.body]
-        return [body for body in bodies if "format" not in json.loads(body).get("text", {})][-1]
+        requests = [(json.loads(body), body) for body in bodies]
+        return [
+            body
+            for request, body in requests
+            if "format" not in request.get("text", {})
+            and ("tools" in request or "include" in request)
+        ][-1]
 
     return latest

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 
 import acp
 import pytest
@@ -61,7 +62,7 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
         (HOSTS[agent], model.key)
     }
     seen = (rig.workspace / "seen.bin").read_bytes()
-    assert f"{KEY_VARIABLES[agent]}=acp-sandbox-placeholder".encode() in seen
+    assert re.search(rf"{KEY_VARIABLES[agent]}=\w*acp-sandbox-placeholder".encode(), seen)
     assert model.key.encode() not in seen
     assert inspected
     assert model.key not in json.dumps([inspected, result])
@@ -82,7 +83,7 @@ def test_the_same_search_finds_a_key_that_is_not_brokered(rig, model, agent):
 
 def test_permission_deny_stops_the_edit(rig, model, agent):
     result = rig.run("--agent", agent, "--permission", "deny", work(rig), env=model.env)
-    # Codex gives the turn up when it is refused. The others go on, and are refused again.
+    # Codex gives the turn up when it is refused. The others end it, or go on and are refused again.
     assert result["stop_reason"] == ("cancelled" if agent == "codex" else "end_turn"), result
     assert result["changes"] == [], result
     assert {denial["kind"] for denial in result["denials"]} == {"permission"}

@@ -139,7 +139,7 @@ junie_acp: {sandbox: podman, permission: smart, command: vendor, args: --one 'tw
     )
     assert [
         (c.mode, c.flag) for c in settings.environment.credentials if c.env == "JUNIE_API_KEY"
-    ] == [("broker", "--auth")]
+    ] == [("broker", None)]
     assert [source for source, _ in settings.sources.origins["network.allow"]][::3] == [
         "profile junie",
         "the command line",

@@ -196,7 +196,8 @@ reply = client.chat.completions.create(messages=[dict(role="user", content=promp
 print(json.dumps(reply.choices[0].message.content))
 """
     facts = report_in(hermes.python(source, env=KEYS))
-    assert facts["argv"][1:] == ["--other", "--auth", "perm-the-other-profiles-key"]
+    assert facts["argv"][1:] == ["--other"]
+    assert "JUNIE_API_KEY=perm-the-other-profiles-key" in facts["output"]
     assert KEYS["JUNIE_API_KEY"] not in facts["output"]
 
 

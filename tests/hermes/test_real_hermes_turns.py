@@ -8,9 +8,9 @@ from pathlib import Path
 import acp
 import pytest
 from support.commits import assert_two_commits, start_repository, two_commits
-from support.hermes import KEYS, REPORT, Hermes, audit_events, call, play, report_in, venv
+from support.hermes import REPORT, Hermes, audit_events, call, play, report_in, venv
 from support.jev import FakeJev, answers
-from support.model import ScriptedModel, script, shell, write
+from support.model import AGENTS, ScriptedModel, script, shell, write
 from support.rig import COMMAND, eventually
 
 
@@ -31,12 +31,7 @@ def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(herm
     facts = report_in(done.stdout)
     assert (rig.workspace / "made.txt").read_text() == "made\n"
     assert (facts["output"], facts["model"]) == ("lo\n", "large")
-    assert facts["argv"][1:] == [
-        "--acp=true",
-        "--skip-update-check",
-        "--auth",
-        KEYS["JUNIE_API_KEY"],
-    ]
+    assert facts["argv"][1:] == ["--acp=true", "--skip-update-check"]
 
     assert "The project uses tabs." in (hermes.home / "memories/MEMORY.md").read_text()
     opening, after_memory, after_todo = facts["prompts"]
@@ -218,11 +213,12 @@ def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_appro
 
 
 @pytest.mark.thorough
-def test_the_real_gemini_edits_and_runs_a_command_through_hermes(hermes, rig):
+@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "codex"])
+def test_a_real_agent_edits_and_runs_a_command_through_hermes(hermes, rig, agent):
     start_repository(rig)
     with ScriptedModel(rig.folder) as model:
         hermes.configure(
-            "gemini-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"}
+            f"{agent}-acp-sandboxed", acp_sandbox={"network": model.network, "permission": "allow"}
         )
         command = f"cp a.txt b.txt; env > env.txt; {two_commits('a.txt')}"
         steps = write(rig.workspace / "a.txt", "hi\n"), shell(command)

@@ -64,13 +64,7 @@ def test_junies_keys_and_variables_keep_their_meaning(provider, rig):
     }
     facts = facts_of(provider, ["ask", "make"])
     assert (facts["brave_mode"], facts["answers"]) == (True, ["allow-once"])
-    assert facts["argv"] == [
-        "/usr/local/bin/junie",
-        "--acp=true",
-        "--other",
-        "--auth",
-        KEYS["JUNIE_API_KEY"],
-    ]
+    assert facts["argv"] == ["/usr/local/bin/junie", "--acp=true", "--other"]
 
     provider.environ["HERMES_JUNIE_ACP_COMMAND"] = "/home/someone/.local/bin/junie"
     with pytest.raises(SandboxError, match=r"(?s)no program /home/someone.*not of the host"):

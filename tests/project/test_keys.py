@@ -22,7 +22,7 @@ REFUSED = {
     "a path of the host": "workspace.path workspace.repo workspace.read network.ca_bundle share "
     "model_workspace",
     "a credential or variable of the host": "credentials pass_env pass_mcp_secrets login overrides "
-    "vendor_block agent reviewer secret_shield network.vendor_api",
+    "vendor_block agent broker reviewer secret_shield network.vendor_api",
     "the host's ports and addresses": "network.hosts network.publish",
     "the engine and the image": "sandbox engine runtime kubernetes image build.dockerfile "
     "build.base build.version build.network build.args limits.lease limits.kept",
@@ -31,7 +31,8 @@ REFUSED = {
     "idle_timeout context_length bare_prompt",
     "the agent's program and its settings": "command args tty_command home_files bundled_files "
     "empty_workspace_files trust_project untrusted_project session_files replies briefing "
-    "missing_files_read_empty description session_mode brave brave_option trailing_text",
+    "missing_files_read_empty description session_mode brave brave_option trailing_text "
+    "tested",
     "the user's own choice": "model timeout start_timeout approvals.timeout workspace.undo "
     "workspace.keep_copy workspace.include",
 }

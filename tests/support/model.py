@@ -1,4 +1,4 @@
-"""A scripted model for the real Gemini, Codex and Claude CLIs, under the vendors' own host names.
+"""A scripted model for the real CLIs, under the vendors' own host names.
 
     with ScriptedModel(rig.folder) as model:
         rig.configure(network=model.network)
@@ -15,21 +15,64 @@ import secrets
 
 from support.tls import PrivateCA, Server, own_address
 
-# Claude's image is large, so it takes part only under `scripts/test --claude`.
-AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex").split()
+# The others take part only under `scripts/test --agents`, which spares CI their images.
+AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex opencode").split()
 HOSTS = {
     "gemini": "generativelanguage.googleapis.com",
     "codex": "api.openai.com",
     "claude": "api.anthropic.com",
+    "copilot": "api.individual.githubcopilot.com",
+    "opencode": "opencode.ai",
+    "vibe": "api.mistral.ai",
 }
+_NAMES = (
+    *HOSTS.values(),
+    *("chatgpt.com", "auth.openai.com", "api.github.com", "api.githubcopilot.com"),
+    *("api.business.githubcopilot.com", "api.enterprise.githubcopilot.com", "chat.mistral.ai"),
+)
 KEY_VARIABLES = {
     "gemini": "GEMINI_API_KEY",
     "codex": "OPENAI_API_KEY",
     "claude": "ANTHROPIC_API_KEY",
+    "copilot": "COPILOT_GITHUB_TOKEN",
+    "opencode": "OPENCODE_API_KEY",
+    "vibe": "MISTRAL_API_KEY",
 }
 UNSCRIPTED_REPLY = "Hello from the scripted model."
 
 _SCRIPT = re.compile(r"SCRIPT:([0-9a-f]+)")
+_JSON = {"Content-Type": "application/json"}
+_COPILOT = {
+    "/copilot_internal/user": {
+        "login": "test",
+        "copilot_plan": "individual",
+        "access_type_sku": "monthly_subscriber",
+        "chat_enabled": True,
+        "endpoints": {"api": f"https://{HOSTS['copilot']}"},
+    },
+    "/models/session": {
+        "available_models": ["gpt-4.1"],
+        "selected_model": "gpt-4.1",
+        "session_token": "session",
+        "expires_at": 4_000_000_000,
+    },
+    "/models": {
+        "data": [
+            {
+                "id": "gpt-4.1",
+                "name": "Scripted",
+                "model_picker_enabled": True,
+                "policy": {"state": "enabled"},
+                "supported_endpoints": ["/chat/completions"],
+                "capabilities": {
+                    "type": "chat",
+                    "supports": {"tool_calls": True, "streaming": True},
+                    "limits": {"max_context_window_tokens": 200000, "max_prompt_tokens": 100000},
+                },
+            }
+        ]
+    },
+}
 
 
 def write(path, content):
@@ -60,21 +103,27 @@ class ScriptedModel(Server):
     def __init__(self, folder, *, tls=True):
         self.ca = PrivateCA(folder)
         address = own_address()
-        context = self.ca.server_context(*HOSTS.values(), address) if tls else None
+        context = self.ca.server_context(*_NAMES, address) if tls else None
         super().__init__(self._respond, tls=context, address=address, port=443 if tls else 0)
         self.key = "dummy-" + secrets.token_hex(16)
         self.env = dict.fromkeys(KEY_VARIABLES.values(), self.key)
         self.network = {
-            "hosts": dict.fromkeys(HOSTS.values(), self.address),
+            "hosts": dict.fromkeys(_NAMES, self.address),
             "ca_bundle": str(self.ca.path),
         }
         self.url = f"http://{self.address}:{self.port}"
         self.results = []
+        self.scripts = {}  # For prompts in plain words: some of the words, and a `script`.
+
+    def accepts(self, key):
+        return key == self.key
 
     def _respond(self, exchange):
-        if exchange.command != "POST":
+        if "github" in exchange.headers["Host"] and exchange.path in _COPILOT:
+            return exchange.reply(json.dumps(_COPILOT[exchange.path]), headers=_JSON)
+        if exchange.command != "POST" or exchange.path == "/auto":
             return exchange.reply("{}", 404)
-        if key_in(exchange.headers) != self.key:
+        if not self.accepts(key_in(exchange.headers)):
             return exchange.reply('{"error": {"code": 401, "message": "Wrong key."}}', 401)
         request, path = json.loads(exchange.recorded.content), exchange.path.partition("?")[0]
         if path.endswith(":streamGenerateContent"):
@@ -84,14 +133,20 @@ class ScriptedModel(Server):
         elif path.endswith("/responses"):
             events = _codex(self._next(request["input"], '_call_output"'))
         elif path.endswith("/messages") and request.get("stream"):
-            events = _claude(
-                self._next(request["messages"] if request.get("tools") else [], '"tool_result"')
-            )
+            events = _claude(self._next_message(request, '"tool_result"'))
+        elif path.endswith("/chat/completions"):
+            events = _chat(self._next_message(request, '"role": "tool"'))
+            if not request.get("stream"):
+                return exchange.reply(json.dumps(_whole_chat(events)), headers=_JSON)
         else:
-            return exchange.reply(
-                json.dumps(_side_answer(path)), headers={"Content-Type": "application/json"}
-            )
+            return exchange.reply(json.dumps(_side_answer(path)), headers=_JSON)
         exchange.stream(map(_server_sent, events), {"Content-Type": "text/event-stream"})
+
+    def _next_message(self, request, result_marker):
+        """A request without tools is a side call, as for a title."""
+        tools = [tool.get("function", tool) for tool in request.get("tools", ())]
+        step = self._next(request["messages"] if tools else [], result_marker)
+        return step if isinstance(step, str) else _in_own_tools(step, tools)
 
     def _next(self, history, result_marker):
         """The step that is due, or the closing text."""
@@ -99,6 +154,7 @@ class ScriptedModel(Server):
         for item in map(json.dumps, history):
             if result_marker in item:
                 results.append(item)
+            item += "".join(text for words, text in self.scripts.items() if words in item)
             if found := _SCRIPT.findall(item):
                 plan, results = json.loads(bytes.fromhex(found[-1])), []
         self.results += results[-1:]
@@ -132,6 +188,38 @@ def _call(step, write_tool, shell_tool):
     if "path" in step:
         return write_tool, {"file_path": step["path"], "content": step["content"]}
     return (shell_tool, step) if "command" in step else (step["tool"], step["arguments"])
+
+
+def _in_own_tools(step, tools):
+    """A step as a call of whichever tools this agent has declared for editing and for commands."""
+    if "tool" in step:
+        return step
+    names = ("bash", "shell") if "command" in step else ("write", "write_file", "create")
+    declared = next(one for one in tools if one["name"].lower() in names)
+    values = {"description": "A step", "command": step.get("command")}
+    values |= dict.fromkeys(("path", "file_path", "filePath"), step.get("path"))
+    values |= dict.fromkeys(("content", "file_text"), step.get("content"))
+    taken = (declared.get("parameters") or declared["input_schema"])["properties"]
+    return tool(declared["name"], **{name: values[name] for name in taken if values.get(name)})
+
+
+def _chat(step):
+    if isinstance(step, str):
+        delta, reason = {"content": step}, "stop"
+    else:
+        function = {"name": step["tool"], "arguments": json.dumps(step["arguments"])}
+        call = {"index": 0, "id": secrets.token_hex(5)[:9], "type": "function"}
+        delta, reason = {"tool_calls": [call | {"function": function}]}, "tool_calls"
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": reason}
+    head = {"id": secrets.token_hex(8), "created": 1, "model": "scripted"}
+    return [head | {"object": "chat.completion.chunk", "choices": [choice], "usage": usage}]
+
+
+def _whole_chat(events):
+    (event,) = events
+    choices = [choice | {"message": choice["delta"]} for choice in event["choices"]]
+    return event | {"object": "chat.completion", "choices": choices}
 
 
 def _gemini(step):
@@ -191,7 +279,7 @@ def _claude(step):
             "end_turn",
         )
     else:
-        called, arguments = _call(step, "Write", "Bash")
+        called, arguments = step["tool"], step["arguments"]
         block = {"type": "tool_use", "id": f"toolu_{name}", "name": called, "input": {}}
         delta, reason = (
             {"type": "input_json_delta", "partial_json": json.dumps(arguments)},

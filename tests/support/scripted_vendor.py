@@ -85,7 +85,7 @@ class Vendor:
         return opened
 
     async def on_session_new(self, _, params):
-        if not ("--auth" in sys.argv if JUNIE else os.environ.get("CURSOR_API_KEY")):
+        if not os.environ.get("JUNIE_API_KEY" if JUNIE else "CURSOR_API_KEY"):
             raise acp.RequestError.auth_required()
         session = {
             "id": uuid.uuid4().hex,

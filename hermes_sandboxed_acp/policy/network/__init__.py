@@ -19,6 +19,7 @@ out?", and the other modules supply its parts:
     overrides.py       what makes a server act on another request than the one that was judged
     url_attempt.py     a URL as an attempt, for `policy --check` and for links
     credentials.py     which keys a request may carry, and where the real key goes
+    token_urls.py      what becomes of a request for a login's tokens
     vendor_api.py      which requests a model's vendor may be sent
     request_body.py    reads a model request's body in only one way, or not at all
     json_filter.py     takes hosted tools and URL sources out of that body

@@ -14,13 +14,15 @@ from urllib.parse import parse_qsl
 
 from .hosts import Endpoint
 from .request import Headers, Objection, Request
-from .request_rules import RequestRule, RuleList
+from .request_rules import LOGIN, RequestRule, RuleList, key_named
 
 USUAL_HEADERS = (b"authorization", b"x-api-key", b"x-goog-api-key")
+PLACEHOLDER = "acp-sandbox-placeholder-"
 
 _KEY_PARAMETERS = {"key", "$key", "api_key", "api-key", "apikey", "access_token"}
 # A shorter value of `key` is more likely the name of an object than a credential.
 _SHORTEST_KEY_PARAMETER = 20
+_BEARER = re.compile(rb"bearer [\w.-]+", re.IGNORECASE)
 _SCHEME = re.compile(rb"(bearer|basic|bot|[a-z-]{0,12}(?:token|key)) +(.+)", re.IGNORECASE)
 # The user names that HTTP Basic may put before the key. The list is closed because some servers
 # accept a token as the user name, where it could be someone else's.
@@ -76,6 +78,9 @@ class Grant:
         >>> grant.real_value(b"Bearer placeholder"), grant.real_value(b"theirs, placeholder")
         (b'Bearer secret', None)
         """
+        if self.variable == LOGIN:  # Each of a login's stand-ins ends in `inside`.
+            is_ours = value.endswith(self.inside) and _BEARER.fullmatch(value)
+            return b"Bearer " + self.key if is_ours else None
         if value == self.inside:
             return self.key
         if match := _SCHEME.fullmatch(value):
@@ -104,6 +109,8 @@ def key_objection(grants: Sequence[Grant], request: Request) -> Objection | None
     if variable is None:
         return None
     remedy = f"Send the value of ${variable} in its header, or give that credential `mode: direct`."
+    if variable == LOGIN:
+        remedy = "Send the token from the login's file, or set `login.mode: direct`."
 
     for name, value in parse_qsl(request.path.partition(b"?")[2].decode("latin-1")):
         is_key = name.lower() in _KEY_PARAMETERS and len(value) >= _SHORTEST_KEY_PARAMETER
@@ -123,7 +130,7 @@ def key_objection(grants: Sequence[Grant], request: Request) -> Objection | None
             return Objection(rule, remedy)
         if _is_swapped(owner, header, content) and not request.encrypted:
             return Objection(
-                f"the key in ${owner.variable} is sent only over TLS",
+                f"{key_named(owner.variable)} is sent only over TLS",
                 "Use an https address, or give the credential `mode: direct`.",
             )
     return None
@@ -133,11 +140,19 @@ def limit_objection(
     grants: Sequence[Grant], target: Endpoint, request: Request
 ) -> Objection | None:
     """What the rules of the keys that would be swapped into a request have against it."""
-    for grant in _swapping(grants):
-        carried = any(_is_swapped(grant, header, content) for header, content in request.headers)
-        if carried and (objection := grant.limit_objection(target, request)):
+    for grant in carried_by(grants, request):
+        if objection := grant.limit_objection(target, request):
             return objection
     return None
+
+
+def carried_by(grants: Sequence[Grant], request: Request) -> list[Grant]:
+    """Those whose keys would be swapped into a request."""
+    return [
+        grant
+        for grant in _swapping(grants)
+        if any(_is_swapped(grant, header, content) for header, content in request.headers)
+    ]
 
 
 def insert_keys(grants: Sequence[Grant], headers: Headers) -> tuple[Headers, set[bytes]]:

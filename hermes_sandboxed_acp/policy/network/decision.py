@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 
 from ...records import Denial
 from .addresses import THIS_MACHINE, is_special
-from .credentials import Grant, grants_for, key_objection, limit_objection
+from .credentials import Grant, carried_by, grants_for, key_objection, limit_objection
 from .hosts import (
     HTTPS_PORT,
     MAX_NAME,
@@ -33,7 +33,8 @@ from .hosts import (
 )
 from .overrides import without_overrides, without_unreadable_upgrades
 from .request import Objection, Request
-from .request_rules import RequestRule, RuleList, hosts_opened_by
+from .request_rules import LOGIN, RequestRule, RuleList, hosts_opened_by
+from .token_urls import TokenStep, TokenUrls
 from .unlisted import Ask, is_local
 from .vendor_api import HOSTED_TOOLS_REMEDY, VendorApi
 
@@ -77,6 +78,8 @@ class Allow:
     narrowed: bool = False
     # If a request was decided: the one to forward. Only headers can differ from what was sent.
     request: Request | None = None
+    # What the broker does with it, if it asks for a login's tokens.
+    token_step: TokenStep = ""
 
 
 Decision = Allow | Denial | Ask
@@ -95,6 +98,7 @@ class EgressPolicy:
         rules: Sequence[RequestRule] = (),
         unlisted: str = "deny",
         published: Collection[int] = (),
+        token_urls: TokenUrls | None = None,
     ) -> None:
         """`published` are the ports of this machine that lead back into the sandbox."""
         self.allow = allowed_endpoints(allow)
@@ -112,6 +116,7 @@ class EgressPolicy:
             for name, address in (pins or {}).items()
         }
         self._grants, self._vendor_api, self._published = grants, vendor_api, published
+        self._token_urls = token_urls
 
     def decide(self, attempt: Attempt) -> Decision:
         """Allow, deny or ask, with the one rule that says so.
@@ -206,6 +211,15 @@ class EgressPolicy:
             return allowed
         if objection := key_objection(grants, request):
             return _denial(target, objection)
+        if self._token_urls:
+            has_key = any(grant.variable != LOGIN for grant in carried_by(grants, request))
+            step = self._token_urls.step_of(target, request, carries_key=has_key)
+            if isinstance(step, Objection):
+                return _denial(target, step)
+            if step == "issue" and (objection := limit_objection(grants, target, request)):
+                return _denial(target, objection)
+            if step:
+                return replace(allowed, token_step=step)
 
         vendor = self._vendor_api if self._vendor_api and self._vendor_api.serves(target) else None
         if vendor and (objection := vendor.head_objection(request)):

@@ -65,6 +65,14 @@ class _Layer(NamedTuple):
     rules: list[RequestRule]
 
 
+# This stands for a brokered login wherever a key is known by its variable.
+LOGIN = "its login"
+
+
+def key_named(variable: str) -> str:
+    return "the login's token" if variable == LOGIN else f"the key in ${variable}"
+
+
 class RuleList:
     """`network.rules`, or with a `variable` the rules of the credential that it holds."""
 
@@ -113,7 +121,7 @@ class RuleList:
         ]
 
     def _name(self, layer: _Layer) -> str:
-        key = f"the rules for the key in ${self._variable}" if self._variable else "network.rules"
+        key = f"the rules for {key_named(self._variable)}" if self._variable else "network.rules"
         return key + _LAYER_NAMES[layer.name]
 
     def _objection(self, layer: _Layer, target: Endpoint, request: Request) -> Objection:
@@ -146,7 +154,9 @@ class RuleList:
         if layer.name == "packages":
             return f"The host is allowed for installing only. {allow_remedy(target)}"
         entry, key = str(wanted), "network.rules"
-        if self._variable:
+        if self._variable == LOGIN:
+            key = "this agent's login.tokens.rules"
+        elif self._variable:
             entry, key = f"{{env: {self._variable}, rules: [{wanted}]}}", "this agent's credentials"
         return f"To permit {what}, add {entry} to {key}{_LAYER_NAMES[layer.name]}."
 

@@ -45,13 +45,13 @@ class VendorApi:
     def __init__(
         self,
         hosts: Sequence[Endpoint],
-        model_requests: Iterable[str],
+        filters: Sequence[tuple[Sequence[str], JsonFilter]],
         uploads: Iterable[str],
         parameters: Iterable[str],
-        json_filter: JsonFilter,
     ) -> None:
-        self._hosts, self._json_filter = hosts, json_filter
-        self._model_requests, self._uploads = tuple(model_requests), tuple(uploads)
+        """`filters` has the paths of each format of model request, with the filter for it."""
+        self._hosts, self._filters, self._uploads = hosts, filters, tuple(uploads)
+        self._model_requests = [path for paths, _ in filters for path in paths]
         self._parameters = frozenset(parameters)
 
     def serves(self, target: Endpoint) -> bool:
@@ -90,7 +90,11 @@ class VendorApi:
             return None, ""
         encoding = ",".join(request.header_values("content-encoding")).lower()
         try:
-            document, removed = self._json_filter.apply(read_json_object(body, encoding))
+            document, removed = read_json_object(body, encoding), []
+            for paths, json_filter in self._filters:
+                if _matches(paths, request):
+                    document, taken_out = json_filter.apply(document)
+                    removed += taken_out
         except ValueError as error:
             raise ValueError(f"the model request may use hosted tools: {error}") from None
         if not removed:

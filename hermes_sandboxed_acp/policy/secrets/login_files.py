@@ -35,6 +35,11 @@ def _strings(content: bytes) -> list[tuple[str, str]] | None:
     return found
 
 
+def is_secret(key: str, text: str) -> bool:
+    """Whether a string of a JSON document holds a token, by the key that it stands under."""
+    return bool(_SECRET_KEY.search(key)) and any(map(_TOKEN.fullmatch, text.split()))
+
+
 def secrets_in(content: bytes) -> list[str]:
     """The tokens in a login file, which must be masked in output and in the log.
 
@@ -47,7 +52,7 @@ def secrets_in(content: bytes) -> list[str]:
         candidates = [word for word in words if re.search(r"[0-9][A-Za-z]", word)]
     else:
         # A value may be stored as its header has it: "Bearer TOKEN".
-        named = [text for key, text in strings if _SECRET_KEY.search(key)]
+        named = [text for key, text in strings if is_secret(key, text)]
         candidates = [word for text in named for word in text.split()]
     return list(filter(_TOKEN.fullmatch, candidates))
 

@@ -39,10 +39,17 @@ class ResponseMask:
         return bool(self._keys)
 
     def whole(self, data: bytes) -> bytes:
-        """Masks a text that is complete, such as a header."""
+        """Masks a text that is complete."""
         for key in self._keys:
             data = data.replace(key, b"*" * len(key))
         return data
+
+    def header(self, text: bytes) -> bytes:
+        """Masks one part of a response's head."""
+        return self.whole(text)
+
+    def expect_body(self, content_type: str) -> None:
+        """Keys are masked alike in every kind of body."""
 
     def feed(self, data: bytes) -> list[bytes]:
         """The pieces that may go out now."""
