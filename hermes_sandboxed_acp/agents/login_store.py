@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from ..config.login import login_path
 from ..errors import UsageError
 from ..state import state_folder, write_atomically
+from . import login_news
 
 FORMAT = 1
 MAX_LOGIN_BYTES = 1 << 20
@@ -102,6 +103,7 @@ class LoginStore:
         encoded = {name: base64.b64encode(content).decode() for name, content in files.items()}
         document = {"format": FORMAT, "files": encoded, **({"unseen": True} if unseen else {})}
         write_atomically(self.path, json.dumps(document).encode())
+        login_news.announce()
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

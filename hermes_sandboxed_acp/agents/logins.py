@@ -1,9 +1,9 @@
 """Keeps a sandbox's login files and the host's store in step, for a login that is not brokered.
 
 A refresh token often works only once, so a refresh in one sandbox must reach the others while they
-run. Whenever a turn begins, a connection opens or the agent writes, we exchange one line with a
-helper inside (`guest/logins.py`): we send the files that are newer in the store, and it sends those
-that changed in the container.
+run. Whenever either side says that a file was written, we exchange one line with a helper inside
+(`guest/logins.py`): we send the files that are newer in the store, and it sends those that changed
+in the container.
 
 The agent can kill or replace that helper, so its answer is untrusted. It can change only the files
 that the store has already, within a size limit, and only into something that looks like a refresh.
@@ -11,8 +11,10 @@ that the store has already, within a size limit, and only into something that lo
 
 import asyncio
 import base64
+import contextlib
 import hashlib
 import json
+from collections.abc import Callable
 
 from ..channel.guest_code import guest_source
 from ..channel.home import is_below
@@ -23,8 +25,10 @@ from ..errors import SandboxError, StartError
 from ..policy.bounded_json import parse_json
 from ..policy.secrets.login_files import is_refresh, secrets_in
 from ..report.reporter import Reporter
+from . import login_news
 from .login_store import MAX_LOGIN_BYTES, LoginStore
 
+_PAUSE_SECONDS = 0.1  # An agent that writes all the time must not keep the host busy.
 _ANSWER_SECONDS = 30
 _LAST_ANSWER_SECONDS = 5
 _MAX_REDACTED_TOKENS = 500
@@ -58,7 +62,7 @@ class Logins:
         self._tokens: set[str] = set()
         self._channel: Channel | None = None
         self._helper: Process | None = None
-        self._is_following = False
+        self._following: asyncio.Task[None] | None = None
         self._exchanging = asyncio.Lock()
 
     def present(self) -> bool:
@@ -79,7 +83,7 @@ class Logins:
                     "Check that `login.files` names files, "
                     "and that `home_files` puts nothing in their way.",
                 )
-            self._is_following = True
+            self._following = asyncio.create_task(self._follow(channel))
 
     async def sync(self) -> None:
         """Return once both sides are up to date, and the redactor knows every token in the files.
@@ -87,15 +91,15 @@ class Logins:
         Call it before showing the agent's output, which may hold a token that was refreshed a
         moment ago. Without a login this returns at once.
         """
-        if self._is_following and self._channel and not self._channel.failure:
+        if self._following and self._channel and not self._channel.failure:
             # Cancelled halfway, an exchange would leave its answer for the next one to read.
             await asyncio.shield(self._exchange(self._channel))
 
     async def detach(self, channel: Channel | None) -> None:
         """Stop following. Given a live channel, first save any last refresh."""
-        if not self._is_following:
+        following, self._following = self._following, None
+        if not following:
             return
-        self._is_following = False
         try:
             async with asyncio.timeout(_LAST_ANSWER_SECONDS):
                 # The first attempt may only find that the helper was killed with the agent.
@@ -104,13 +108,37 @@ class Logins:
         except TimeoutError:
             pass
         finally:
+            following.cancel()
             self._drop_helper()
+            await asyncio.gather(following, return_exceptions=True)
 
     def _stored(self) -> dict[str, bytes]:
         """The stored files that the profile still names."""
         paths = self._login_paths
         files = self._store.read() if paths else {}
         return {name: content for name, content in files.items() if is_below(name, paths)}
+
+    async def _follow(self, channel: Channel) -> None:
+        due = asyncio.Event()
+        watching = asyncio.create_task(self._watch_inside(channel, due.set))
+        try:
+            with login_news.listening(due.set):
+                while not channel.failure:
+                    await due.wait()
+                    due.clear()
+                    await self._exchange(channel)
+                    await asyncio.sleep(_PAUSE_SECONDS)
+        finally:
+            watching.cancel()
+
+    async def _watch_inside(self, channel: Channel, on_write: Callable[[], None]) -> None:
+        """If the agent kills the watcher, its refresh is still saved at its next output."""
+        with contextlib.suppress(SandboxError, OSError):
+            watcher = await channel.script(guest_source("watch_logins.py"))
+            with contextlib.closing(watcher):
+                await watcher.stdio.write(json.dumps(list(self._origin)).encode() + b"\n")
+                while await watcher.stdio.read():
+                    on_write()
 
     async def _exchange(self, channel: Channel) -> bool:
         """Bring both sides up to date once. Return False if that failed."""

@@ -11,7 +11,7 @@ from ..errors import UsageError
 from ..policy.network.credentials import PLACEHOLDER, USUAL_HEADERS, Grant
 from ..policy.network.hosts import Endpoint, allow_remedy, parse_rule
 from ..policy.network.json_filter import JsonFilter
-from ..policy.network.request_rules import LOGIN, RequestRule
+from ..policy.network.request_rules import RequestRule
 from ..policy.network.vendor_api import VendorApi
 
 
@@ -65,15 +65,17 @@ def with_model_paths(network: Network, credentials: Iterable[Credential]) -> lis
 
 
 def vendor_api_for(
-    network: Network, credentials: Iterable[Credential], grants: Sequence[Grant]
+    network: Network,
+    credentials: Iterable[Credential],
+    grants: Iterable[Grant],
+    login_hosts: Sequence[Endpoint] = (),
 ) -> VendorApi | None:
     """The rules against hosted tools, or None if they are off or their hosts are not brokered.
 
     They follow the credential's hosts, so they also cover a company's gateway that is added there.
     """
     settings = network.vendor_api
-    logins = [grant for grant in grants if grant.variable == LOGIN and model_posts(network)]
-    hosts = [host for grant in logins for host in grant.hosts]
+    hosts = list(login_hosts) if model_posts(network) else []
     for credential in credentials:
         if credential.env in settings.credentials:
             hosts += _hosts_of(credential)

@@ -52,7 +52,8 @@ class Gateway:
         placeholders = {grant.variable: os.fsdecode(grant.inside) for grant in grants}
         if tokens:
             grants.append(tokens.grant(model_posts(network)))
-        vendor_api = vendor_api_for(network, credentials, grants)
+        urls = tokens.urls() if tokens else None
+        vendor_api = vendor_api_for(network, credentials, grants, urls.api_hosts if urls else ())
         if network.index_tokens:
             from .index_grants import index_grants  # It loads the parsers of the tools' settings.
 
@@ -66,7 +67,7 @@ class Gateway:
             network.rules,
             network.unlisted,
             published,
-            tokens.urls() if tokens else None,
+            urls,
         )
         checkpoint = Checkpoint(policy, reporter, hosts)
 

@@ -417,7 +417,6 @@ class Sandbox:
         `target` is empty for a connection to the proxy's port. It is HOST:PORT for a program that
         ignored HTTPS_PROXY and dialled the loopback address that the supervisor gave to that host.
         """
-        await self.logins.sync()
         host, _, port = target.rpartition(":")
         if not target:
             await gateway.serve_proxy(stream)

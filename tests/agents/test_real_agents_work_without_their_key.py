@@ -8,7 +8,7 @@ import acp
 import pytest
 from acp.schema import AllowedOutcome, RequestPermissionResponse
 from support.commits import assert_two_commits, start_repository, two_commits
-from support.model import HOSTS, KEY_VARIABLES, key_in, script, shell, write
+from support.model import HOSTS, KEY_VARIABLES, WORKING_AGENTS, key_in, script, shell, write
 from support.rig import COMMAND, engine
 
 # Every environment and command line that the agent can read, and every file that it can write.
@@ -19,6 +19,11 @@ COLLECT = (
 )
 
 
+def own_words(reply, rig):
+    """Without our notice, and without Copilot's note of the file that it has made."""
+    return reply.partition("\n\nacp-sandbox:")[0].removeprefix(f"Info: {rig.workspace}/hello.txt")
+
+
 def work(rig):
     return script(
         write(rig.workspace / "hello.txt", "hello\n"),
@@ -27,6 +32,7 @@ def work(rig):
     )
 
 
+@pytest.mark.parametrize("agent", WORKING_AGENTS)
 def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agent):
     start_repository(rig)
     inspected, respond = [], model.respond
@@ -44,9 +50,8 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
     )
     result = rig.run("--agent", agent, prompt, env=model.env)
 
-    assert (result["status"], result["stop_reason"], result["text"]) == (0, "end_turn", "Done."), (
-        result
-    )
+    assert (result["status"], result["stop_reason"]) == (0, "end_turn"), result
+    assert own_words(result["text"], rig) == "Done."
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n", model.results
     assert {change["path"] for change in result["changes"]} == {"hello.txt", "loud.txt", "seen.bin"}
     assert {"edit", "execute"} <= {call["kind"] for call in result["tool_calls"]}
@@ -69,7 +74,7 @@ def test_run_edits_and_runs_a_command_and_the_key_stays_outside(rig, model, agen
     logs = b"".join(path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
     assert b"loud.txt" in logs
     assert model.key.encode() not in logs
-    assert rig.containers() == []
+    assert rig.leaves_no_container()
 
 
 def test_the_same_search_finds_a_key_that_is_not_brokered(rig, model, agent):
@@ -111,6 +116,7 @@ class Editor:
 
 
 @pytest.mark.sdk
+@pytest.mark.parametrize("agent", WORKING_AGENTS)
 def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart(rig, model, agent):
     def serve(editor):
         options = {
@@ -141,7 +147,7 @@ def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart
 
     start_repository(rig)
     session, stop_reason = asyncio.run(first_day(editor := Editor()))
-    assert (stop_reason, editor.said.partition("\n\nacp-sandbox:")[0]) == ("end_turn", "Done.")
+    assert (stop_reason, own_words(editor.said, rig)) == ("end_turn", "Done.")
     assert (rig.workspace / "loud.txt").read_text() == "HELLO\n"
     assert editor.asked == 2
     assert_two_commits(rig)
@@ -154,7 +160,7 @@ def test_serve_does_the_same_for_the_official_client_and_resumes_after_a_restart
     assert any(b"loud.txt" in request.body for request in model.requests), (
         "the model was not sent the history"
     )
-    assert rig.containers() == []
+    assert rig.leaves_no_container()
 
 
 def test_doctor_shakes_hands_and_finds_nothing_calling_home(rig, model, agent):

@@ -167,5 +167,7 @@ def test_sandbox_names_the_engine_in_any_block(loaded, block):
 
 
 def test_every_shipped_profile_loads(rig):
-    assert profile_names() == ["claude", "codex", "cursor", "gemini", "junie", "shell"]
+    assert profile_names() == [
+        *("claude", "codex", "copilot", "cursor", "gemini", "junie", "opencode", "shell", "vibe")
+    ]
     assert all(load(agent=name).profile.command for name in profile_names())

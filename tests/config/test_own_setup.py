@@ -161,7 +161,7 @@ def test_a_key_that_the_user_wrote_wins_and_is_named(rig):
     text, (told,) = merged(rig, "codex", CODEX, home_files={CODEX: own})
 
     settings = tomllib.loads(text)
-    assert settings["analytics"]["enabled"] and settings["features"] == {"plugins": False}
+    assert settings["analytics"]["enabled"] and settings["features"]["plugins"] is False
     assert {"retries", "env_key"} < settings["model_providers"]["openai-api"].keys()
     assert told.endswith(f"~/{CODEX}: analytics.enabled, feedback.enabled.")
 

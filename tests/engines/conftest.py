@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import replace
 
 import pytest
-from support.rig import IMAGE
+from support.rig import IMAGE, eventually
 
 from hermes_sandboxed_acp.config import loader
 from hermes_sandboxed_acp.config.schema import Limits
@@ -105,6 +105,9 @@ class Target:
             for row in found
             if row.labels.get("acp-sandbox.workspace", "").startswith(f"{self.rig.folder}/")
         ]
+
+    def leaves_no_container(self):
+        return eventually(lambda: not self.containers())
 
     def remove_by_force(self, row):
         """As an administrator would, behind the owner's back."""

@@ -198,7 +198,7 @@ def test_a_container_that_was_given_a_network_after_all_runs_nothing(rig, monkey
         with pytest.raises(StartError, match="the network interface eth7") as refusal:
             asyncio.run(open_sandbox())
         assert refusal.value.code == "not_isolated"
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_under_selinux_every_mount_is_labelled(target, rig, monkeypatch):
@@ -247,7 +247,7 @@ def test_an_image_without_python_is_one_message(rig, derived_image):
         True,
         True,
     )
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_a_launch_mounts_no_socket_and_sweeps_what_a_dead_owner_left(rig):
@@ -328,7 +328,7 @@ def test_the_current_context_names_the_engine(target, rig, monkeypatch):
 def test_a_dropped_connection_is_transient_and_leaves_nothing(target, rig, forwarder, request_word):
     forwarder.append(request_word)
     assert type(failure_of(target, "cat")) is TransientStartError
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_an_engine_behind_a_forwarder_is_found_to_share_files(target, rig, forwarder):

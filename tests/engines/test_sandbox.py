@@ -43,8 +43,8 @@ def test_a_sandbox_that_is_closed_while_its_container_is_created_leaves_none(rig
     sandbox = new_sandbox(rig)
     start = sandbox._engine.start
 
-    async def start_and_be_closed(spec):
-        container = await start(spec)
+    async def start_and_be_closed(*arguments):
+        container = await start(*arguments)
         assert rig.containers()
         await sandbox.close()
         return container
@@ -53,7 +53,7 @@ def test_a_sandbox_that_is_closed_while_its_container_is_created_leaves_none(rig
 
     with pytest.raises(AgentError, match="is closed"):
         asyncio.run(sandbox.launch())
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_pass_env_cannot_undo_the_broker():

@@ -129,7 +129,7 @@ def test_a_secret_that_appears_later_in_a_folding_folder_turns_a_mount_into_a_co
 
     assert asyncio.run(two_containers()) == (True, b"")
     assert [message for message in told if "setup.py" in message]
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_names_that_differ_only_in_case_are_no_sign_of_folding(rig):
@@ -281,7 +281,7 @@ def test_a_swap_that_is_undone_after_the_start_is_refused(rig, monkeypatch, renu
         launch(rig)
 
     assert refusal.value.code == "mount_changed"
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_a_mount_of_another_source_is_refused(rig, monkeypatch):

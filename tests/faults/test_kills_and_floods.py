@@ -32,13 +32,13 @@ def stalled_run(rig, **keys):
 def next_turn_works(rig):
     puppet.install(rig)
     assert play(rig, "say('next')")["text"] == "next"
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_a_frozen_owner_loses_its_container_and_says_so_when_it_wakes(rig):
     owner = stalled_run(rig, limits={"lease": 4})
     owner.send_signal(signal.SIGSTOP)
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     owner.send_signal(signal.SIGCONT)
     assert json.loads(owner.communicate(timeout=60)[0])["error"]["code"] == "container_gone"
 
@@ -108,7 +108,7 @@ def test_floods_cost_the_host_little_and_the_turn_ends(rig):
     ]
     assert int(peak_kib) < 120_000  # it sent 280 MB
     assert client.leave() == 0
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_an_agent_that_stops_reading_holds_up_no_other_sandbox_and_can_be_cancelled(rig):
@@ -141,7 +141,7 @@ def test_an_agent_that_stops_reading_holds_up_no_other_sandbox_and_can_be_cancel
         )
 
     asyncio.run(main())
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_turns_and_restarts_leak_no_descriptor_task_or_thread(rig):
@@ -192,4 +192,15 @@ def test_a_full_state_disk_is_a_message_and_the_next_turn_works(rig):
         assert rig.turn("cat a.txt")["text"] == "whole"
     finally:
         subprocess.run(["umount", "--lazy", rig.state], check=True)
-    assert not rig.containers()
+    assert rig.leaves_no_container()
+
+
+def test_when_a_command_returns_nothing_of_the_agents_runs_and_the_removal_follows(rig):
+    script = "setsid sh -c 'echo; exec >&- 2>&-; sleep 300; :' stray$((1 + 1)) & read end"
+    owner = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", script)
+    owner.stdout.readline()
+    stray = pid_of(rig, "stray2")
+
+    owner.communicate(b"\n")
+
+    assert not os.path.exists(f"/proc/{stray}") and rig.leaves_no_container()

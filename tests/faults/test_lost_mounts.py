@@ -88,7 +88,7 @@ def test_a_lost_mount_ends_the_turn_names_the_path_and_keeps_the_work(rig, path,
     assert [(denial["kind"], denial["target"]) for denial in result["denials"]] == [("fs", mount)]
     assert "main.py" in [change["path"] for change in result["changes"]]
     assert (rig.workspace / "main.py").read_text() == "work\n"
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 @pytest.mark.parametrize("save", [rename_over, rename_away])

@@ -36,7 +36,7 @@ def test_a_slow_start_is_mentioned_on_a_terminal(rig):
     os.close(theirs)
 
     with open(ours, "rb") as terminal:
-        assert terminal.readline().startswith(b"Still starting the sandbox")
+        assert b"Starting the agent...\r\n" in iter(terminal.readline, b"")
         rig.write({"go": ""})
         assert owner.communicate(timeout=90)[0] == b"done\n"
 

@@ -61,7 +61,7 @@ def test_the_first_signal_lets_a_review_be_stored(rig, front, number):
     applied = rig.cli("apply", "--allow-executable")
     assert applied.returncode == 0, applied.stderr
     assert {path.name for path in rig.workspace.iterdir()} == {"a", "b", "c", "setup.py"}
-    assert "Collecting what has changed" in stderr_of(rig) and not rig.containers()
+    assert "Collecting what has changed" in stderr_of(rig) and rig.leaves_no_container()
 
 
 @pytest.mark.parametrize("front", ["run", "exec", "serve"])
@@ -94,5 +94,5 @@ def test_a_second_signal_ends_us_at_once_and_the_next_run_reports_the_turn(rig):
     interrupt(rig, owner)
     owner.send_signal(signal.SIGINT)
     assert owner.wait(60) == -signal.SIGINT and "setup.py (" not in stderr_of(rig)
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     assert "setup.py (" in rig.turn("true")["stderr"]

@@ -26,7 +26,7 @@ def test_run_prints_the_fixed_json(rig):
         ("new.txt", "created", False),
     }
     assert [(d["kind"], d["target"]) for d in result["denials"]] == [("network", "x.example:443")]
-    assert "--allow x.example" in result["stderr"] and not rig.containers()
+    assert "--allow x.example" in result["stderr"] and rig.leaves_no_container()
 
 
 @pytest.mark.sdk
@@ -97,7 +97,7 @@ def test_exec_ends_when_its_reader_leaves(rig):
     process = rig.start("exec", "--image", IMAGE, "--", "yes")
     process.stdout.readline()
     process.stdout.close()
-    assert process.wait(60) == 141 and not rig.containers()
+    assert process.wait(60) == 141 and rig.leaves_no_container()
 
 
 def test_exec_sends_no_escape_code_to_a_terminal(rig):
@@ -115,7 +115,7 @@ def test_time_outs_exit_124_even_when_the_agent_ignores_cancel(rig):
     result = play(rig, "threading.Event().wait()", "--timeout", "0.1", "--strict")
     assert (result["status"], result["error"]["code"]) == (124, "timeout")
     assert [change["path"] for change in result["changes"]] == ["half"]
-    assert rig.exec("sleep 300", "--timeout", "0.2").returncode == 124 and not rig.containers()
+    assert rig.exec("sleep 300", "--timeout", "0.2").returncode == 124 and rig.leaves_no_container()
 
 
 def test_a_time_out_in_review_mode_keeps_the_work(rig):
@@ -143,7 +143,7 @@ def test_a_stalled_reader_does_not_stop_the_time_out_and_one_that_leaves_does_no
         *shell, "--timeout", "2", "head -c 900000 /dev/zero | tr '\\0' x; exec >&- 2>&-; sleep 300"
     )
     eventually(rig.containers)
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     stalled.communicate()
     left = rig.start(*shell, "printf x; touch done")
     left.stdout.close()
@@ -174,7 +174,7 @@ def test_ctrl_c_cancels_the_turn_and_reports_it(rig):
         "cancelled",
         "started",
     )
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_bad_usage_is_status_2_and_still_one_json_object(rig, arguments, code):
 def failed(rig, result, status, code):
     assert (result["status"], result["error"]["code"]) == (status, code), result
     assert result["error"]["remedy"] and "Traceback" not in result["stderr"]
-    assert result["stderr"].count("acp-sandbox: ") == 1 and not rig.containers()
+    assert result["stderr"].count("acp-sandbox: ") == 1 and rig.leaves_no_container()
     return result["error"]["message"]
 
 

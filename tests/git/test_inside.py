@@ -2,7 +2,7 @@
 
 import subprocess
 
-from support.rig import IMAGE, eventually
+from support.rig import IMAGE
 
 
 def give_away(*folders):
@@ -79,7 +79,7 @@ def test_the_host_is_followed_during_a_turn_and_a_kill_loses_nothing(rig, host):
     host.git("gc", "-q", "--prune=now")
     assert process.stdout.readline() == b"done\n"
     process.kill()
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     done = rig.exec("git log --format=%s", "--mode", "readonly")
     assert done.stdout.split() == host.subjects() == ["Mine", "Theirs", "First"]
     assert "ended before its git work was brought back" in done.stderr and host.status() == []

@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from support.hermes import KEYS, Hermes, audit_events, call, play
 from support.hermes_turns import until_idle
-from support.rig import eventually
 
 from hermes_sandboxed_acp.hermes.activity import MAX_PLAN_ROWS, MAX_ROW_CHARS, Activity
 from hermes_sandboxed_acp.hermes.outgoing import ReplyText
@@ -69,7 +68,7 @@ def test_the_terminal_starts_warm_and_shows_a_turn_as_it_goes_and_each_part_once
         terminal.until((rig.workspace / "setup.py").exists)
         terminal.type("\x04")
         terminal.wait_for("setup.py (created")
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     assert len(starts()) == 1 and len(audit_events(rig, "prompt")) == 3  # The title took none.
 
     once = ["Weighing it.", "Opening words. [REDACTED]\\x1b[2J", "Middle words.", "Closing words."]

@@ -10,8 +10,8 @@ import pytest
 from support.commits import assert_two_commits, start_repository, two_commits
 from support.hermes import REPORT, Hermes, audit_events, call, play, report_in, venv
 from support.jev import FakeJev, answers
-from support.model import AGENTS, ScriptedModel, script, shell, write
-from support.rig import COMMAND, eventually
+from support.model import WORKING_AGENTS, ScriptedModel, script, shell, write
+from support.rig import COMMAND
 
 
 def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(hermes, rig):
@@ -46,7 +46,7 @@ def test_junie_works_in_a_container_and_only_forwarded_tools_reach_the_host(herm
     assert "did not run these calls: terminal" in after_memory
     assert "tool terminal (forwarded_tools)" in done.output
     assert [event["target"] for event in audit_events(rig, "denial")] == ["terminal", "terminal"]
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
 
 
 def test_cursor_has_two_tool_rounds_run_by_hermes_on_the_newest_sdk(hermes, rig):
@@ -167,7 +167,7 @@ def test_a_person_answers_in_hermes_own_prompt_over_three_turns_in_one_container
     assert [prompt.count("<message") for prompt in facts[2]["prompts"][1:]] == [1, 1, 1, 1]
     assert not (rig.workspace / "wanted").exists() and (rig.workspace / "precious").exists()
     assert jev.requests[0]["state"]["operator_policy"] == "Build output may go."
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
 
 
 def test_titles_the_background_review_and_ctrl_c_leave_the_conversation_whole(hermes, rig):
@@ -213,7 +213,7 @@ def test_with_nobody_there_ask_denies_even_though_oneshot_skips_hermes_own_appro
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("agent", [agent for agent in AGENTS if agent != "codex"])
+@pytest.mark.parametrize("agent", [agent for agent in WORKING_AGENTS if agent != "codex"])
 def test_a_real_agent_edits_and_runs_a_command_through_hermes(hermes, rig, agent):
     start_repository(rig)
     with ScriptedModel(rig.folder) as model:

@@ -130,7 +130,7 @@ def test_a_turn_that_hermes_leaves_waiting_is_stopped_and_loses_nothing(provider
     pause("setup.py")
     provider.pool.close()
     assert "setup.py" in [event["path"] for event in audit_events(rig, "change")]
-    assert not (rig.workspace / "went-on").exists() and not rig.containers()
+    assert not (rig.workspace / "went-on").exists() and rig.leaves_no_container()
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,7 @@ def test_a_blocked_prompt_starts_nothing(provider, rig):
     provider.configure(secret_shield="block")
     with pytest.raises(SandboxError, match="holds a secret") as refusal:
         provider.ask(SECRET)
-    assert SECRET not in str(refusal.value) and not rig.containers()
+    assert SECRET not in str(refusal.value) and rig.leaves_no_container()
 
 
 def test_a_mask_is_never_handed_to_hermes_to_write(provider):

@@ -35,13 +35,13 @@ def test_a_conversation_keeps_its_process_until_it_dies_and_its_session_until_hi
 
     (container,) = rig.containers()
     engine().api.kill(container["Id"])
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     replaced = report_in(provider.chat(history, WHO).content)
     assert replaced["process"] != first["process"] and "A summary." in replaced["prompts"][0]
 
     provider.configure(idle_timeout=0.1)
     assert report_in(provider.chat(history, WHO).content)["process"] != replaced["process"]
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
 
 
 def test_the_first_turn_uses_the_early_session_and_is_not_blamed_for_what_the_user_did_meanwhile(

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import random
+import subprocess
 import threading
 
 import pytest
@@ -173,13 +174,14 @@ def test_twenty_brokers_spend_a_refresh_token_once(cursor):
     assert (cursor.tokens.refreshes, cursor.tokens.reused) == (1, 0)
 
 
-def test_a_refresh_is_stored_though_the_sandbox_ends_first(rig, cursor):
+def test_a_refresh_is_stored_though_the_sandbox_ends_first(cursor):
     cursor.store_as_released()
     cursor.may_answer.clear()
     sandbox = cursor.start("refresh >/dev/null & read end")
     eventually(lambda: cursor.tokens.refreshes)
     sandbox.stdin.close()
-    eventually(lambda: not any(row["State"] == "running" for row in rig.containers()))
+    with pytest.raises(subprocess.TimeoutExpired):
+        sandbox.wait(1)
     cursor.may_answer.set()
     sandbox.wait()
     assert cursor.stored()["refreshToken"] == cursor.tokens.refresh

@@ -71,7 +71,7 @@ def openai(rig):
 def contents_of_containers(rig):
     """Every process's environment and writable memory, and every file that one could write."""
     for container in rig.containers():
-        for (pid,) in (row[:1] for row in engine().api.top(container, "-o pid")["Processes"]):
+        for _, pid, *_ in engine().api.top(container["Id"])["Processes"]:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
                 yield Path(f"/proc/{pid}/environ").read_bytes()
                 maps = Path(f"/proc/{pid}/maps").read_text()

@@ -45,7 +45,7 @@ def test_a_browser_sign_in_keeps_only_the_named_file_and_closes_its_port(rig, ve
         0o600,
         0o700,
     ]
-    assert rig.containers() == []
+    assert rig.leaves_no_container()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", urlsplit(callback).port))
 
@@ -102,7 +102,8 @@ def test_a_failed_sign_in_says_why_and_keeps_the_earlier_login(
     before = vendor.stored()
     vendor.configure(command)
     done = rig.cli("login", "vendor", *flags)
-    assert (done.returncode, vendor.stored(), rig.containers()) == (status, before, []), done.stderr
+    assert (done.returncode, vendor.stored()) == (status, before), done.stderr
+    assert rig.leaves_no_container()
     assert cause in done.stderr
 
 

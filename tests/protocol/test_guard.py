@@ -84,7 +84,7 @@ def test_banners_are_skipped_and_a_10_mib_message_passes(rig):
 def test_a_broken_limit_ends_the_turn_with_its_name(rig, script, code):
     result = play(rig, script)
     assert (result["status"], result["error"]["code"]) == (1, code)
-    assert "Traceback" not in result["stderr"] and not rig.containers()
+    assert "Traceback" not in result["stderr"] and rig.leaves_no_container()
 
 
 def test_a_flood_of_requests_is_refused_and_each_is_answered(rig):

@@ -49,7 +49,7 @@ def test_files_and_terminals_are_served_inside_and_never_reach_the_client(rig):
     assert {message["method"] for message in client.seen if "method" in message} == {
         "session/update"
     }
-    assert client.leave() == 0 and not rig.containers()
+    assert client.leave() == 0 and rig.leaves_no_container()
 
 
 def test_extensions_pass_whole_both_ways_and_permission_is_the_clients(rig):
@@ -147,7 +147,7 @@ def test_a_deaf_agent_piles_up_no_answers_and_does_not_outlive_the_editor(rig):
         lambda: [log for log in rig.state.glob("audit/*.jsonl") if '"read"' in log.read_text()]
     )
     client.write({"method": "session/cancel", "params": {"sessionId": session}})
-    assert client.leave() == 0 and not rig.containers()
+    assert client.leave() == 0 and rig.leaves_no_container()
     assert log.read_text().count('"read"') == 1
 
 
@@ -308,7 +308,7 @@ def test_a_session_survives_a_new_secret_a_dead_agent_and_a_killed_container(rig
     )
     assert client.prompt(session, "say('back')") == ["back"]
     engine().api.kill(rig.containers()[0]["Id"])
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     assert client.prompt(session, "say('again')") == ["again"]
     assert not [chunk for chunk in client.chunks() if chunk.startswith("replay")]
 

@@ -118,7 +118,7 @@ def test_an_apply_that_is_killed_at_each_step_is_finished_by_the_next(
 def test_discard_keeps_what_a_killed_apply_took_from_the_folder(rig, host, reviewed):
     host.write({"stashed": "only here", "moved": "only there"})
     reviewed("git stash -uq -- stashed; mv moved arrived")
-    kill_apply_at(rig, "changes.atomic_write._move")
+    kill_apply_at(rig, "changes.atomic_write.groupby")
     refused = rig.cli("discard")
     assert refused.returncode == 1
     assert "moved: it was moved to arrived" in refused.stderr and "stashed: your" in refused.stderr

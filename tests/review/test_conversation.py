@@ -5,7 +5,6 @@ import os
 import pytest
 from support import puppet
 from support.hermes import Hermes, call, play
-from support.rig import eventually
 from support.trees import commit_all, git, tree_of
 
 
@@ -46,7 +45,7 @@ def test_the_review_survives_its_owner(rig):
     editor.prompt(editor.open(), "os.rename('gone', 'moved')")
 
     editor.process.kill()
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
 
     assert rig.cli("apply").returncode == 0
     assert tree_of(rig.workspace) == {"moved": ("0o644", b"x")}

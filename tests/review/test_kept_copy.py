@@ -6,7 +6,6 @@ import time
 
 import pytest
 from support import puppet
-from support.rig import eventually
 from support.trees import commit_all, tree_of
 
 from hermes_sandboxed_acp.files import folder_watch, private_tidying
@@ -65,7 +64,7 @@ def test_all_that_an_agent_did_is_undone_though_its_owner_was_killed(rig, owner)
         f"assert os.system({tampering!r}) == 0",
     )
     editor.process.kill()
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     assert b"THE user's a" in all_that_is_kept(rig)
     rig.config_file.unlink()
 

@@ -114,7 +114,7 @@ class Fault:
         else:
             puppet.install(rig)
             assert puppet.play(rig, "say('next')")["text"] == "next"
-        eventually(lambda: not rig.containers())
+        assert rig.leaves_no_container()
         assert "Traceback" not in (rig.folder / "stderr").read_text()
 
     def _apply_the_review_if_any(self):

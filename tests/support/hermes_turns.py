@@ -4,7 +4,6 @@ import json
 import re
 
 from support.hermes import audit_events
-from support.rig import eventually
 
 # While a turn runs, Hermes puts its own sign in front of the prompt.
 _IDLE_PROMPT = re.compile(r"(?m)^❯")  # noqa: RUF001
@@ -22,8 +21,8 @@ def assert_three_turns_give_one_review(hermes, prompt_to_run, env=None):
     rig, commands = hermes.rig, ["echo one > a", "cat a > b", "cat a b > c"]
     for command, resume in zip(commands, ([], ["-c"], ["-c"]), strict=True):
         done = hermes.command("hermes", "chat", *resume, "-Qq", prompt_to_run(command), env=env)
-        assert done.returncode == 0, done.output
-        eventually(lambda: not rig.containers())
+        assert done.returncode == 0, (done.returncode, done.output)
+        assert rig.leaves_no_container()
 
     assert "Changed files that wait for review: 3." in done.output
     first, *later = (event["bytes"] for event in audit_events(rig, "prompt"))

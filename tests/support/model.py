@@ -16,7 +16,9 @@ import secrets
 from support.tls import PrivateCA, Server, own_address
 
 # The others take part only under `scripts/test --agents`, which spares CI their images.
-AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex opencode").split()
+AGENTS = os.environ.get("ACP_SANDBOX_TEST_AGENTS", "gemini codex").split()
+# CI also has OpenCode make an edit and run a command, through each front.
+WORKING_AGENTS = AGENTS if "ACP_SANDBOX_TEST_AGENTS" in os.environ else [*AGENTS, "opencode"]
 HOSTS = {
     "gemini": "generativelanguage.googleapis.com",
     "codex": "api.openai.com",

@@ -108,6 +108,10 @@ class Rig:
         ]
         return [c for c in ours if c["Names"] or _exists(c)]
 
+    def leaves_no_container(self):
+        """A command returns once nothing runs inside, and the container's removal follows."""
+        return eventually(lambda: not self.containers())
+
     def stop(self):
         for process in self._processes:
             process.kill()

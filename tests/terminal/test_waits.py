@@ -38,7 +38,7 @@ def test_a_wait_of_a_known_size_has_a_bar(rig):
 
 
 def test_a_pipe_is_told_of_no_wait(rig):
-    assert rig.turn("sleep 1.5")["stderr"] == ""
+    assert rig.turn("sleep 1.5")["stderr"] == "· sleep 1.5\n"
 
 
 async def copying(steps, is_progress):

@@ -6,8 +6,6 @@ import shutil
 
 import pytest
 
-from hermes_sandboxed_acp.files.changes import atomic_write
-
 FILES = {"src/app.py": "print(1)\n", "src/deep/data.bin": bytes(range(256)), "notes.txt": "mine\n"}
 
 
@@ -110,15 +108,15 @@ def test_an_undo_that_was_cut_short_can_be_finished_or_reversed(project, monkeyp
     project.write(FILES)
     before = project.tree()
     project.turn("rm -r src; echo 2 > notes.txt; echo 3 > new")
-    after, move = project.tree(), atomic_write._move
+    after, move = project.tree(), os.replace
 
-    def die_at_a_file(root, draft, path):
-        if path == "src/app.py":
+    def die_at_a_file(draft, name, **folders):
+        if name == "app.py":
             raise KeyboardInterrupt
-        move(root, draft, path)
+        move(draft, name, **folders)
 
     with monkeypatch.context() as patch:
-        patch.setattr(atomic_write, "_move", die_at_a_file)
+        patch.setattr(os, "replace", die_at_a_file)
         assert project.cli("undo").status == 130
     assert project.tree() not in (before, after)
     project.undo(*then)

@@ -2,7 +2,7 @@ import os
 import subprocess
 
 import pytest
-from support.rig import IMAGE, eventually
+from support.rig import IMAGE
 
 
 def test_git_reads_work_and_nothing_can_be_planted(rig, git, hand_over):
@@ -148,7 +148,7 @@ def test_sigkill_leaves_no_stub_and_the_next_start_sweeps_our_staging(rig, git):
     process = rig.start("exec", "--image", IMAGE, "--", "sh", "-c", "echo up; sleep 600")
     assert process.stdout.readline() == b"up\n"
     process.kill()
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
     assert (git("status", "--short", "--ignored"), sorted(rig.workspace.rglob("*"))) == before
     assert os.listdir(rig.state / "staging")
     assert rig.exec("true").returncode == 0

@@ -31,7 +31,7 @@ def start(rig, script):
 def kill(rig, owner):
     owner.send_signal(signal.SIGKILL)
     owner.wait()
-    eventually(lambda: not rig.containers())
+    assert rig.leaves_no_container()
 
 
 def checkpoints(rig):

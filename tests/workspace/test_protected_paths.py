@@ -79,7 +79,7 @@ def test_a_source_swapped_after_the_scan_is_noticed_before_anything_runs(
     monkeypatch.setattr(MountedWorkspace, "lay_out", lay_out_then_swap)
     with pytest.raises(StartError, match="not what it was"):
         warm.run(box.sandbox.launch())
-    assert not rig.containers()
+    assert rig.leaves_no_container()
 
 
 def test_the_config_file_and_both_installations_are_read_only(rig):

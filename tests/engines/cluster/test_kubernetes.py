@@ -73,7 +73,7 @@ def test_ten_sandboxes_at_once_finish_their_turns(target, rig):
 
     with ThreadPoolExecutor(10) as pool:
         assert list(pool.map(turn, range(10))) == list(range(10))
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_a_control_pod_reaches_the_node_and_ours_does_not(target, rig, node_listener):
@@ -105,7 +105,7 @@ def test_a_pod_that_is_not_cut_off_is_refused(target, monkeypatch):
     monkeypatch.setattr(manifest, "program", with_an_idle_init_container)
     with pytest.raises(StartError, match="not cut off: it still has eth0"):
         target.output("echo ran")
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_the_cluster_keeps_neither_the_conversation_nor_a_key(target, rig):
@@ -137,7 +137,7 @@ def test_the_next_start_sweeps_a_finished_pod(target, rig):
     eventually(lambda: [row.state for row in target.containers()] == ["succeeded"])
 
     assert rig.exec("true").returncode == 0
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_a_pod_whose_owner_never_comes_ends_by_itself(target):
@@ -158,7 +158,7 @@ def test_an_unschedulable_pod_is_explained(target):
     error = refusal(target)
     assert error["code"] == "pod_unschedulable"
     assert "selector" in error["message"]
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_an_image_without_python_is_explained(target):

@@ -142,7 +142,7 @@ def test_a_limit_that_the_user_set_is_enforced_or_refused(target):
         # Linux fails the fork. Under gVisor the limit ends the whole container without a word.
         assert "BlockingIOError" in stopped or target.name == "gvisor"
         assert "unlimited" in target.output(f'python3 -c "{fork}"; kill -9 -1')
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_a_missing_image_is_named_and_leaves_nothing(target):
@@ -151,7 +151,7 @@ def test_a_missing_image_is_named_and_leaves_nothing(target):
     assert failure.value.code == (
         "image_pull_failed" if target.name == "kubernetes" else "image_missing"
     )
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_a_cancelled_start_leaves_nothing(target):
@@ -165,7 +165,7 @@ def test_a_cancelled_start_leaves_nothing(target):
             await asyncio.wait([starting])
 
     target.call(cancel)
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 @pytest.mark.parametrize("name", ["a,rw,source=x", "a:rw", 'a:,"=', "é $(HOME) b"])

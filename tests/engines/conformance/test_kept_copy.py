@@ -1,7 +1,5 @@
 """The copy of a project that is worth keeping, in a folder of ours or in the engine's volume."""
 
-from support.rig import eventually
-
 from hermes_sandboxed_acp.engines.base import KEPT_VOLUME_PREFIX
 
 REVIEW = ("--mode", "review")
@@ -13,7 +11,7 @@ def test_a_later_run_finds_nothing_of_an_earlier_agents(rig, target):
     tampering = """stat -c %z large; cp -p a /tmp; echo evil > a; touch -r /tmp/a a
         touch stray; ln -s /etc web/node_modules"""
     first = rig.exec(tampering, *REVIEW)
-    eventually(lambda: not target.containers())
+    assert target.leaves_no_container()
     kept = {name for name in target.volumes() - volumes_before if KEPT_VOLUME_PREFIX in name}
     rig.write({"web/node_modules/p": "user\n"})
 
@@ -23,6 +21,6 @@ def test_a_later_run_finds_nothing_of_an_earlier_agents(rig, target):
     assert seen == ["user", "user", "a", "large", "web"], later.stderr
     if target.name.startswith("docker"):
         assert age == first.stdout.strip() and (kept or not target.remote)
-    eventually(lambda: not target.containers())
+    assert target.leaves_no_container()
     assert rig.cli("prune", "--caches").returncode == 0
     assert not kept & target.volumes()

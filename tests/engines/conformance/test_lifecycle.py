@@ -39,7 +39,7 @@ def test_a_turns_changes_arrive_and_are_the_callers_own(target, rig):
     produced = [*rig.workspace.rglob("*"), *rig.state.rglob("*")]
     assert {path.lstat().st_uid for path in produced} == {os.getuid()}
     shutil.rmtree(rig.workspace / "new")
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_the_next_run_sees_an_edit_on_the_host(target, rig):
@@ -100,7 +100,7 @@ def test_readonly_mode_changes_nothing(target, rig):
 
 def test_a_time_out_ends_the_turn_and_the_sandbox(target, rig):
     assert rig.turn("trap '' INT TERM; sleep 900", "--timeout", "1")["status"] == 124
-    assert not target.containers()
+    assert target.leaves_no_container()
 
 
 def test_a_sandbox_removed_mid_turn_is_a_clear_error_and_the_workspace_is_whole(target, rig):
