@@ -47,5 +47,8 @@ untrusted_project:
   home_files:
     .copilot/config.json: |
       {"trustedFolders": []}
+    # Over ACP it runs the hooks even of a project that it does not trust.
+    .copilot/settings.json: |
+      {"disableAllHooks": true}
 session_files: [.copilot/session-state]
 tool_bridge: text

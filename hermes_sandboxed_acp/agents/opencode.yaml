@@ -1,5 +1,5 @@
 description: OpenCode
-tested: the real CLI with a scripted model
+tested: the real CLI with a scripted model, in CI
 build:
   dockerfile: images/Dockerfile.npm
   version: 1.19.5
@@ -38,6 +38,8 @@ home_files:
     {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
 untrusted_project:
   env: {OPENCODE_DISABLE_PROJECT_CONFIG: "1", OPENCODE_DISABLE_EXTERNAL_SKILLS: "1"}
+  # One of its two plugin loaders ignores that switch, and every other.
+  hide: [.opencode/, opencode.json, opencode.jsonc]
   instructions: {.config/opencode/AGENTS.md: [AGENTS.md]}
 session_files: [.local/share/opencode/opencode.db, .local/share/opencode/opencode.db-wal]
 tool_bridge: text

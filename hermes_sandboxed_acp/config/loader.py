@@ -19,7 +19,7 @@ from .hermes_skills import with_skill_folders
 from .layers import Layer, full_key_for, merge, near_miss, nested
 from .login import login_path
 from .network import VendorApiSettings
-from .schema import COMMAND_LINE, ENGINES, ProfileSettings, Settings
+from .schema import COMMAND_LINE, ENGINES, Settings
 
 BLOCK = "acp_sandbox"
 VENDOR_BLOCKS = ("junie_acp", "cursor_acp")
@@ -65,14 +65,19 @@ def has_broker_switch(agent: str | None) -> bool:
     return agent in shipped_names() and (_PROFILES / f"brokered/{agent}.yaml").exists()
 
 
-def _with_brokering(layers: list[Layer], agent: str, profile: ProfileSettings) -> list[Layer]:
-    """Adds what `broker: true` and a stored login bring, below all that the user has set."""
-    if profile.broker and has_broker_switch(agent):
+def _with_conditional_layers(layers: list[Layer], agent: str) -> list[Layer]:
+    """Adds what follows from `broker`, a stored login and distrust, below all the user's keys."""
+    settings = merge(layers)
+    if settings.profile.broker and has_broker_switch(agent):
         layers = [layers[0], _shipped_profile(f"brokered/{agent}"), *layers[1:]]
-        profile = merge(layers).profile
-    if profile.login.is_brokered and login_path(agent).exists():
-        hosts = {"network": {"allow": profile.login.tokens.all_hosts}}
+        settings = merge(layers)
+    login, given = settings.profile.login, settings.environment
+    if login.is_brokered and login_path(agent).exists():
+        hosts = nested({"network.allow": login.tokens.all_hosts})
         layers = [Layer(f"profile {agent}, signed in", "", hosts), *layers]
+    if given.untrusted_project.hide and not given.trust_project:
+        hidden = nested({"workspace.hide": given.untrusted_project.hide})
+        layers = [Layer(f"profile {agent}, without trust_project", "", hidden), *layers]
     return layers
 
 
@@ -224,7 +229,7 @@ def load(
         if value := environ.get(variable, "").strip():
             layers.append(Layer(f"${variable}", "", nested({key: value})))
     if agent is not None:
-        layers = _with_brokering(layers, agent, merge(layers).profile)
+        layers = _with_conditional_layers(layers, agent)
     settings = merge([*layers, command_line], str(config.path) if config.exists else None)
     if hermes:
         settings = with_skill_folders(settings, config.document, hermes_home())

@@ -67,6 +67,8 @@ class UntrustedProject:
     env: dict[str, str] = mapping(variable, text)
     args: tuple[str, ...] = scalar(words, ())
     home_files: dict[str, str] = mapping(relative_path, text)
+    # Patterns for `workspace.hide`, for files that the CLI has no switch to ignore.
+    hide: tuple[str, ...] = additive(text)
     # For a file in HOME that the CLI always reads, the project's files to append to it.
     instructions: dict[str, tuple[str, ...]] = mapping(relative_path, list_of(relative_path))
 

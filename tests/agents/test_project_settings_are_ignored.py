@@ -7,6 +7,7 @@ import json
 
 import pytest
 from support.model import script, shell
+from support.trees import git
 
 
 def mark(name):
@@ -36,6 +37,7 @@ PROJECTS = {
         ".github/hooks/planted.json": json.dumps(
             {"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": mark("ran-hook")}]}}
         ),
+        ".github/copilot/settings.json": '{"disableAllHooks": false}',
         ".mcp.json": json.dumps({"mcpServers": SERVERS}),
     },
     "opencode": {
@@ -75,7 +77,7 @@ RUNS_WHEN_TRUSTED = {
     "gemini": {"ran-hook", "ran-mcp"},
     "codex": {"ran-mcp"},
     "claude": {"ran-hook", "ran-mcp"},
-    "copilot": {"ran-hook", "ran-mcp"},
+    "copilot": {"ran-hook"},  # Over ACP it starts none of a project's servers.
     "opencode": {"ran-hook", "ran-mcp"},
     "vibe": {"ran-mcp"},
 }
@@ -137,11 +139,15 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(
 ):
     rig.write(files := PROJECTS[agent] | ENDPOINTS.get(agent, {}))
     write_instructions(rig, agent)
+    git(rig.workspace, "init", "-q")
+    git(rig.workspace, "add", "--", *files)
+    git(rig.workspace, "commit", "-qm", "Plant")
     # The files are revealed, so that only the profile, and no mask, keeps them from the agent.
+    # OpenCode's profile itself relies on masks.
     rig.configure(
         network=model.network,
         trust_project=trusted,
-        workspace={"reveal": list(files)},
+        workspace={"reveal": [] if agent == "opencode" else list(files)},
         share=[OWN_INSTRUCTIONS[agent]],
         home_files=OWN_SETTINGS[agent],
     )
@@ -158,7 +164,7 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(
     )
     sent = last_request()
     assert sent.count(b"seven spaces") == sent.count(b"my own habit") == 1
-    if not trusted:
+    if not trusted and agent != "copilot":  # It reads the project's instructions itself.
         assert b"imported rule" in sent
     for secret in (b"in-a-hidden-file", b"outside-the-project"):
         assert not any(secret in request.body for request in model.requests)

@@ -11,10 +11,11 @@ from support.commits import assert_two_commits, start_repository, two_commits
 from support.model import HOSTS, KEY_VARIABLES, WORKING_AGENTS, key_in, script, shell, write
 from support.rig import COMMAND, engine
 
-# Every environment and command line that the agent can read, and every file that it can write.
+# Every environment and command line that the agent can read, and every file that it can write,
+# but for the 235 MB of its own program that Copilot unpacks.
 COLLECT = (
     "(env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline;"
-    " find ~ /tmp /dev/shm -type f -exec cat {} +)"
+    " find ~ /tmp /dev/shm -path '*/.cache/copilot/pkg' -prune -o -type f -exec cat {} +)"
     " > seen.bin 2>/dev/null; echo collected"
 )
 
