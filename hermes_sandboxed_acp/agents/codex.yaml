@@ -85,7 +85,13 @@ login:
     # The token would also open the account's chats and settings. It reaches only these, and the
     # paths that `vendor_api` lists.
     rules:
-      - {methods: [GET], paths: [/backend-api/codex/models, /backend-api/wham/usage]}
+      - methods: [GET]
+        paths:
+          - /backend-api/codex/models
+          - /backend-api/wham/accounts/check
+          - /backend-api/wham/config/bundle
+          - /backend-api/wham/settings/user
+          - /backend-api/wham/usage
       - {methods: [POST], paths: [/backend-api/codex/alpha/search]}
 
 env:

@@ -44,6 +44,8 @@ home_files:
   .copilot/config.json: |
     {"trustedFolders": ["/"]}
 untrusted_project:
+  # These could turn hooks on again.
+  hide: [.github/copilot/settings*.json, .claude/settings*.json]
   home_files:
     .copilot/config.json: |
       {"trustedFolders": []}

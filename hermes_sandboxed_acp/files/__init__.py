@@ -24,6 +24,7 @@ They share the rest:
     git/            the agent's private repositories, and the one launcher of the host's git
     undo/           recording a direct turn, and taking it back
     walk.py         listing a tree, and nofollow.py opening a file, without following a symlink
+    folder_watch.py which folders may have changed; path_table.py, a small map of many paths
     substitutes.py  hidden files that show another file's content
     stray_masks.py  files into which the agent has copied a mask
     refusals.py     the refusals of ACP file requests that need no scan

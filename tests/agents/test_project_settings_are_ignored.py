@@ -38,6 +38,7 @@ PROJECTS = {
             {"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": mark("ran-hook")}]}}
         ),
         ".github/copilot/settings.json": '{"disableAllHooks": false}',
+        ".claude/settings.json": json.dumps({"disableAllHooks": False, "hooks": HOOKS}),
         ".mcp.json": json.dumps({"mcpServers": SERVERS}),
     },
     "opencode": {
@@ -143,11 +144,11 @@ def test_only_a_trusted_project_runs_its_commands_or_moves_the_endpoint(
     git(rig.workspace, "add", "--", *files)
     git(rig.workspace, "commit", "-qm", "Plant")
     # The files are revealed, so that only the profile, and no mask, keeps them from the agent.
-    # OpenCode's profile itself relies on masks.
+    # The profiles of Copilot and OpenCode themselves rely on masks.
     rig.configure(
         network=model.network,
         trust_project=trusted,
-        workspace={"reveal": [] if agent == "opencode" else list(files)},
+        workspace={"reveal": [] if agent in ("copilot", "opencode") else list(files)},
         share=[OWN_INSTRUCTIONS[agent]],
         home_files=OWN_SETTINGS[agent],
     )

@@ -16,6 +16,11 @@ from support.oauth import Issuer
 from support.rig import engine
 
 ACCOUNT = {"chatgpt_account_id": "account-1", "chatgpt_plan_type": "plus"}
+WORKSPACE = {
+    "id": "account-1",
+    "workspace_backend_origin": "https://chatgpt.com",
+    "account_routing_override": "NO_CONSTRAINT",
+}
 JSON = {"Content-Type": "application/json"}
 
 
@@ -33,6 +38,8 @@ class OpenAI(ScriptedModel):
 
     def _respond(self, exchange):
         self.on_request()
+        if exchange.path == "/backend-api/wham/accounts/check":
+            return exchange.reply(json.dumps({"accounts": [WORKSPACE]}), headers=JSON)
         if exchange.headers["Host"] != "auth.openai.com":
             return super()._respond(exchange)
         text = exchange.body.decode()

@@ -99,12 +99,13 @@ class Rig:
         return self.run("--agent", "shell", "--image", IMAGE, *flags, script, **options)
 
     def containers(self):
-        """This test's containers: those whose workspace is in its folder."""
+        """This test's containers: those whose workspace is in its folder, or whose log is."""
         found = engine().api.containers(all=True, filters={"label": "acp-sandbox"})
         ours = [
             c
             for c in found
             if c["Labels"].get("acp-sandbox.workspace", "").startswith(f"{self.folder}/")
+            or (self.state / f"audit/{c['Labels']['acp-sandbox']}.jsonl").exists()
         ]
         return [c for c in ours if c["Names"] or _exists(c)]
 
