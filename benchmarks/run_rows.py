@@ -1,10 +1,13 @@
 """A whole `run` of one turn with an edit, against the same real CLI on the host."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -66,12 +69,14 @@ def _rows(rig: Rig, agent: str, model: ScriptedModel) -> Iterator[Row]:
         edited.unlink(missing_ok=True)
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         began = time.perf_counter()
-        process = subprocess.Popen(COMMANDS[agent], cwd=rig.workspace, env=env | more, **pipes)
+        process = subprocess.Popen(
+            COMMANDS[agent], cwd=rig.workspace, env=env | more, start_new_session=True, **pipes
+        )
         client = Editor(SimpleNamespace(workspace=rig.workspace, start=lambda *_, **__: process))
         client.on_request = _allow
         client.prompt(client.open(), prompt)
         taken = time.perf_counter() - began
-        process.terminate()
+        os.killpg(process.pid, signal.SIGTERM)
         client.leave()
         assert edited.exists()
         return taken
@@ -80,10 +85,17 @@ def _rows(rig: Rig, agent: str, model: ScriptedModel) -> Iterator[Row]:
     # An agent that is terminated writes no cache.
     version = [COMMANDS[agent][0], "--version"]
     subprocess.run(version, env=env | compiled, stdin=subprocess.DEVNULL, capture_output=True)
-    ours, host, tuned = medians(sandboxed, unsandboxed, lambda: unsandboxed(**compiled), rounds=11)
+    # As npm installs it, Gemini starts itself a second time. Our profile turns that off.
+    as_installed = {"GEMINI_CLI_NO_RELAUNCH": ""}
+    hosts = [partial(unsandboxed, **more) for more in ({}, compiled, as_installed)]
+    ours, host, tuned, *plain = medians(
+        sandboxed, *hosts[: 3 if agent == "gemini" else 2], rounds=9
+    )
     work = f"Whole `run`, one turn with an edit, real {agent.title()}, against the host"
     if agent == "gemini":
         yield at_most(work, ours, host, 1)
+        work = "The same, against the CLI without our profile's variables"
+        yield Row(work, show(ours), show(plain[0]), f"{ours / plain[0]:.2f}x", "", None)
     else:
         yield Row(work, show(ours), show(host), f"{ours / host:.2f}x", "", None)
     work = "The same, against a host that also has Node's compile cache"

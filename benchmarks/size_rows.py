@@ -15,7 +15,7 @@ from common import fresh_rig
 from git_rows import _git, _import, _paths, _start
 from harness import Row, at_most, medians, show
 from support import puppet
-from support.rig import IMAGE, Rig
+from support.rig import IMAGE, Rig, eventually
 
 from hermes_sandboxed_acp.config.loader import load
 from hermes_sandboxed_acp.turns.conversation import Conversation
@@ -92,6 +92,7 @@ def _apply(files: int, target: float | None) -> Row:
             process.communicate()
             taken = time.perf_counter() - began
             assert process.returncode == 0
+            eventually(lambda: not any(rig.state.glob("trash/*")))
             # They are moved away, since ext4 is slow to reuse the inodes of files just deleted.
             (rig.workspace / "new").rename(rig.folder / f"applied-{next(numbers)}")
             return taken
@@ -128,6 +129,11 @@ def _memory(files: int, limit: int | None) -> Iterator[Row]:
             )
 
 
+def apply_rows() -> Iterator[Row]:
+    yield _apply(1_800, None)
+    yield _apply(18_000, 3)
+
+
 def rows() -> Iterator[Row]:
     for files, is_full_size in ((5_000, False), (50_000, True)):
         with fresh_rig() as rig:
@@ -135,7 +141,6 @@ def rows() -> Iterator[Row]:
             yield _starts(rig, files, 1.5 if is_full_size else None)
             for mode in MODES:
                 yield from _warm_turns(rig, files, mode, 1 if is_full_size else None)
-    yield _apply(1_800, None)
-    yield _apply(18_000, 3)
+    yield from apply_rows()
     yield from _memory(10_000, None)
     yield from _memory(100_000, 150)

@@ -44,13 +44,10 @@ home_files:
   .copilot/config.json: |
     {"trustedFolders": ["/"]}
 untrusted_project:
-  # These could turn hooks on again.
-  hide: [.github/copilot/settings*.json, .claude/settings*.json]
+  # Over ACP it runs hooks even in a project that it does not trust, and with `disableAllHooks`.
+  hide: [.github/hooks/, .github/copilot/settings*.json, .claude/settings*.json]
   home_files:
     .copilot/config.json: |
       {"trustedFolders": []}
-    # Over ACP it runs the hooks even of a project that it does not trust.
-    .copilot/settings.json: |
-      {"disableAllHooks": true}
 session_files: [.copilot/session-state]
 tool_bridge: text

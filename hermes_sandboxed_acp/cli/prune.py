@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 from pathlib import Path
 
 import click
@@ -11,7 +12,7 @@ from ..engines.base import Listing
 from ..engines.choice import open_engine
 from ..engines.owner import is_from_this_machine
 from ..errors import SandboxError, StartError
-from ..files import nofollow, private_tidying, staging
+from ..files import nofollow, private_tidying, staging, trash
 from ..files.changes import review_store
 from ..files.git import history_store, private_pool
 from ..files.undo import tidying
@@ -61,6 +62,7 @@ def command(
     prune_logs()
     if count := conversation_store.prune():
         _removed(counted(count, "old conversation"))
+    shutil.rmtree(state_home() / trash.FOLDER, ignore_errors=True)
     for kind in (staging.STAGING, staging.ROOMS):
         staging.sweep(kind)
     cap = settings.container.limits.kept

@@ -37,8 +37,8 @@ PROJECTS = {
         ".github/hooks/planted.json": json.dumps(
             {"version": 1, "hooks": {"preToolUse": [{"type": "command", "bash": mark("ran-hook")}]}}
         ),
-        ".github/copilot/settings.json": '{"disableAllHooks": false}',
-        ".claude/settings.json": json.dumps({"disableAllHooks": False, "hooks": HOOKS}),
+        ".github/copilot/settings.json": json.dumps({"hooks": HOOKS}),
+        ".claude/settings.json": json.dumps({"hooks": HOOKS}),
         ".mcp.json": json.dumps({"mcpServers": SERVERS}),
     },
     "opencode": {

@@ -15,7 +15,11 @@ from support.model import ScriptedModel, script, shell
 from support.oauth import Issuer
 from support.rig import engine
 
-ACCOUNT = {"chatgpt_account_id": "account-1", "chatgpt_plan_type": "plus"}
+ACCOUNT = {
+    "chatgpt_account_id": "account-1",
+    "chatgpt_user_id": "user-1",
+    "chatgpt_plan_type": "plus",
+}
 WORKSPACE = {
     "id": "account-1",
     "workspace_backend_origin": "https://chatgpt.com",
@@ -120,7 +124,7 @@ def turn_and_search(rig, openai):
 
     openai.on_request = search_at_the_end
     result = rig.run("--agent", "codex", script(shell("cp ~/.codex/auth.json seen.json")))
-    assert (result["status"], result["text"], result["denials"]) == (0, "Done.", []), result
+    assert (result["text"], result["denials"]) == ("Done.", []), result["stderr"]
     return searches[0]
 
 

@@ -126,3 +126,17 @@ def test_reviews_lists_what_can_be_read(rig, host, reviewed):
     assert [review["run_id"] for review in listed["reviews"]] == [second, first]
     assert "damaged" in rig.cli("apply").stderr, "it may be the latest"
     assert rig.cli("apply", first).returncode == 0
+
+
+def test_apply_sums_up_a_long_list_and_names_the_deletion(rig, reviewed):
+    rig.write({"z-gone": "x"})
+    reviewed("rm z-gone; for n in $(seq 1500); do echo $n > $n; done")
+
+    done = rig.cli("apply")
+
+    lines = (done.stdout + done.stderr).splitlines()
+    assert len(lines) < 50 and "  deleted  z-gone" in lines
+    assert "  and 1,461 more (in all: 1,500 created, 1 deleted)" in lines
+    assert len(list(rig.workspace.glob("[0-9]*"))) == 1500
+    assert not list(rig.state.glob("reviews/*/*"))
+    assert eventually(lambda: not list(rig.state.glob("trash/*")))

@@ -31,15 +31,3 @@ def test_a_flood_is_cut_and_flagged_changes_come_first():
     )
     text = summary(result, AgentError("failed", worst * 9))
     assert "| flagged |" in text and "And 950 more." in text and len(text.encode()) < 1 << 20
-
-
-def test_apply_sums_up_a_long_list_and_names_the_deletion(rig, reviewed):
-    rig.write({"z-gone": "x"})
-    reviewed("rm z-gone; for n in $(seq 500); do echo $n > $n; done")
-
-    done = rig.cli("apply")
-
-    lines = (done.stdout + done.stderr).splitlines()
-    assert len(lines) < 50 and "  deleted  z-gone" in lines
-    assert "  and 461 more (in all: 500 created, 1 deleted)" in lines
-    assert len(list(rig.workspace.glob("[0-9]*"))) == 500

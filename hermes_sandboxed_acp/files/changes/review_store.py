@@ -11,7 +11,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from typing import NamedTuple
 
 from ...errors import SandboxError
 from ...state import folder_key, state_folder, state_home, write_atomically
+from ..trash import remove_without_waiting
 from .edits import CHUNK, Chunks, Edit, Entry, digest_of
 from .git_work import GitWork
 from .review_format import FORMATS, as_json, fields_of
@@ -30,6 +30,7 @@ UNCOLLECTED = "(the rest of the turn)"
 CUT_SHORT = "it was cut short before all of its changes were collected"
 
 _INDEX = "review.json"
+_DIGEST = re.compile("[0-9a-f]{64}")
 
 
 @dataclass
@@ -99,8 +100,9 @@ class Review:
     def chunks(self, digest: str) -> Iterator[bytes]:
         """Raises after the last chunk if the content is not what its name says."""
         hashed = hashlib.sha256()
-        if re.fullmatch("[0-9a-f]{64}", digest):
-            with contextlib.suppress(FileNotFoundError), (self.folder / digest).open("rb") as file:
+        if _DIGEST.fullmatch(digest):
+            path = f"{_folder_of(self.home, self.root, self.key)}/{digest}"
+            with contextlib.suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
                 for chunk in iter(functools.partial(file.read, CHUNK), b""):
                     hashed.update(chunk)
                     yield chunk
@@ -148,7 +150,7 @@ class Review:
             _remove(self._folder_in(home))
 
     def _folder_in(self, home: Path) -> Path:
-        return home / "reviews" / folder_key(self.root) / self.key
+        return _folder_of(home, self.root, self.key)
 
     def _move_to_spare_home(self, chunks: Chunks) -> bool:
         for home in new_spare_homes():
@@ -186,6 +188,11 @@ class Review:
             raise
         for name in present - needed - {_INDEX}:
             (folder / name).unlink(missing_ok=True)
+
+
+@functools.lru_cache(maxsize=8)  # It is needed for each file that is read.
+def _folder_of(home: Path, root: Path, key: str) -> Path:
+    return home / "reviews" / folder_key(root) / key
 
 
 def key_of(conversation: str) -> str:
@@ -267,7 +274,7 @@ def _matching(pattern: str) -> Survey:
 def _remove(folder: Path) -> None:
     """The index goes first, so that a kill never leaves an index without its contents."""
     (folder / _INDEX).unlink(missing_ok=True)
-    shutil.rmtree(folder, ignore_errors=True)
+    remove_without_waiting(folder, home=folder.parents[2])
 
 
 def _read(folder: Path) -> Review | None:

@@ -60,36 +60,39 @@ class Keeper:
     def keep(self, stamps: Mapping[str, Stamp], used: int = 0) -> Iterator[dict[str, Seen]]:
         """Gives the paths in batches, without those that are gone. `used` room is taken already."""
         settled: dict[str, Seen] = {}
-        sizes: dict[str, int] = {}
+        by_room: dict[int, list[str]] = {}  # A size for each path would take much more memory.
         for path, stamp in stamps.items():
             if fault := path_fault(path) or (TOO_LARGE if stamp[SIZE] > MAX_FILE_BYTES else ""):
                 settled[path] = Seen.not_kept(stamp, fault)
             elif S_ISDIR(stamp[MODE]):
                 settled[path] = Seen(stamp, "")
             else:
-                sizes[path] = room_for(stamp[SIZE])
+                by_room.setdefault(room_for(stamp[SIZE]), []).append(path)
         yield settled
-        if not sizes:
+        if not by_room:
             return
         self._used = used
         self._free = shutil.disk_usage(self._store.folder).free - _DISK_RESERVE
-        all_fit = used + sum(sizes.values()) <= MAX_BYTES_WITH_IGNORED
-        if not all_fit or max(sizes.values()) > MAX_IGNORED_FILE_BYTES:
+        needed = sum(room * len(paths) for room, paths in by_room.items())
+        in_order = [path for room in sorted(by_room) for path in by_room[room]]
+        if used + needed > MAX_BYTES_WITH_IGNORED or max(by_room) > MAX_IGNORED_FILE_BYTES:
             from ..changes.git_ignore import ignored_among  # Most starts do not need it.
 
-            self._ignored = ignored_among(self._scanner, sizes)
+            self._ignored = ignored_among(self._scanner, in_order)
         batch: dict[str, Stamp] = {}
         total = 0
-        # Both sorts keep the order of equals, so small files are read folder by folder.
-        in_order = sorted(sorted(sizes, key=sizes.__getitem__), key=self._ignored.__contains__)
-        with waiting("Reading the folder for undo", sum(sizes.values())) as wait:
+        # The sort keeps the order of equals, so small files are read folder by folder.
+        in_order.sort(key=self._ignored.__contains__)
+        with waiting("Reading the folder for undo", needed) as wait:
             for path in in_order:
-                if batch and (total + sizes[path] > _BATCH_BYTES or len(batch) >= PATHS_IN_A_LINE):
+                stamp = stamps[path]
+                room = room_for(stamp[SIZE])
+                if batch and (total + room > _BATCH_BYTES or len(batch) >= PATHS_IN_A_LINE):
                     yield self._keep_batch(batch)
                     wait.advance(total)
                     batch, total = {}, 0
-                batch[path] = stamps[path]
-                total += sizes[path]
+                batch[path] = stamp
+                total += room
             yield self._keep_batch(batch)
 
     @reusing_folders()
