@@ -69,9 +69,15 @@ class TokenBroker:
 
     def urls(self) -> TokenUrls:
         tokens = self.settings
-        refresh = place_of(tokens.refresh_url) if self._store and tokens.refresh_url else None
-        api_hosts = list(map(parse_rule, tokens.hosts))
-        return TokenUrls(self._agent, tokens.places, refresh, api_hosts, self._login.is_signing_in)
+        place = place_of(tokens.refresh_url) if tokens.refresh_url else None
+        return TokenUrls(
+            self._agent,
+            tokens.places,
+            refresh_place=place if self._store else None,
+            trade_place=place if tokens.refresh_as == "bearer" else None,
+            api_hosts=list(map(parse_rule, tokens.hosts)),
+            is_signing_in=self._login.is_signing_in,
+        )
 
     def home_files(self) -> dict[str, bytes]:
         """The stored login with stand-ins. Raises UsageError."""

@@ -116,8 +116,11 @@ def test_a_sign_in_gets_stand_ins_and_stores_the_tokens(rig, cursor):
 
 def test_a_brokered_key_is_traded_for_stand_ins(cursor):
     script = """access=$(call /auth/exchange_user_api_key $CURSOR_API_KEY {} | tee /tmp/answer |
-        tail -n1 | jq -r .accessToken); cat /tmp/answer; call /me $access"""
-    assert "200 OK" in cursor.seen_by(script, env={"CURSOR_API_KEY": KEY})
+        tail -n1 | jq -r .accessToken); cat /tmp/answer; call /me $access
+        call /auth/poll?uuid=theirs $CURSOR_API_KEY"""
+    seen = cursor.seen_by(script, env={"CURSOR_API_KEY": KEY})
+    assert "200 OK" in seen and "403 Forbidden" in seen
+    assert [request.path for request in cursor.requests] == ["/auth/exchange_user_api_key", "/me"]
     assert not LoginStore("cursor").path.exists()
 
 

@@ -28,10 +28,7 @@ class Follower:
     def start_afresh(self, packs: list[str]) -> None:
         """Takes in a fresh scan. What differs is the user's doing, so it is not recorded."""
         baseline, tree = self.baseline, self._scanner.tree
-        paths = comparison.all_differing(baseline, tree.entries)
-        paths += self._no_longer_in_git(packs) + self._fitting_now()
-        closed = comparison.closed_folders(tree)
-        difference = comparison.compare(baseline, tree, paths, closed, self._redactor)
+        difference = self._compare_all(packs)
         is_the_same = (baseline.packs, baseline.left_out) == (packs, difference.left_out)
         self._unsettled = set()
         # Each batch is stored as it comes, so a first start that is cut short keeps its progress.
@@ -78,6 +75,14 @@ class Follower:
         """The files that are not kept and that the user has not been told of, with the reasons."""
         found, self._newly_uncovered = self._newly_uncovered, {}
         return {path: reason for path, reason in found.items() if path in self.baseline.kept}
+
+    def _compare_all(self, packs: Collection[str]) -> comparison.Difference:
+        """At a first start `paths` has every path, and must not outlive this step."""
+        baseline, tree = self.baseline, self._scanner.tree
+        paths = comparison.all_differing(baseline, tree.entries)
+        paths += self._no_longer_in_git(packs) + self._fitting_now()
+        closed = comparison.closed_folders(tree)
+        return comparison.compare(baseline, tree, paths, closed, self._redactor)
 
     def _note(self, seen: Mapping[str, Seen]) -> None:
         """Call before the baseline takes them."""

@@ -2,7 +2,8 @@
 
 An agent that could sign in by itself would do so to an attacker's account, and store the workspace
 there (G2). So outside `acp-sandbox login` such a request is never passed on, unless it carries the
-user's own brokered key. A request for a refresh only prompts the host to make one of its own.
+user's own brokered key to a URL where that key decides the account. A request for a refresh only
+prompts the host to make one of its own.
 """
 
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ class TokenUrls:
     agent: str
     places: Sequence[Place]
     refresh_place: Place | None  # None unless a login is stored
+    trade_place: Place | None  # where a bearer token, and so a key, is traded for tokens
     api_hosts: Sequence[Endpoint]
     is_signing_in: bool
 
@@ -33,7 +35,7 @@ class TokenUrls:
         if place in self.places:
             if not request.encrypted:
                 return Objection("tokens are fetched only over TLS")
-            if self.is_signing_in or carries_key:
+            if self.is_signing_in or (carries_key and place == self.trade_place):
                 return "issue"
             if place == self.refresh_place:
                 return "refresh"
