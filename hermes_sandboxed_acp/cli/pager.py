@@ -12,6 +12,7 @@ from typing import IO
 
 import click
 
+from ..files.enclosing import leads_into, repositories_above
 from ..report.lines import Line, rendered
 
 no_pager_option = click.option("--no-pager", is_flag=True, help="Do not start a pager.")
@@ -73,10 +74,8 @@ def _pagers_environment(workspace: Path | None) -> dict[str, str]:
 
 
 def _is_within(folder: str, workspace: Path | None) -> bool:
-    """Either spelling counts: the agent can redirect a link that lies in the workspace."""
+    """With `--repo`, an agent that starts in the workspace can write the whole repository."""
     if workspace is None:
         return False
     path = Path("/", folder)
-    return any(
-        Path(os.path.realpath(part)).is_relative_to(workspace) for part in (path, *path.parents)
-    )
+    return leads_into(path, [workspace, *repositories_above(workspace)])

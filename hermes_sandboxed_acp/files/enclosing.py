@@ -63,6 +63,13 @@ def repositories_above(folder: Path) -> list[Path]:
     return found
 
 
+def leads_into(path: Path, roots: Iterable[Path]) -> bool:
+    """Whether the path, or any symlink on the way to it, lies in one of these folders."""
+    from .scan.symlinks import SymlinkResolver
+
+    return any(SymlinkResolver(root, None).on_the_way_to(path, look_outside=True) for root in roots)
+
+
 def remember_planted(root: Path, changes: Iterable[Change]) -> None:
     """Record each `.git` that these changes made in the workspace `root`. Raises OSError."""
     made = [

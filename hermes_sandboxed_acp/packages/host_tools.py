@@ -13,8 +13,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..errors import UsageError
-from ..files.enclosing import repositories_above
-from ..files.scan.symlinks import SymlinkResolver
+from ..files.enclosing import leads_into, repositories_above
 
 _SECONDS = 60
 _PATH_IN_A_VALUE = re.compile(r"""(?<![\w/.-])/[^\s:;,="']+""")
@@ -104,8 +103,7 @@ class HostTools:
 
     def _in_workspace(self, path: str) -> bool:
         """Whether the path, or any symlink on the way to it, lies where the agent writes."""
-        resolvers = (SymlinkResolver(root, None) for root in self._roots)
-        return any(each.on_the_way_to(Path(path), look_outside=True) for each in resolvers)
+        return leads_into(Path(path), self._roots)
 
     def _names_it(self, text: str) -> bool:
         # The first test finds a workspace whose own path has a space in it.

@@ -49,6 +49,7 @@ def test_all_that_an_agent_did_is_undone_though_its_owner_was_killed(rig, owner)
     subprocess.run(["chown", "-R", f"{owner}:{owner}", rig.workspace], check=True)
     state = """find . -path ./.git -prune -o -printf '%p %m %n %l\n' | sort; cat a b c d/* g/*
         python3 -c 'import os; print(os.listxattr("c"), os.listxattr("d"))'
+        stat -c %z same  # A new copy would be clean too, but this time would differ.
         git fsck; git status --short; git log --format=%s; git config core.pager || true"""
     clean = printed(rig, state)
     puppet.install(rig)
@@ -69,6 +70,17 @@ def test_all_that_an_agent_did_is_undone_though_its_owner_was_killed(rig, owner)
     rig.config_file.unlink()
 
     assert printed(rig, state) == clean
+
+
+def test_a_forged_time_stamp_hides_no_change(rig):
+    rig.write(FILES)
+    printed(rig, "true")
+    (planted,) = rig.state.glob("private/*/copies/0/*/d/e")
+    before = planted.stat()
+    planted.write_text(FILES["d/e"].upper())
+    os.utime(planted, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    assert printed(rig, "cat d/e") == FILES["d/e"]
 
 
 def test_a_file_that_has_become_hidden_is_kept_nowhere(rig):

@@ -30,7 +30,7 @@ from .store import FORMAT, Store, room_for
 STAMP_LENGTH = 5
 Stamp = tuple[int, ...]
 
-PATHS_IN_A_LINE = 5000  # This bounds the memory that reading takes.
+PATHS_IN_A_LINE = 2000  # This bounds the memory that reading and writing take.
 
 _NOT_KEPT = "!"
 _DIGEST_LENGTH = 64
