@@ -6,7 +6,7 @@ inputs:
     description: What the agent is to do.
     required: true
   agent:
-    description: A shipped profile (junie, cursor, gemini, codex, claude, shell), or one that `policy` defines.
+    description: A shipped profile, such as gemini or codex, or one that `policy` defines.
     required: true
   image:
     description: An image to use instead of building the profile's.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 PACKAGE = "hermes_sandboxed_acp"
 # These two tables repeat the profiles, which may be gone with the package. A test compares them.
-SHIPPED = ("claude", "codex", "cursor", "gemini", "junie", "shell")
+SHIPPED = ("claude", "codex", "copilot", "cursor", "gemini", "junie", "opencode", "shell", "vibe")
 VENDORS = {
     "junie": ("junie_acp", ("junie-acp", "junie", "jetbrains-junie-acp", "junie-acp-agent")),
     "cursor": ("cursor_acp", ("cursor-acp", "cursor")),

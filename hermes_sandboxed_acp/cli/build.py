@@ -39,8 +39,8 @@ def command(
 ) -> None:
     """Build an agent's image, and print its name.
 
-    AGENT is junie, cursor, gemini, codex, claude, shell or a profile of your own. Later runs of the
-    agent use the image that was built last.
+    AGENT is a profile, as `acp-sandbox agents` lists them. Later runs of the agent use the image
+    that was built last.
     """
     flags: dict[str, Any] = {
         "build.base": base,

@@ -42,7 +42,7 @@ reveal_option = click.option(
 
 _OPTIONS = {
     "agent": click.option(
-        "--agent", metavar="NAME", help="A profile: junie, cursor, gemini, codex, claude, shell."
+        "--agent", metavar="NAME", help="A profile, as `acp-sandbox agents` lists them."
     ),
     "image": click.option(
         "--image", metavar="IMAGE", help="Any image with python3; replaces the profile's."

@@ -138,12 +138,18 @@ class PathTable(MutableMapping[str, V]):
                 found += map(prefix.__add__, names.split("/"))
         return found[1:]
 
-    def set_folder(self, folder: str, by_name: Mapping[str, V]) -> None:
-        """Replaces what lies directly in a folder."""
+    def set_folder(
+        self, folder: str, by_name: Mapping[str, V], like: "PathTable[V] | None" = None
+    ) -> None:
+        """Replaces what lies directly in a folder. If `like` has the same, the two share it."""
         self._packed()
         if self._to_plain is not PathTable._to_plain:
             by_name = dict(zip(by_name, map(self._to_plain, by_name.values()), strict=True))
-        self._pack(_prefix(folder), by_name)
+        prefix = _prefix(folder)
+        self._pack(prefix, by_name)
+        theirs = None if like is None else like._packed().get(prefix)
+        if theirs and theirs == self._pages.get(prefix):
+            self._pages[prefix] = theirs
 
     def dumps(self) -> Iterator[bytes]:
         """In parts, for a cache of our own. Only the same version of Python need load them."""

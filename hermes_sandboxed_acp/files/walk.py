@@ -47,6 +47,7 @@ def walk(
     closes: Callable[[str, Collection[str]], bool] | None = None,
     *,
     earlier: Earlier | None = None,
+    like: PathTable[Entry] | None = None,
     watch: "FolderWatch | None" = None,
     most: int | None = None,
     on_folder: Callable[[], None] | None = None,
@@ -55,6 +56,7 @@ def walk(
 
     A folder is listed but not entered if it is in `skip`, or if `closes(path, its names)` says so.
     With `earlier`, only the suspects, the folders above them and changed folders are entered.
+    `like` changes no result: it is a listing whose memory is shared where it is the same.
     Raises UsageError past `most` entries, or if `root` itself cannot be listed.
     """
     entries: PathTable[Entry] = earlier.entries.copy() if earlier else PathTable()
@@ -87,7 +89,7 @@ def walk(
                     found[name] = entry_of(lstat(name, dir_fd=descriptor))
                 except FileNotFoundError:
                     continue
-            entries.set_folder(path, found)
+            entries.set_folder(path, found, like)
             prefix, folders = f"{path}/" if path else "", _folders_among(found)
             for name in set(_folders_among(before)).difference(folders):
                 empty(prefix + name)

@@ -14,7 +14,7 @@ OWN_SCRIPT = Path(sys.executable).with_name("acp-sandbox")
 
 _READS_CONFIG = (
     "run|serve|exec|build|login|models|doctor|policy|ps|prune|diff|apply|discard|reviews|undo"
-    "|allow|init|trust"
+    "|allow|init|trust|agents"
 )
 _COMMAND = re.compile(rf"(?<![\w/.-])acp-sandbox (?:({_READS_CONFIG})|log|install-hermes)\b")
 # Hermes passes no flags, so of "--reveal PATTERN (`workspace.reveal`)" only the key is of use.

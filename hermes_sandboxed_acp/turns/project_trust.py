@@ -18,7 +18,7 @@ from ..config.layers import with_warnings
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..files import nofollow
-from ..files.enclosing import repositories_above
+from ..files.enclosing import leads_into, repositories_above
 from ..policy.files.paths import PROJECT_FILE_NAME
 from ..report import escaping
 
@@ -126,16 +126,14 @@ def _ignoring(file: Path, line: str, accepted: bytes | None, settings: Settings)
 
 
 def _with_vouched_file(settings: Settings, given: Path, root: Path) -> Settings:
-    # Each step of the way counts, since a symlink in the checkout can lead anywhere.
-    way = [Path(os.path.realpath(step)) for step in (given, *given.parents)]
-    for checkout in (root, *repositories_above(root)):
-        if any(step.is_relative_to(checkout) for step in way):
-            message = f"${VOUCHED_FILE} names {given}, which the checkout has a say in."
-            raise UsageError("untrusted_config", message, "Give a full path outside it.")
-    content, own = read_project_file(way[0]), root / PROJECT_FILE_NAME
+    if leads_into(given, [root, *repositories_above(root)]):
+        message = f"${VOUCHED_FILE} names {given}, which the checkout has a say in."
+        raise UsageError("untrusted_config", message, "Give a full path outside it.")
+    vouched = Path(os.path.realpath(given))
+    content, own = read_project_file(vouched), root / PROJECT_FILE_NAME
     if os.path.lexists(own) and nofollow.read_file(own, MAX_BYTES) != content:
         settings = _warned(settings, f"{own} is ignored: ${VOUCHED_FILE} stands in for it.")
-    return with_content(settings, content, way[0], grants=True)
+    return with_content(settings, content, vouched, grants=True)
 
 
 def _warned(settings: Settings, line: str) -> Settings:

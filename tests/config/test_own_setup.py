@@ -46,6 +46,7 @@ def test_of_an_agents_folder_only_instructions_and_skills_are_shared(rig):
         ".claude/skills/lint/rules.json": '{"width": 100}',
         ".claude/docs/named.md": "Asked for by name.",
         ".gemini/commands/review.toml": 'prompt = "Review it."',
+        ".config/opencode/commands/review.md": "Review it.",
     }
     others = (
         *(".claude/settings.json", ".claude/Settings.Local.json", ".claude/.credentials.json"),
@@ -53,11 +54,14 @@ def test_of_an_agents_folder_only_instructions_and_skills_are_shared(rig):
         *(".claude/skills/lint/.git/config", ".claude.json", ".config/cursor/auth.json"),
         *(".codex/auth.json", ".codex/config.toml", ".codex/rules/default.rules"),
         *(".gemini/trustedFolders.json", ".gemini/policies/all.toml", ".gemini/.env"),
-        ".junie/secure_credentials.json",
+        *(".junie/secure_credentials.json", ".copilot/config.json", ".vibe/logs/session/a.json"),
+        *(".config/opencode/opencode.json", ".config/opencode/plugins/a.js"),
+        *(".local/share/opencode/auth.json", ".local/share/opencode/storage/a.json"),
     )
     write(rig.home, wanted | dict.fromkeys(others, "x"))
 
-    found = shared(rig, ".claude", ".claude/docs", ".gemini", ".codex", ".junie", ".config")
+    folders = (".gemini", ".codex", ".junie", ".copilot", ".vibe", ".config", ".local/share")
+    found = shared(rig, ".claude", ".claude/docs", *folders)
     assert found.files == {name: text.encode() for name, text in wanted.items()}
     by_name = [name for name in others if not name.endswith((".md", ".git/config"))]
     assert list(shared(rig, *by_name).left_out) == by_name

@@ -34,8 +34,14 @@ PATHS = {
     "gemini": "/v1beta/models/gemini-flash:streamGenerateContent?alt=sse",
     "codex": "/v1/responses",
     "claude": "/v1/messages?beta=true",
+    "copilot": "/responses",
+    "opencode": "/zen/v1/responses",
+    "vibe": "/v1/chat/completions",
 }
-KEY_HEADERS = {"gemini": "x-goog-api-key", "codex": "Authorization", "claude": "x-api-key"}
+KEY_HEADERS = dict.fromkeys(PATHS, "Authorization")
+KEY_HEADERS |= {"gemini": "x-goog-api-key", "claude": "x-api-key"}
+# These services offer the APIs of others, and must be held to the rules of each.
+SPEAKS_LIKE = {"copilot": ("codex", "claude"), "opencode": ("codex", "claude", "gemini")}
 COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd.compress}
 
 
@@ -114,6 +120,7 @@ LOOKALIKE = {
 GEMINI_FUNCTIONS = {"functionDeclarations": [{"name": "web_fetch", "parameters": LOOKALIKE}]}
 CODEX_FUNCTION = {"type": "function", "name": "web_search", "parameters": LOOKALIKE}
 CLAUDE_FUNCTION = {"name": "WebFetch", "input_schema": LOOKALIKE}
+VIBE_FUNCTION = {"type": "function", "function": {"name": "web_fetch", "parameters": LOOKALIKE}}
 OWN_FILE = "https://generativelanguage.googleapis.com/v1beta/files/abc-123"
 TEXT = {"type": "text", "text": f"Read {URL} é \ud83d"}
 CODEX_MCP = {"type": "mcp", "server_label": "a", "server_url": URL}
@@ -227,6 +234,11 @@ TAKEN_OUT = [
         "/v1/messages/batches",
         {"requests": [{"params": {"tools": [CLAUDE_FUNCTION, Out(CLAUDE_FETCH)]}}]},
     ),
+    ("vibe", None, {"tools": [VIBE_FUNCTION, Out({"type": "web_search"})]}),
+    ("vibe", None, {"tools": [VIBE_FUNCTION, Out({"type": "connector", "connector_id": "a"})]}),
+    ("vibe", None, content("messages", Out({"type": "image_url", "image_url": URL}))),
+    ("vibe", None, content("messages", Out({"type": "document_url", "document_url": URL}))),
+    ("vibe", None, content("messages", Out({"type": "input_audio", "input_audio": URL}))),
 ]
 
 HARMLESS = {
@@ -254,11 +266,14 @@ HARMLESS = {
         {"type": "image", "source": {"type": "base64", "data": "AAAA"}},
     )
     | {"tools": [CLAUDE_FUNCTION, {"type": "bash_20250124"}], "mcp_servers": []},
+    "vibe": content("messages", {"type": "image_url", "image_url": "data:image/png;base64,AA"})
+    | {"tools": [VIBE_FUNCTION]},
 }
 
 
 def rows_of(agent, table):
-    rows = [row[1:] for row in table if row[0] == agent]
+    apis = SPEAKS_LIKE.get(agent, (agent,))
+    rows = [(path or PATHS[api], request) for api, path, request in table if api in apis]
     assert rows
     return rows
 
@@ -295,12 +310,13 @@ def test_hosted_tools_can_be_allowed_for_one_agent(rig):
 @pytest.mark.parametrize("agent", HOSTS)
 def test_a_harmless_request_passes_byte_for_byte_in_every_encoding(vendor, agent):
     api = vendor(agent)
-    plain = json.dumps(HARMLESS[agent] | {"long": "x" * 2_000_000}, indent=3).encode()
-    for encoding, compress in (COMPRESSORS | {"identity": bytes}).items():
-        body = compress(plain)
-        assert api.send(body, headers={"Content-Encoding": encoding}) == 200
-        received = api.server.requests.pop()
-        assert (received.body == body, received.headers["Content-Encoding"]) == (True, encoding)
+    for path, request in rows_of(agent, [(name, None, HARMLESS[name]) for name in HARMLESS]):
+        plain = json.dumps(request | {"long": "x" * 2_000_000}, indent=3).encode()
+        for encoding, compress in (COMPRESSORS | {"identity": bytes}).items():
+            body = compress(plain)
+            assert api.send(body, path, {"Content-Encoding": encoding}) == 200
+            received = api.server.requests.pop()
+            assert (received.body == body, received.headers["Content-Encoding"]) == (True, encoding)
     assert api.running.denials() == []
 
 
@@ -338,6 +354,8 @@ REFUSED = [
         content("messages", {"type": "tool_addition", "tool": {"definition": CLAUDE_FETCH}}),
     ),
     ("claude", "/v1/agents", {"mcp_servers": [{"url": URL}]}),
+    ("vibe", "/v1/conversations", {"tools": [{"type": "web_search"}]}),
+    ("vibe", "/v1/ocr", {"document": {"document_url": URL}}),
 ]
 
 

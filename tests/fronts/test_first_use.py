@@ -18,7 +18,7 @@ def test_a_mistyped_command_gets_a_suggestion(rig):
 
 
 def test_a_run_without_an_agent_lists_the_agents(rig):
-    assert "cursor, gemini, junie, shell" in rig.run("Hello")["error"]["remedy"]
+    assert "gemini, junie, opencode, shell" in rig.run("Hello")["error"]["remedy"]
 
 
 def test_the_policy_spells_limits_as_the_config_does(rig):

@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from hermes_sandboxed_acp import cli
+from hermes_sandboxed_acp.cli import pager
 from hermes_sandboxed_acp.records import Change
 
 EDITS = r"""
@@ -108,6 +109,14 @@ def test_the_pager_is_never_one_of_the_agents_files(project, on_a_terminal, rig)
     on_a_terminal("diff", PATH=":".join(map(str, folders)), LESSOPEN="|-highlight %s")
 
     assert ran.read_text().split() == [f"{users}/less", "-R", "-FX"]
+
+
+def test_nor_is_it_a_file_of_the_repository_around_the_workspace(rig, monkeypatch):
+    (rig.workspace / "package").mkdir()
+    subprocess.run(["git", "init", "-q", rig.workspace], check=True)
+    monkeypatch.setenv("PATH", f"{rig.workspace}/bin:/usr/bin")
+
+    assert pager._pagers_environment(rig.workspace / "package")["PATH"] == "/usr/bin"
 
 
 def test_a_pager_that_cannot_start_or_leaves_early_loses_nothing(edited, on_a_terminal):

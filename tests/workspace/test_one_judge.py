@@ -39,6 +39,7 @@ CASES = [
     ("setup.py", True, write("setup.py")),
     ("at 10:30.pth", True, write("at 10:30.pth")),
     (".github/workflows/ci.yml", True, write(".github/workflows/ci.yml")),
+    (".github/copilot/settings.json", True, write(".github/copilot/settings.json")),
     # What the content says.
     (".env", True, write(".env", "NODE_OPTIONS=--require=./x")),
     ("long/.env", True, "mkdir long; seq 60000 > long/.env; echo BASH_ENV=x >> long/.env"),

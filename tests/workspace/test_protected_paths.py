@@ -18,6 +18,8 @@ RUN_UNASKED = [
     ".husky/pre-commit",
     ".mcp.json",
     "a/.claude/settings",
+    ".vibe/hooks.toml",
+    "opencode.jsonc",
 ]
 
 

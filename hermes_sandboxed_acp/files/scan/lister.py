@@ -42,13 +42,13 @@ class Lister:
     ) -> Listed:
         """`old` is the last listing, and the same folders must be left closed as in that one."""
         if not (watch := self._watch):
-            return self._walk(skip, closes)
+            return self._walk(skip, closes, like=old.entries)
         watch.keep_suspecting(path.rpartition("/")[0] for path in (*old.changed, *old.linked))
         if (suspects := watch.suspects(with_mappings=with_mappings)) is not None:
             # No event comes from inside these, and their own status is part of the listing.
             suspects.update(old.opaque, old.dependencies, old.repositories)
         earlier = None if suspects is None else Earlier(old.entries, suspects)
-        entries, opaque = self._walk(skip, closes, earlier=earlier, watch=watch)
+        entries, opaque = self._walk(skip, closes, earlier=earlier, like=old.entries, watch=watch)
         if opaque - old.opaque:
             self.stop_watching()  # A hard link could come and go in such a folder, unseen.
         return entries, opaque

@@ -86,6 +86,7 @@ _BY_FOLDER = {
     **dict.fromkeys(_CI_FOLDERS, _CI),
     **dict.fromkeys(_PACKAGE_MANAGER_PATHS, _PACKAGE_MANAGER),
     ".github/hooks": "agent settings",
+    ".github/copilot": "agent settings",
     ".git": GIT_DIRECTORY,
     **dict.fromkeys(DEPENDENCY_NAMES, DEPENDENCY_FOLDER),
 }

@@ -67,6 +67,7 @@ _CREDENTIAL_FILES = (
     ".codex/auth.json",
     ".gemini/oauth_creds.json",
     ".hermes/auth.json",
+    "opencode/auth.json",
 )
 _SECRET_FILES = {
     **dict.fromkeys(_PRIVATE_KEYS, "private key"),
@@ -171,6 +172,8 @@ _PROTECTED_BY_KIND = {
         ".amazonq",
         ".opencode",
         "opencode.json",
+        "opencode.jsonc",
+        ".vibe",
         ".aider.conf.yml",
     ),
 }

@@ -16,7 +16,7 @@ from collections.abc import Iterable
 
 from ..secrets.redaction import Redactor
 from .names import fold
-from .paths import PathRules, ancestors, protected_kind
+from .paths import PathRules, ancestors, protected_kind, within
 from .secret_content import NEVER_SECRET_ENDINGS, as_utf8, holds_secret
 
 _AGENT_SETTINGS = "agent settings"
@@ -26,7 +26,15 @@ _DOCUMENTS = (".md", ".mdc")
 _INSTRUCTION_FOLDERS = ("skills", "commands", "agents", "prompts", "output-styles")
 # Claude and Cursor keep documents here, and Codex the commands that it need not ask about.
 _MIXED_FOLDERS = ("rules",)
-_BESIDE_THEIR_FOLDERS = (".claude.json", ".config/cursor")
+_BESIDE_THEIR_FOLDERS = (
+    ".claude.json",
+    ".config/cursor",
+    ".config/github-copilot",
+    ".local/share/opencode",
+    ".local/state/opencode",
+)
+# An agent's folder in HOME is mostly named like its folder in a project. These are not.
+_ONLY_IN_HOME = (".copilot", ".config/opencode")
 
 
 def secret_name(rules: PathRules, path: str, is_dir: bool) -> str | None:
@@ -40,14 +48,20 @@ def agents_own(path: str, is_dir: bool, *, named: bool) -> str | None:
     folded = fold(path)
     if folded.startswith(_BESIDE_THEIR_FOLDERS):
         return _NOT_INSTRUCTIONS
-    top, *below = folded.split("/")
-    if protected_kind(top) != _AGENT_SETTINGS or (below and below[0] in _INSTRUCTION_FOLDERS):
+    folder = _agents_folder(folded)
+    below = folded.removeprefix(folder or "").split("/")[1:]
+    if folder is None or (below and below[0] in _INSTRUCTION_FOLDERS):
         return None
     if is_dir:
         may_be_taken = named or len(below) != 1 or below[0] in _MIXED_FOLDERS
     else:
         may_be_taken = folded.endswith(_DOCUMENTS)
     return None if may_be_taken else _NOT_INSTRUCTIONS
+
+
+def _agents_folder(path: str) -> str | None:
+    top = path.partition("/")[0]
+    return top if protected_kind(top) == _AGENT_SETTINGS else within(path, _ONLY_IN_HOME)
 
 
 def secret_content(redactor: Redactor, names: Iterable[str], content: bytes) -> bool:
