@@ -7,8 +7,9 @@ import time
 from collections.abc import Iterator
 
 from common import fresh_rig
-from harness import Row, at_most, medians
+from harness import Row, at_most, medians, show
 from support.mirror import Mirror, tools_path, write_files
+from support.rig import Rig
 
 PACKAGES = [f"small{number}" for number in range(200)]
 # Each round starts with no cache and no lock file. The install times itself, so that neither side
@@ -44,6 +45,30 @@ def _seconds(done: subprocess.CompletedProcess[str]) -> float:
     return int(done.stdout) / 1e9
 
 
+def _times(rig: Rig, tool: str, host_env: dict[str, str]) -> list[float]:
+    """The seconds that an install takes inside, and on the host."""
+    script = "set -e" + TIMED.format(*INSTALLS[tool])
+    options = {"cwd": rig.workspace, "env": host_env, "capture_output": True, "text": True}
+    return medians(
+        lambda: _seconds(rig.exec(script)),
+        lambda: _seconds(subprocess.run(["sh", "-c", script], **options)),
+        rounds=3 if tool == "pip" else 9,
+    )
+
+
+def _tunnelled(rig: Rig, mirror: DistantMirror, host_env: dict[str, str]) -> Iterator[Row]:
+    """The floor: the hosts are allowed whole and the token is inside, so no request is read."""
+    assert rig.cli("allow", "--forget", "--packages", "npm,pip,uv").returncode == 0
+    hosts = [f"localhost:{server.port}" for server in (mirror.index, mirror.files)]
+    settings = {name: (rig.home / name).read_text() for name in (".npmrc", ".config/uv/uv.toml")}
+    rig.configure(network=mirror.network | {"allow": hosts}, home_files=settings)
+    mirror.delay = 0.0
+    for tool in ("npm", "uv"):
+        ours, host = _times(rig, tool, host_env)
+        work = f"{tool} installs them on loopback through a bare tunnel, against the host"
+        yield Row(work, show(ours), show(host), f"{ours / host:.2f}x", "", None)
+
+
 def rows() -> Iterator[Row]:
     with fresh_rig() as rig, DistantMirror(rig.folder, host="localhost") as mirror:
         uv_settings = f'index-url = "{mirror.with_login("/pypi/simple")}"\n'
@@ -61,17 +86,9 @@ def rows() -> Iterator[Row]:
         assert granted.returncode == 0, granted.stderr
 
         for tool, distance in itertools.product(INSTALLS, DELAYS):
-            (command, folder), mirror.delay = INSTALLS[tool], DELAYS[distance]
+            mirror.delay = DELAYS[distance]
             if tool == "pip" and mirror.delay:
                 continue  # It fetches one file at a time, so the delay would hide all else.
-            script = "set -e" + TIMED.format(command, folder)
-            options = {"cwd": rig.workspace, "env": env, "capture_output": True, "text": True}
-            ours, floor = medians(
-                lambda script=script: _seconds(rig.exec(script)),
-                lambda script=script, options=options: _seconds(
-                    subprocess.run(["sh", "-c", script], **options)
-                ),
-                rounds=3 if tool == "pip" else 7,
-            )
             work = f"{tool} installs 200 small packages from a mirror {distance}, against the host"
-            yield at_most(work, ours, floor, 1.2)
+            yield at_most(work, *_times(rig, tool, env), 1.2)
+        yield from _tunnelled(rig, mirror, env)

@@ -29,6 +29,7 @@ SERVICES_ADDRESS = "127.0.0.1"  # Inside, what we ourselves serve has a port on 
 
 _UNANSWERED_HEARTBEATS = 12
 _MAX_TARGET = 300
+_MAX_UNSENT = 32 << 10
 _COUNT_SECONDS = 2
 _DAY = 86_400  # `select` refuses a wait of centuries, which `limits.lease` may ask for.
 
@@ -100,6 +101,8 @@ class Channel:
         self._answers: dict[Kind, asyncio.Future[bytes]] = {}
         self._connections: set[asyncio.Task[None]] = set()
         self._background: list[asyncio.Task[None]] = []
+        self._unsent: list[bytes] = []
+        self._unsent_bytes = 0
         self._unanswered = 0
         self._memory_kills = self._memory_kills_taken = 0
         # The watched paths, each with what reports its loss.
@@ -242,8 +245,22 @@ class Channel:
         await asyncio.gather(*self._background, *self._connections, return_exceptions=True)
 
     def _send(self, kind: Kind, number: int = 0, payload: bytes | memoryview = b"") -> None:
-        if not self.failure:
-            self._wire.write(encode(kind, number, payload))
+        if self.failure:
+            return
+        # Each write wakes the engine's daemon, its shim and the supervisor. So the small frames
+        # that connections send in one pass of the event loop go out together.
+        is_connection = number % 2
+        self._unsent.append(encode(kind, number, payload))
+        self._unsent_bytes += len(payload)
+        if not is_connection or self._unsent_bytes > _MAX_UNSENT:
+            self._flush()
+        elif len(self._unsent) == 1:
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def _flush(self) -> None:
+        frames, self._unsent, self._unsent_bytes = self._unsent, [], 0
+        if frames and not self.failure:
+            self._wire.write(b"".join(frames))
 
     async def _ask(self, kind: Kind, payload: bytes = b"") -> bytes:
         """Send a request and await its answer. Callers who ask at the same time share one."""
