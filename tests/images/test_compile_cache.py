@@ -74,7 +74,9 @@ def test_the_users_image_gets_a_cache_from_a_start_without_the_workspace(rig, im
         return json.loads(done.stdout)
 
     assert cache_as_the_agent_finds_it() == [[], ""]
-    (marker, code), could_write = cache_as_the_agent_finds_it()
+    # A run that ends before the cache is made leaves that to the next one.
+    later_runs = (cache_as_the_agent_finds_it() for _ in range(10))
+    (marker, code), could_write = next(found for found in later_runs if found[0])
     assert marker == "false" and not could_write
     assert list(rig.state.glob(f"compiled/*/{code}/*"))
 
