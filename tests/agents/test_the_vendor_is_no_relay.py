@@ -1,7 +1,7 @@
 """The real CLIs' own hosted tools, with `network.hosted_tools: allow` as the control."""
 
 import pytest
-from support.model import script, shell, tool
+from support.model import AGENTS, script, shell, tool
 
 # How each CLI is brought to ask its vendor for a web search, and what the request then holds.
 # With this model Codex needs no prompting: it declares the tool in every request.
@@ -14,6 +14,8 @@ SEARCHES = {
 COMPRESS = {"CLAUDE_CODE_GZIP_REQUEST_BODIES": "1", "CLAUDE_CODE_GZIP_REQUEST_BODY_BLOCKS": "1"}
 
 
+# The other agents' profiles turn their searches off. tests/egress has the tests of their rules.
+@pytest.mark.parametrize("agent", [name for name in AGENTS if name in SEARCHES])
 @pytest.mark.parametrize("allowed", [False, True], ids=["by default", "control: allow"])
 def test_a_web_search_reaches_the_vendor_only_when_allowed(rig, model, agent, allowed):
     config, step, marker = SEARCHES[agent]
