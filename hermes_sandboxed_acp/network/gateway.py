@@ -97,8 +97,8 @@ class Gateway:
         return self._services.checkpoint.policy
 
     def get_ready(self) -> None:
-        """Begins in a thread what the first request that we read would otherwise wait for."""
-        if self.policy.has_rules or any(grant.brokered for grant in self._services.grants):
+        """Begins in a thread what the first request to a model would otherwise wait for."""
+        if any(grant.brokered and not grant.signs for grant in self._services.grants):
             self._services.dialler.load_early()
 
     async def serve_proxy(self, stream: Duplex) -> None:
