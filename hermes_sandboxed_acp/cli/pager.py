@@ -12,7 +12,7 @@ from typing import IO
 
 import click
 
-from ..files.enclosing import leads_into, repositories_above
+from ..files.enclosing import passes_through, repositories_above
 from ..report.lines import Line, rendered
 
 no_pager_option = click.option("--no-pager", is_flag=True, help="Do not start a pager.")
@@ -65,17 +65,12 @@ def _pagers_environment(workspace: Path | None) -> dict[str, str]:
     env = dict(os.environ)
     # Tools such as direnv put a project's `bin` on PATH, where the agent may have left a `less`.
     folders = env.get("PATH", os.defpath).split(os.pathsep)
-    env["PATH"] = os.pathsep.join(name for name in folders if not _is_within(name, workspace))
+    # With `--repo`, an agent that starts in the workspace can write the whole repository.
+    roots = [workspace, *repositories_above(workspace)] if workspace else []
+    safe = (name for name in folders if not passes_through(Path("/", name), roots))
+    env["PATH"] = os.pathsep.join(safe)
     # This names a program to which `less` may hand the text first.
     env.pop("LESSOPEN", None)
     # R shows our colours. F and X, unless the user has options, leave a short text on the screen.
     env["LESS"] = f"-R {env.get('LESS', '-FX')}"
     return env
-
-
-def _is_within(folder: str, workspace: Path | None) -> bool:
-    """With `--repo`, an agent that starts in the workspace can write the whole repository."""
-    if workspace is None:
-        return False
-    path = Path("/", folder)
-    return leads_into(path, [workspace, *repositories_above(workspace)])

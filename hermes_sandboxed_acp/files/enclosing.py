@@ -65,9 +65,14 @@ def repositories_above(folder: Path) -> list[Path]:
 
 def leads_into(path: Path, roots: Iterable[Path]) -> bool:
     """Whether the path, or any symlink on the way to it, lies in one of these folders."""
-    from .scan.symlinks import SymlinkResolver
+    from .scan.symlinks import SymlinkResolver  # This import is slow, and few runs get here.
 
     return any(SymlinkResolver(root, None).on_the_way_to(path, look_outside=True) for root in roots)
+
+
+def passes_through(path: Path, roots: Sequence[Path]) -> bool:
+    """As `leads_into`, and also for `ROOT/folder/../../x`, whose folder could become a symlink."""
+    return any(leads_into(step, roots) for step in (path, *path.parents))
 
 
 def remember_planted(root: Path, changes: Iterable[Change]) -> None:

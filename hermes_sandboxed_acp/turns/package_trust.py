@@ -10,7 +10,7 @@ from pathlib import Path
 from ..config.loader import usual_file
 from ..config.schema import Settings, Sources
 from ..errors import UsageError
-from ..files.enclosing import repositories_above
+from ..files.enclosing import leads_into, repositories_above
 from ..files.location import check_location
 
 
@@ -26,9 +26,6 @@ def check_package_source(
     file = Path(settings.sources.config_file)
     if file in (usual_file(hermes=False), usual_file(hermes=True)):
         return
-    # This import is slow, and few runs get here.
-    from ..files.scan.symlinks import SymlinkResolver
-
     is_typed = bool(settings.sources.typed("workspace.path"))
     folders = [working_folder / (settings.workspace.path or ".")]
     remedy = f"Move that key to {usual_file(hermes=False)}, or the file out of the project."
@@ -41,7 +38,7 @@ def check_package_source(
         with suppress(UsageError):  # No agent is ever given such a folder.
             roots += [check_location(folder), *repositories_above(folder.resolve())]
     for root in roots:
-        if SymlinkResolver(root, None).on_the_way_to(file, look_outside=True):
+        if leads_into(file, [root]):
             cause = f"{file} may not set build.packages, since an agent in {root} could write it."
             raise UsageError("untrusted_config", cause, remedy)
 

@@ -18,7 +18,7 @@ from ..config.layers import with_warnings
 from ..config.schema import Settings
 from ..errors import UsageError
 from ..files import nofollow
-from ..files.enclosing import leads_into, repositories_above
+from ..files.enclosing import passes_through, repositories_above
 from ..policy.files.paths import PROJECT_FILE_NAME
 from ..report import escaping
 
@@ -126,7 +126,7 @@ def _ignoring(file: Path, line: str, accepted: bytes | None, settings: Settings)
 
 
 def _with_vouched_file(settings: Settings, given: Path, root: Path) -> Settings:
-    if leads_into(given, [root, *repositories_above(root)]):
+    if passes_through(given, [root, *repositories_above(root)]):
         message = f"${VOUCHED_FILE} names {given}, which the checkout has a say in."
         raise UsageError("untrusted_config", message, "Give a full path outside it.")
     vouched = Path(os.path.realpath(given))

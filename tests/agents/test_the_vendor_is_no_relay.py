@@ -14,7 +14,7 @@ SEARCHES = {
 COMPRESS = {"CLAUDE_CODE_GZIP_REQUEST_BODIES": "1", "CLAUDE_CODE_GZIP_REQUEST_BODY_BLOCKS": "1"}
 
 
-# The other agents' profiles turn their searches off. tests/egress has the tests of their rules.
+# The other agents' rules are tested with written requests, in tests/egress/test_hosted_tools.py.
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name in SEARCHES])
 @pytest.mark.parametrize("allowed", [False, True], ids=["by default", "control: allow"])
 def test_a_web_search_reaches_the_vendor_only_when_allowed(rig, model, agent, allowed):

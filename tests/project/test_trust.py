@@ -210,7 +210,9 @@ def test_a_file_outside_the_checkout_can_stand_in_for_its_own(
 
     (rig.workspace / "link").symlink_to(rig.home)
     (rig.home / "link").symlink_to(own)
-    for path in (own, rig.workspace / "link" / NAME, rig.home / "link"):
+    (folder := rig.workspace / "folder").mkdir()
+    in_and_out = folder / os.path.relpath(base, folder)
+    for path in (own, rig.workspace / "link" / NAME, rig.home / "link", in_and_out):
         monkeypatch.setenv("ACP_SANDBOX_PROJECT_FILE", str(path))
         with pytest.raises(UsageError, match="the checkout has a say"):
             settings()

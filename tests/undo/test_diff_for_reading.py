@@ -114,7 +114,7 @@ def test_the_pager_is_never_one_of_the_agents_files(project, on_a_terminal, rig)
 def test_nor_is_it_a_file_of_the_repository_around_the_workspace(rig, monkeypatch):
     (rig.workspace / "package").mkdir()
     subprocess.run(["git", "init", "-q", rig.workspace], check=True)
-    monkeypatch.setenv("PATH", f"{rig.workspace}/bin:/usr/bin")
+    monkeypatch.setenv("PATH", f"{rig.workspace}/bin:{rig.workspace}/package/../../bin:/usr/bin")
 
     assert pager._pagers_environment(rig.workspace / "package")["PATH"] == "/usr/bin"
 

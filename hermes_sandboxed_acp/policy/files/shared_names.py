@@ -48,9 +48,10 @@ def agents_own(path: str, is_dir: bool, *, named: bool) -> str | None:
     folded = fold(path)
     if folded.startswith(_BESIDE_THEIR_FOLDERS):
         return _NOT_INSTRUCTIONS
-    folder = _agents_folder(folded)
-    below = folded.removeprefix(folder or "").split("/")[1:]
-    if folder is None or (below and below[0] in _INSTRUCTION_FOLDERS):
+    if (folder := _agents_folder(folded)) is None:
+        return None
+    below = folded.removeprefix(folder).split("/")[1:]
+    if below and below[0] in _INSTRUCTION_FOLDERS:
         return None
     if is_dir:
         may_be_taken = named or len(below) != 1 or below[0] in _MIXED_FOLDERS
